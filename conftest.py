@@ -1,0 +1,89 @@
+"""One test matrix: a test that takes `backend` runs on every array library, on every route."""
+
+import functools
+
+import pytest
+
+import xops
+from tests.matrix import BACKENDS
+from xops_backends import counters
+
+ROUNDS = 24  # random cases in each property test
+ROWS = {f"{backend.name}-{route}": (backend, route) for backend in BACKENDS for route in backend.routes}
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("xops")
+    group.addoption(
+        "--backend",
+        action="append",
+        default=[],
+        choices=[*(backend.name for backend in BACKENDS), *ROWS],
+        help="run only this library or row, and fail if it cannot load (repeatable)",
+    )
+    group.addoption("--rounds", type=int, default=1, help="multiply the rounds of every property test")
+    group.addoption("--seed", type=int, default=0, help="draw other cases in the property tests")
+    group.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "no_kernel: launches nothing on a kernel row (errors, empty arrays)")
+    config.addinivalue_line("markers", "slow: runs only with --slow")
+    if config.getoption("backend"):
+        for row in selected_rows(config):
+            if isinstance(failure := load(row), Exception):
+                raise pytest.UsageError(f"{row} was asked for and cannot load: {failure!r}")
+
+
+def selected_rows(config):
+    names = config.getoption("backend")
+    return [row for row, (backend, _) in ROWS.items() if not names or row in names or backend.name in names]
+
+
+@functools.cache
+def load(row):
+    """The row's backend, or the exception that says why it cannot run here."""
+    backend, route = ROWS[row]
+    try:
+        return backend(route)
+    except Exception as failure:  # each library reports a missing driver with a class of its own
+        return failure
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", selected_rows(metafunc.config), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Fails a kernel-row test that passed without a kernel, so the row cannot be the portable one again."""
+    launches = counters.launches
+    outcome = yield
+    on_kernel_row = "backend" in item.fixturenames and item.funcargs["backend"].route == "kernel"
+    if on_kernel_row and counters.launches == launches and not item.get_closest_marker("no_kernel"):
+        pytest.fail("no kernel ran on a kernel row; mark the test no_kernel if that is right", pytrace=False)
+    return outcome
+
+
+@pytest.fixture
+def backend(request):
+    """One row of the matrix (see tests/matrix.py). The test runs inside that row's route."""
+    row = load(request.param)
+    if isinstance(row, Exception):
+        pytest.skip(f"{request.param} cannot load: {row!r}")
+    with xops.route(row.route):
+        yield row
+
+
+@pytest.fixture
+def seeds(pytestconfig):
+    """One seed for each round of a property test."""
+    first = pytestconfig.getoption("seed") * 1_000_000
+    return range(first, first + ROUNDS * pytestconfig.getoption("rounds"))

@@ -1,0 +1,197 @@
+"""The rows of the test matrix: an array library on a device, run on one route.
+
+To add a row, subclass `Backend` and add it to `BACKENDS`.
+"""
+
+import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with NumPy by name)
+import numpy as np
+import pytest
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+FLOATS = ("float16", "bfloat16", "float32", "float64", *FLOAT8)
+REAL = ("bool", *INTEGERS, *FLOATS)
+COMPLEX = ("complex64", "complex128")
+
+GAP_BYTE = 0xA5
+
+
+class Backend:
+    """Moves test data between NumPy and one library. Constructing it raises where the library cannot run."""
+
+    name: str
+    routes = ("portable", "kernel")
+    missing_dtypes = ()
+
+    def __init__(self, route):
+        self.route = route
+        self.load()
+
+    def load(self):
+        raise NotImplementedError
+
+    def owns(self, array):
+        """Whether `array` is an array of this library, on this row's device."""
+        raise NotImplementedError
+
+    def upload(self, array):
+        raise NotImplementedError
+
+    def download(self, array):
+        raise NotImplementedError
+
+    def has(self, *dtypes):
+        return not any(np.dtype(dtype).name in self.missing_dtypes for dtype in dtypes)
+
+    def require(self, *dtypes):
+        """Skips the test unless the library has all of `dtypes`."""
+        for dtype in dtypes:
+            if not self.has(dtype):
+                pytest.skip(f"{self.name} has no {np.dtype(dtype).name}")
+
+    def asarray(self, array, dtype=None):
+        """A copy in this library, with the same dtype and, where the library can, the same strides."""
+        array = np.asarray(array, dtype)
+        self.require(array.dtype)
+        return self.upload(array)
+
+    def to_numpy(self, array):
+        assert self.owns(array), f"expected a {self.name} array, got {type(array)}: {array!r}"
+        return self.download(array)
+
+    def check(self, result, expected, *, rtol=0, atol=0, signed_zeros=False):
+        """Asserts library, device, dtype, shape and then values: exact by default, and NaN equals NaN."""
+        assert_same(self.to_numpy(result), expected, rtol=rtol, atol=atol, signed_zeros=signed_zeros)
+
+
+def assert_same(actual, expected, *, rtol=0, atol=0, signed_zeros=False):
+    expected = np.asarray(expected)
+    assert actual.dtype == expected.dtype, f"dtype is {actual.dtype}, expected {expected.dtype}"
+    assert actual.shape == expected.shape, f"shape is {actual.shape}, expected {expected.shape}"
+    with np.errstate(all="ignore"):
+        if expected.dtype.name in FLOATS:
+            actual, expected = actual.astype("float64"), expected.astype("float64")
+        same = actual == expected
+        if signed_zeros and expected.dtype.kind == "f":
+            same &= np.signbit(actual) == np.signbit(expected)
+        if expected.dtype.kind in "fc":
+            same |= np.isnan(actual) & np.isnan(expected)
+        if np.any(rtol) or np.any(atol):
+            error = np.abs(actual.astype("complex128") - expected)
+            same |= np.isfinite(expected) & (error <= atol + rtol * np.abs(expected.astype("complex128")))
+    wrong = [tuple(position) for position in np.argwhere(~same)[:5].tolist()]
+    assert not wrong, f"{np.sum(~same)} of {same.size} values differ: " + "; ".join(
+        f"{actual[at].item()!r} at {at}, expected {expected[at].item()!r}" for at in wrong
+    )
+
+
+def lay_out(array, strides):
+    """Copies `array` into fresh bytes with the given strides. Returns the bytes and the view of them."""
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides)] if array.size else []
+    memory = np.full(sum(map(abs, reaches)) + array.itemsize, GAP_BYTE, "uint8")
+    start = -sum(reach for reach in reaches if reach < 0)
+    view = np.ndarray(array.shape, array.dtype, memory, start, strides)
+    view[...] = array
+    return memory, view
+
+
+def lay_out_forwards(array):
+    """`lay_out` for libraries that need native byte order and forward strides of whole elements."""
+    if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
+        array = array.astype(array.dtype.name, order="C")
+    return lay_out(array, [abs(stride) for stride in array.strides])
+
+
+class NumPy(Backend):
+    name = "numpy"
+
+    def load(self):
+        self.xp = np
+
+    def owns(self, array):
+        return type(array) is np.ndarray
+
+    def upload(self, array):
+        return lay_out(array, array.strides)[1]
+
+    def download(self, array):
+        return array
+
+
+class Strict(Backend):
+    name = "array-api-strict"
+    routes = ("portable",)
+    missing_dtypes = ("float16", "bfloat16", *FLOAT8)
+
+    def load(self):
+        import array_api_strict
+
+        self.xp = array_api_strict
+        # Not the default device, so that an array made without `device=` is caught.
+        self.device = array_api_strict.Device("device1")
+
+    def owns(self, array):
+        return isinstance(array, type(self.xp.asarray(0))) and array.device == self.device
+
+    def upload(self, array):
+        return self.xp.asarray(lay_out_forwards(array)[1], device=self.device)
+
+    def download(self, array):
+        return np.from_dlpack(array.to_device(self.xp.Device("CPU_DEVICE")))
+
+
+class Torch(Backend):
+    name = "torch"
+    device = "cpu"
+
+    def load(self):
+        import torch
+
+        self.xp = torch
+        torch.empty(1, device=self.device)
+
+    def owns(self, array):
+        return type(array) is self.xp.Tensor and array.device.type == self.device
+
+    def upload(self, array):
+        memory, view = lay_out_forwards(array)
+        cells = self.xp.from_numpy(memory).to(self.device).view(getattr(self.xp, view.dtype.name))
+        return cells.as_strided(view.shape, [stride // view.itemsize for stride in view.strides])
+
+    def download(self, array):
+        tensor = array.detach().cpu().resolve_conj().resolve_neg()
+        name = str(tensor.dtype).removeprefix("torch.")
+        if name in FLOATS:  # torch hands bfloat16 and the 8-bit floats to NumPy only as bits
+            tensor = tensor.view(getattr(self.xp, f"int{8 * tensor.itemsize}"))
+        return tensor.numpy().view(name)
+
+
+class TorchCuda(Torch):
+    name = "torch-cuda"
+    device = "cuda"
+
+
+class CuPy(Backend):
+    name = "cupy"
+    missing_dtypes = ("bfloat16", *FLOAT8)
+
+    def load(self):
+        import cupy
+
+        self.xp = cupy
+        cupy.empty(1)
+
+    def owns(self, array):
+        return type(array) is self.xp.ndarray
+
+    def upload(self, array):
+        memory, view = lay_out_forwards(array)
+        return self.xp.ndarray(view.shape, view.dtype, self.xp.asarray(memory).data, view.strides)
+
+    def download(self, array):
+        return array.get()
+
+
+BACKENDS = (NumPy, Strict, Torch, TorchCuda, CuPy)
