@@ -1,0 +1,86 @@
+"""Times xops beside its peers and the copy limit, and prints Markdown. Exits with 1 if xops failed a row."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks import casts, catalog, harness, latency, report
+from benchmarks.peers import OURS, PEERS
+from benchmarks.workload import SIZES, Workload
+
+COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
+tiny calls. casts: every pair of dtypes against the copy limit."""
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("command", nargs="?", choices=["compare", "latency", "casts"], default="compare", help=COMMANDS)
+    add("--device", choices=PEERS, default="cpu")
+    add = parser.add_argument_group("compare and casts").add_argument
+    add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
+    add("--size", choices=SIZES, default="cache", help="of the inputs: 8 a side, a few MB (default), 256 MB")
+    add("--fresh", type=int, metavar="SEED", help="draw new, odd shapes")
+    add = parser.add_argument_group("compare").add_argument
+    add("--family", nargs="+", choices=catalog.FAMILIES, default=list(catalog.FAMILIES))
+    add("--peers", nargs="+", metavar="PEER", help=f"time only these, out of {' '.join(PEERS['cpu'])}")
+    add("--every-peer", action="store_true", help="also print each peer's times")
+    add("--save", type=Path, metavar="FILE.json", help="add the figures to this file")
+    add(
+        "--against",
+        type=Path,
+        metavar="FILE.json",
+        help="time only xops, and take the peers' figures from here",
+    )
+    add("--chart", type=Path, metavar="FILE.svg")
+    args = parser.parse_args()
+    if unknown := set(args.peers or ()) - set(PEERS[args.device]):
+        parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
+    if args.against and not args.against.is_file():
+        parser.error(f"--against: no file {args.against}")
+    return args
+
+
+def matching(workloads: list[Workload], text: str) -> list[Workload]:
+    return [w for w in workloads if text.lower() in w.name.lower()] or sys.exit(
+        f"no workload matches {text!r}"
+    )
+
+
+def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
+    chosen = matching(
+        [w for w in catalog.workloads(args.size, args.fresh) if w.family in args.family], args.k
+    )
+    names = args.peers or (OURS if args.against else PEERS[args.device])
+    saved = report.load(args.against) if args.against else {}
+    if args.against and (missing := [w.name for w in chosen if (w.name, w.shapes) not in saved]):
+        print(f"{args.against} has no figures at these shapes for: {'; '.join(missing)}", file=sys.stderr)
+    rows = list(harness.measure(chosen, names, args.device))
+    for row in rows:
+        if (row.name, row.shapes) in saved:
+            report.borrow(row, saved[row.name, row.shapes], timed=names)
+    for path in filter(None, (args.save, args.chart)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    if args.save:
+        report.save(rows, args.save)
+    if args.chart:
+        from benchmarks import chart  # matplotlib is slow to import
+
+        chart.save(rows, args.chart)
+    return report.markdown(rows, args.every_peer), rows
+
+
+def main() -> int:
+    args = arguments()
+    if args.command == "latency":
+        text, rows = latency.measure(args.device)
+    elif args.command == "casts":
+        text, rows = casts.measure(matching(casts.workloads(args.size, args.fresh), args.k), args.device)
+    else:
+        text, rows = compare(args)
+    print(text, report.failure_list(rows), sep="\n\n")
+    return any(ours in row.failures for row in rows for ours in OURS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

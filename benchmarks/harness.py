@@ -1,0 +1,155 @@
+"""Checks and times workloads, with one process per peer and never two of them running at once."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.peers.base import Unsupported
+from benchmarks.workload import Workload
+
+ROUNDS = 3
+ROUND_SECONDS = 0.04
+FLOAT_TOLERANCE = 1e-4
+ENVIRONMENT = {
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of compiling processes beside the one being timed
+}
+
+
+@dataclass
+class Row:
+    """What was measured on one workload. Each dictionary is keyed by peer."""
+
+    family: str
+    name: str
+    shapes: str
+    seconds: dict[str, float] = field(default_factory=dict)
+    first_call: dict[str, float] = field(default_factory=dict)
+    peak_bytes: dict[str, int] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+class Failure(Exception):
+    """A peer raised, died or gave a wrong result."""
+
+
+class Worker:
+    """A peer's process. It is stopped between requests, because idle thread pools spin."""
+
+    def __init__(self, name: str, device: str):
+        self.command = [sys.executable, "-m", "benchmarks.worker", name, device]
+        self.process = None
+
+    def ask(self, request: str, *arguments):
+        self.process = self.process or subprocess.Popen(
+            self.command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=Path(__file__).parent.parent,
+            env=os.environ | ENVIRONMENT,
+        )
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            pickle.dump((request, arguments), self.process.stdin, pickle.HIGHEST_PROTOCOL)
+            self.process.stdin.flush()
+            status, value = pickle.load(self.process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise Failure(f"its process died with status {self.close()}") from None
+        self.process.send_signal(signal.SIGSTOP)
+        if status == "ok":
+            return value
+        raise Unsupported if status == "unsupported" else Failure(value)
+
+    def close(self) -> int | None:
+        """Ends the process and gives its status. Another request starts a new one."""
+        process, self.process = self.process, None
+        if process:
+            process.kill()
+            return process.wait()
+        return None
+
+
+def check(results: list[np.ndarray], expected: list[np.ndarray], slack: int) -> None:
+    def described(arrays):
+        return [f"{x.dtype}{list(x.shape)}" for x in arrays]
+
+    if described(results) != described(expected):
+        raise Failure(f"wrong result: {described(results)} instead of {described(expected)}")
+    for result, right in zip(results, expected):
+        if np.array_equal(result, right):
+            continue
+        rtol, atol = (0, slack) if right.dtype.kind in "biu" else (FLOAT_TOLERANCE, FLOAT_TOLERANCE)
+        wrong = ~np.isclose(result.astype(np.float32), right.astype(np.float32), rtol, atol)
+        if wrong.any():
+            raise Failure(f"wrong result: {wrong.sum()} of {wrong.size} elements differ")
+
+
+def reference(workload: Workload, operands: list, params: dict) -> list[np.ndarray]:
+    peer = peers.load("pandas" if workload.family == "peek" else "numpy", "cpu")("cpu", operands)
+    call, read = peer.prepare(workload.op, params)
+    return read(call())
+
+
+def contenders(workload: Workload, names: Iterable[str]) -> list[str]:
+    """Leaves out the peers that would only import their library to say that they cannot take part."""
+    return [
+        name
+        for name in names
+        if name in peers.OURS
+        or (workload.has_limit if name == peers.LIMIT else (name == "pandas") == (workload.family == "peek"))
+    ]
+
+
+def measure_one(workload: Workload, workers: dict[str, Worker], round_seconds: float) -> Row:
+    row = Row(workload.family, workload.name, workload.shapes)
+    operands, params = workload.draw()
+    expected = reference(workload, operands, params)
+    moved = sum(x.bytes_read(workload.dims) for x in workload.arrays) + sum(y.nbytes for y in expected)
+    running = {name: workers[name] for name in contenders(workload, workers)}
+
+    def prepare(name, worker):
+        if name == peers.LIMIT:
+            worker.ask("prepare", "copy", [], {"bytes_moved": moved})
+            return
+        results, row.first_call[name] = worker.ask("prepare", workload.op, operands, params)
+        check(results, expected, 0 if name in peers.OURS else workload.slack)
+
+    def time(name, worker):
+        row.seconds[name] = min(worker.ask("median", round_seconds), row.seconds.get(name, np.inf))
+
+    def weigh(name, worker):
+        if name != peers.LIMIT and (peak := worker.ask("peak_memory")) is not None:
+            row.peak_bytes[name] = peak
+
+    weighing = [weigh] if workload.shows_memory and sys.platform == "linux" else []
+    for step in [prepare, *[time] * ROUNDS, *weighing, lambda _, worker: worker.ask("release")]:
+        for name, worker in list(running.items()):
+            try:
+                step(name, worker)
+            except Unsupported:
+                del running[name]
+            except Failure as failure:
+                del running[name]
+                row.seconds.pop(name, None)
+                row.failures[name] = str(failure)
+    return row
+
+
+def measure(
+    workloads: list[Workload], names: Iterable[str], device: str, round_seconds: float = ROUND_SECONDS
+) -> Iterator[Row]:
+    """Each peer's best of ROUNDS medians on each workload, the peers taking turns."""
+    with contextlib.ExitStack() as stack:
+        workers = {name: stack.enter_context(contextlib.closing(Worker(name, device))) for name in names}
+        for done, workload in enumerate(workloads):
+            if sys.stderr.isatty():
+                print(f"{done}/{len(workloads)} {workload.name}\033[K", end="\r", file=sys.stderr)
+            yield measure_one(workload, workers, round_seconds)

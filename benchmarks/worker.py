@@ -1,0 +1,91 @@
+"""A peer's own process: it answers the harness's pickled requests, on standard input and output."""
+
+import ctypes
+import gc
+import os
+import pickle
+import re
+import statistics
+import sys
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.peers.base import Unsupported
+
+SHORTEST_SAMPLE = 100e-6  # quicker calls are timed in batches, so that reading the clock does not count
+
+
+def resident_bytes(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+class Session:
+    """The requests that a worker answers. Each gives a value, or raises."""
+
+    def __init__(self, name: str, device: str):
+        self.name, self.device = name, device
+
+    def prepare(self, op: str, operands: list, params: dict) -> tuple[list[np.ndarray], float]:
+        """The results of the first call, and the seconds that it took."""
+        self.peer = peers.load(self.name, self.device)(self.device, operands)
+        self.call, read = self.peer.prepare(op, params)
+        start = perf_counter()
+        result = self.call()
+        self.peer.synchronize()
+        elapsed = perf_counter() - start
+        return ([] if self.name == peers.LIMIT else read(result)), elapsed
+
+    def seconds_per_call(self, calls: int) -> float:
+        call, start = self.call, perf_counter()
+        for _ in range(calls):
+            call()
+        self.peer.synchronize()
+        return (perf_counter() - start) / calls
+
+    def median(self, seconds: float) -> float:
+        """The median time of a call, over about `seconds` of calls."""
+        samples, calls, end = [], 1, perf_counter() + seconds
+        while not samples or perf_counter() < end:
+            samples.append(self.seconds_per_call(calls))
+            calls = 1 + int(SHORTEST_SAMPLE / samples[-1])
+        return statistics.median_low(samples)
+
+    def peak_memory(self) -> int | None:
+        """How far a warm call raises the resident memory, its result included. Needs Linux and glibc."""
+        if self.peer.keeps_buffers:
+            return None
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        before = resident_bytes("VmRSS")
+        _result = self.call()
+        return resident_bytes("VmHWM") - before
+
+    def release(self) -> None:
+        self.peer = self.call = None
+        gc.collect(1)
+
+
+def serve(name: str, device: str) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a library prints must not mix with the replies
+    # Freeing one big block makes glibc reuse smaller ones, as it does in any program that has run for a
+    # while. Otherwise a workload's page faults would depend on which workloads came before it.
+    np.empty(31 * 2**20, np.uint8)
+    session = Session(name, device)
+    while sys.stdin.buffer.peek(1):
+        request, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply = "ok", getattr(session, request)(*arguments)
+        except Unsupported:
+            reply = "unsupported", None
+        except Exception as error:
+            reply = "failed", " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
