@@ -6,7 +6,7 @@ from benchmarks import catalog, draws, harness, report
 from benchmarks.peers import LIMIT
 from benchmarks.workload import Workload
 
-ROUND_SECONDS = 0.005
+ROUND_SECONDS = 0.003
 DTYPES = [
     "bool",
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),

@@ -16,8 +16,8 @@ from benchmarks import peers
 from benchmarks.peers.base import Unsupported
 from benchmarks.workload import Workload
 
-ROUNDS = 3
-ROUND_SECONDS = 0.04
+ROUNDS = 5
+ROUND_SECONDS = 0.025
 FLOAT_TOLERANCE = 1e-4
 ENVIRONMENT = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of compiling processes beside the one being timed
