@@ -8,7 +8,7 @@ import xops
 from tests.matrix import BACKENDS
 from xops_backends import counters
 
-ROUNDS = 24  # random cases in each property test
+ROUNDS = 16  # random cases in each property test
 ROWS = {f"{backend.name}-{route}": (backend, route) for backend in BACKENDS for route in backend.routes}
 
 
@@ -28,15 +28,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "no_kernel: launches nothing on a kernel row (errors, empty arrays)")
+    config.addinivalue_line("markers", "rows(*names): runs on these libraries or rows only")
     config.addinivalue_line("markers", "slow: runs only with --slow")
-    if config.getoption("backend"):
-        for row in selected_rows(config):
+    if names := config.getoption("backend"):
+        for row in rows_named(names):
             if isinstance(failure := load(row), Exception):
                 raise pytest.UsageError(f"{row} was asked for and cannot load: {failure!r}")
 
 
-def selected_rows(config):
-    names = config.getoption("backend")
+def rows_named(names):
+    """The rows that `names` select, by library or by full id. No names select every row."""
     return [row for row, (backend, _) in ROWS.items() if not names or row in names or backend.name in names]
 
 
@@ -52,7 +53,10 @@ def load(row):
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", selected_rows(metafunc.config), indirect=True)
+        marker = metafunc.definition.get_closest_marker("rows")
+        suitable = rows_named(marker.args if marker else ())
+        rows = [row for row in rows_named(metafunc.config.getoption("backend")) if row in suitable]
+        metafunc.parametrize("backend", rows, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -89,6 +89,7 @@ def assert_same(actual, expected, *, rtol=0, atol=0, signed_zeros=False):
 
 def lay_out(array, strides):
     """Copies `array` into fresh bytes with the given strides. Returns the bytes and the view of them."""
+    assert not array.dtype.hasobject, "the filler bytes would be read as pointers"
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides)] if array.size else []
     memory = np.full(sum(map(abs, reaches)) + array.itemsize, GAP_BYTE, "uint8")
     start = -sum(reach for reach in reaches if reach < 0)
