@@ -1,0 +1,76 @@
+"""`nox` lints, then tests every CPU row. Arguments after `--` go to pytest, the benchmarks or the demo."""
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "venv"
+
+PYTEST = ("pytest", "pytest-xdist", "pandas", "threadpoolctl")
+STRICT = "array-api-strict"
+TORCH = "torch==2.13.0"
+
+
+def run_rows(session, backends, *packages, project="."):
+    """Names each backend, so that one which cannot load fails the run instead of skipping."""
+    session.install("-e", project, *PYTEST, *packages)
+    session.run("pytest", "-n", "auto", *(f"--backend={name}" for name in backends), *session.posargs)
+
+
+@nox.session
+def tests(session):
+    """Test every CPU row in one environment."""
+    run_rows(session, ["numpy", STRICT, "torch"], STRICT, TORCH)
+
+
+@nox.session
+def numpy(session):
+    """Test NumPy, with no optional array library installed."""
+    run_rows(session, ["numpy"])
+
+
+@nox.session
+def strict(session):
+    """Test the portable route on array-api-strict."""
+    run_rows(session, [STRICT], STRICT)
+
+
+@nox.session
+def torch(session):
+    """Test torch on the CPU."""
+    run_rows(session, ["torch"], TORCH)
+
+
+@nox.session(name="torch-cuda")
+def torch_cuda(session):
+    """Test torch on an NVIDIA GPU."""
+    run_rows(session, ["torch-cuda"], project=".[torch]")
+
+
+@nox.session
+def cupy(session):
+    """Test CuPy on an NVIDIA GPU with CUDA 12."""
+    run_rows(session, ["cupy"], project=".[cupy-cuda12]")
+
+
+@nox.session
+def lint(session):
+    """Check style, formatting and types."""
+    session.install("-e", ".", "ruff", "mypy")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+
+
+@nox.session
+def bench(session):
+    """Time xops beside its peers."""
+    session.install("-e", ".", "-r", "benchmarks/requirements.txt")
+    session.install("--no-deps", "openvino")  # its dependencies include a telemetry client
+    session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def demo(session):
+    """Take a photograph through all five ops."""
+    session.install("-e", ".", "scikit-image", "matplotlib", TORCH)
+    session.run("python", "examples/demo.py", *session.posargs)
