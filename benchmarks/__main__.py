@@ -1,6 +1,7 @@
 """Times xops beside its peers and the copy limit, and prints Markdown. Exits with 1 if xops failed a row."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -72,6 +73,7 @@ def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
 
 def main() -> int:
     args = arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stopped workers are ended too
     if args.command == "latency":
         text, rows = latency.measure(args.device)
     elif args.command == "casts":

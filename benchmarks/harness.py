@@ -86,8 +86,11 @@ def check(results: list[np.ndarray], expected: list[np.ndarray], slack: int) -> 
     for result, right in zip(results, expected):
         if np.array_equal(result, right):
             continue
-        rtol, atol = (0, slack) if right.dtype.kind in "biu" else (FLOAT_TOLERANCE, FLOAT_TOLERANCE)
-        wrong = ~np.isclose(result.astype(np.float32), right.astype(np.float32), rtol, atol)
+        if right.dtype.kind in "iu":
+            wrong = np.maximum(result, right) > np.minimum(result, right) + np.int64(slack)
+        else:
+            result, right = result.astype(np.float32), right.astype(np.float32)
+            wrong = ~np.isclose(result, right, FLOAT_TOLERANCE, FLOAT_TOLERANCE)
         if wrong.any():
             raise Failure(f"wrong result: {wrong.sum()} of {wrong.size} elements differ")
 

@@ -50,9 +50,6 @@ class Peer:
         self.device = device
         self.operands = operands
 
-    def __getattr__(self, op):
-        raise Unsupported(op)
-
     @property
     def shape(self) -> tuple[int, ...]:
         return self.operands[0].shape
@@ -78,6 +75,8 @@ class Peer:
 
     def prepare(self, op: str, params: dict) -> tuple[Callable, Callable]:
         """The call to time, and the function that reads its result as a list of NumPy arrays."""
+        if not hasattr(self, op):
+            raise Unsupported(op)
         call, after = self.bind(spelling(getattr(self, op)(**params)))
 
         def read(result):
@@ -88,7 +87,10 @@ class Peer:
 
 
 class ArrayPeer(Peer):
-    """A peer with arithmetic operators, `float32`, `tanh`, `sigmoid` and `gelu`: it gets the formulas."""
+    """A peer with arithmetic operators, `float32`, `tanh`, `sigmoid` and `gelu`: it gets the formulas.
+
+    The formulas capture functions, not the peer, so that a tracer sees what it would in a user's code.
+    """
 
     def fuse(self, function: Callable) -> Callable:
         return function
@@ -101,26 +103,30 @@ class ArrayPeer(Peer):
         return self.fuse(lambda x, gain, bias: x * gain + bias)
 
     def normalise(self):
-        return self.fuse(lambda image, mean, gain: (self.float32(image) - mean) * gain)
+        float32 = self.float32
+        return self.fuse(lambda image, mean, gain: (float32(image) - mean) * gain)
 
     def gate(self):
-        return self.fuse(lambda x, y: self.tanh(x) * self.sigmoid(y))
+        tanh, sigmoid = self.tanh, self.sigmoid
+        return self.fuse(lambda x, y: tanh(x) * sigmoid(y))
 
     def biased_gelu(self):
-        return self.fuse(lambda x, bias: self.gelu(x + bias))
+        gelu = self.gelu
+        return self.fuse(lambda x, bias: gelu(x + bias))
 
     def transposed_sum(self):
         return Spelling(self.fuse(lambda x, y: x + y), before=lambda x: x.T)
 
     def image_chain(self):
-        pool = self.pool("max", axes=(1, 2), window=2, stride=2, padding=0)
+        float32, pool = self.float32, self.pool("max", axes=(1, 2), window=2, stride=2, padding=0)
         quantize = self.quantize("int8", scale=0.1, zero_point=0)
-        return self.fuse(lambda image, mean, gain: quantize(pool((self.float32(image) - mean) * gain)))
+        return self.fuse(lambda image, mean, gain: quantize(pool((float32(image) - mean) * gain)))
 
     def lookup_chain(self):
-        gather, dequantize = self.gather(axis=0), spelling(self.dequantize(0.02))
-        chain = self.fuse(lambda table, indices, gain: dequantize.run(gather(table, indices)) * gain)
-        return Spelling(chain, dequantize.before)
+        quantized = spelling(self.dequantize(0.02))
+        gather, dequantize = self.gather(axis=0), quantized.run
+        chain = self.fuse(lambda table, indices, gain: dequantize(gather(table, indices)) * gain)
+        return Spelling(chain, quantized.before)
 
 
 def channel_orders(axes: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -91,6 +91,9 @@ class Xnnpack(ArrayPeer):
             "MEAN", [x, self.constant(np.int32(axes))], self.tensor(shape), options
         )
 
+    def gather(self, axis):
+        raise Unsupported("has no gather")
+
     def convert(self, dtype):
         if self.operands[0].dtype.name != "uint8":
             raise Unsupported("LiteRT hands no other plain cast to XNNPACK")

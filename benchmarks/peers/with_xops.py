@@ -79,16 +79,20 @@ class Xops(ArrayPeer):
     def requantize(self, source_scale, **target):
         return Spelling(self.quantize(**target), self.dequantize(source_scale).before)
 
-    def float32(self, x):
+    @staticmethod
+    def float32(x):
         return xops.cast(x, "float32")
 
-    def tanh(self, x):
+    @staticmethod
+    def tanh(x):
         return array_namespace(x).tanh(x)
 
-    def sigmoid(self, x):
+    @staticmethod
+    def sigmoid(x):
         return xops.sigmoid(x)
 
-    def gelu(self, x):
+    @staticmethod
+    def gelu(x):
         return 0.5 * x * (1 + xops.erf(x * 0.5**0.5))
 
     def peek_batch(self, labels, values):
