@@ -1,0 +1,35 @@
+"""Gather, pool, peek, broadcast and cast, with the same answer on NumPy, CuPy and torch."""
+
+from xops._broadcast.api import broadcast, erf, fuse, sigmoid
+from xops._cast.api import cast
+from xops._cast.calibrate import calibrate
+from xops._cast.qarray import QArray
+from xops._cast.qtype import QType
+from xops._core.control import explain, get_num_threads, route, set_num_threads
+from xops._gather.api import gather, gather_elements, gather_nd, gather_reduce
+from xops._pool.api import adaptive_pool, argmax_pool, pool, unpool
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "QArray",
+    "QType",
+    "adaptive_pool",
+    "argmax_pool",
+    "broadcast",
+    "calibrate",
+    "cast",
+    "erf",
+    "explain",
+    "fuse",
+    "gather",
+    "gather_elements",
+    "gather_nd",
+    "gather_reduce",
+    "get_num_threads",
+    "pool",
+    "route",
+    "set_num_threads",
+    "sigmoid",
+    "unpool",
+]

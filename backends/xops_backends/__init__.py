@@ -1,0 +1,1 @@
+"""How xops runs: array libraries, code generation, and the schedules of each device. Not a public API."""

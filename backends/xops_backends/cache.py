@@ -1,0 +1,22 @@
+"""A cache whose look-up costs no more than a dict's."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class BoundedCache(dict[Key, Value]):
+    """Drops its older half when full. Any thread may use it, with no lock for a fork to inherit."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+
+    def put(self, key: Key, value: Value) -> Value:
+        if len(self) >= self.capacity:
+            for old in list(self.copy())[: self.capacity // 2]:
+                self.pop(old, None)
+        self[key] = value
+        return value

@@ -1,0 +1,67 @@
+"""Separates what a kernel is compiled for from what it is told when it runs.
+
+A kernel receives one block of 64-bit words: first the call's operands, then the plan's sizes,
+strides and constants. A schedule refers to the latter by `Argument`, so it is equal, and shares a
+kernel, for every plan of the same structure.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xops._core.dtypes import DType
+from xops._core.program import Access, Program, Term
+
+
+class Argument(NamedTuple):
+    """The word with this number."""
+
+    word: int
+
+
+Size = int | Argument
+
+
+class Arguments:
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._words: list[bytes] = []
+
+    def packed(self) -> bytes:
+        """The words that follow the operands."""
+        return b"".join(self._words)
+
+    def __len__(self) -> int:
+        return self._slots + len(self._words)
+
+    def integer(self, value: int) -> Argument:
+        self._words.append(struct.pack("Q", value % (1 << 64)))
+        return Argument(len(self) - 1)
+
+    def number(self, value: Any, dtype: DType) -> Argument:
+        first, data = Argument(len(self)), np.asarray(value, dtype.numpy).tobytes()
+        self._words += [data[start : start + 8].ljust(8, b"\0") for start in range(0, len(data), 8)]
+        return first
+
+    def program(self, program: Program, is_fixed: Callable[[Term, int], bool]) -> Program:
+        """`program` with arguments for its numbers, and for each step unless ``is_fixed(term, itemsize)``."""
+        data = []
+        for instruction, item in zip(program.instructions, program.data):
+            if type(item) is Access:
+                itemsize = 1 if item.slot is None else instruction.dtype.itemsize
+                terms = [term if is_fixed(term, itemsize) else self._loosened(term) for term in item.terms]
+                indexed = [term if term.step == itemsize else self._loosened(term) for term in item.indexed]
+                start: Any = item.start if 0 <= item.start <= 4 * itemsize else self.integer(item.start)
+                item = Access(item.slot, start, tuple(terms), tuple(indexed), item.swapped)
+            elif instruction.kind == "Constant":
+                item = self.number(item, instruction.dtype)
+            data.append(item)
+        return program._replace(data=tuple(data))
+
+    def _loosened(self, term: Term) -> Term:
+        step: Any = self.integer(term.step)
+        return Term(term.axis, term.repeat, step)

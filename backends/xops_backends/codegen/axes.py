@@ -1,0 +1,150 @@
+"""Puts a task's axes in memory order and merges them, so that the inner loop is as long as it can be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from xops._core.graph import Shape
+from xops._core.program import LOADS, Access, BagTask, MapTask, Program, Term, Unsupported, WindowTask
+from xops._pool.window import Window
+
+MOST_LOOPS = 12
+
+# The old axes that make up each new one, outermost first. An empty group is an axis of size 1.
+Groups = list[list[int]]
+
+
+def regrouped(program: Program, groups: Groups) -> Program:
+    """`program` over the new axes. A group steps as its innermost axis does."""
+    new_axis = {group[-1]: axis for axis, group in enumerate(groups) if group}
+    data = [
+        item._replace(terms=tuple([Term(new_axis[a], r, s) for a, r, s in item.terms if a in new_axis]))
+        if type(item) is Access
+        else item
+        for item in program.data
+    ]
+    return program._replace(data=tuple(data))
+
+
+def sizes_of(groups: Groups, shape: Shape) -> Shape:
+    return tuple([math.prod([shape[axis] for axis in group]) for group in groups])
+
+
+def is_contiguous(accesses: Iterable[Access], outer: int, inner: int, inner_size: int) -> bool:
+    """Whether stepping off the end of `inner` is the same as a step along `outer`."""
+    return all(
+        access.step(outer) == access.step(inner) * inner_size
+        and all(term.repeat == 1 for term in access.terms if term.axis in (outer, inner))
+        for access in accesses
+    )
+
+
+def _merged(order: Iterable[int], can_merge: Callable[[int, int], bool]) -> Groups:
+    groups: Groups = []
+    for axis in order:
+        if groups and can_merge(groups[-1][-1], axis):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    if len(groups) > MOST_LOOPS:
+        raise Unsupported(f"the arrays' strides leave more than {MOST_LOOPS} axes to loop over")
+    return groups
+
+
+def _in_memory_order(axes: Iterable[int], access: Access) -> list[int]:
+    return sorted(axes, key=lambda axis: -abs(access.step(axis)))
+
+
+def simplify_map(task: MapTask) -> MapTask:
+    shape, program, ordered = task
+    accesses = program.accesses
+    order = [axis for axis, size in enumerate(shape) if size != 1] or list(range(len(shape)))[-1:]
+    if not ordered:
+        order = _in_memory_order(order, program.data[program.results[0]])
+    groups = _merged(
+        order, lambda a, b: (a in ordered) == (b in ordered) and is_contiguous(accesses, a, b, shape[b])
+    )
+    groups = groups or [[]]
+    kept_in_order = tuple(axis for axis, group in enumerate(groups) if group and group[0] in ordered)
+    return MapTask(sizes_of(groups, shape), regrouped(program, groups), kept_in_order)
+
+
+def simplify_windows(task: WindowTask) -> WindowTask:
+    """The last axis of the result is never pooled: it is the channels, even if only one."""
+    shape, windows, folding, load, store = task
+    reads, writes = load.accesses, store.accesses
+
+    def is_global(axis: int) -> bool:
+        window = windows[axis]
+        return window is not None and window == Window(shape[axis], 1, shape[axis])
+
+    def can_merge(a: int, b: int) -> bool:
+        if windows[a] or windows[b]:
+            return is_global(a) and is_global(b) and is_contiguous(reads, a, b, shape[b])
+        return is_contiguous(reads + writes, a, b, shape[b])
+
+    order = [axis for axis, size in enumerate(shape) if size != 1 or windows[axis]]
+    for access in reads:
+        if access.slot is not None and all(access.step(axis) for axis in order):
+            order = _in_memory_order(order, access)
+            break
+    groups = _merged(order, can_merge)
+    groups += [[]] * bool(windows[groups[-1][0]])
+    sizes = sizes_of(groups, shape)
+    merged = [
+        None if not group else Window(size, 1, size) if is_global(group[0]) else windows[group[0]]
+        for group, size in zip(groups, sizes)
+    ]
+    return WindowTask(sizes, tuple(merged), folding, regrouped(load, groups), regrouped(store, groups))
+
+
+def simplify_bags(task: BagTask) -> BagTask:
+    """At least one axis says which bag, and at least one runs along a row."""
+    shape, bag_rank, entries, folding, bounds, load, store = task
+    accesses = [*load.accesses, *store.accesses, *(bounds.accesses if bounds else ())]
+    bags, rows = (
+        _merged(
+            [axis for axis in axes if shape[axis] != 1], lambda a, b: is_contiguous(accesses, a, b, shape[b])
+        )
+        or [[]]
+        for axes in (range(bag_rank), range(bag_rank, len(shape)))
+    )
+    groups = [*bags, *rows, [len(shape)]]
+    bounds, load, store = (
+        bounds and regrouped(bounds, groups),
+        regrouped(load, groups),
+        regrouped(store, groups),
+    )
+    return BagTask(sizes_of(groups[:-1], shape), len(bags), entries, folding, bounds, load, store)
+
+
+def varying_axes(program: Program) -> list[set[int]]:
+    """For each instruction, the axes along which its value changes."""
+    axes: list[set[int]] = []
+    for instruction, item in zip(program.instructions, program.data):
+        own = {term.axis for term in item.terms} if type(item) is Access else set()
+        axes.append(own.union(*[axes[arg] for arg in instruction.args]))
+    return axes
+
+
+def gathered_axes(program: Program) -> set[int]:
+    """The axes along which some computed address changes."""
+    varying = varying_axes(program)
+    return {
+        axis
+        for instruction, item in zip(program.instructions, program.data)
+        if type(item) is Access and item.slot is not None
+        for term in item.indexed
+        for axis in varying[instruction.args[term.axis]]
+    }
+
+
+def itemsizes(program: Program, axes: Sequence[int]) -> list[int]:
+    """The sizes of the values that change along any of `axes`. Booleans count only in memory."""
+    return [
+        instruction.dtype.itemsize
+        for instruction, varying in zip(program.instructions, varying_axes(program))
+        if not varying.isdisjoint(axes)
+        and (instruction.dtype.kind != "b" or instruction.kind in (*LOADS, "Store"))
+    ]

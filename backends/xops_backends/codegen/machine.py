@@ -1,0 +1,36 @@
+"""What generated code may assume about the processor that runs it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Machine(NamedTuple):
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def converts_float16(self) -> bool:
+        """Without the instructions, LLVM would call a helper that may not be linked."""
+        return "f16c" in self.features or self.triple.startswith(("aarch64", "arm64", "nvptx"))
+
+    @property
+    def rounds_floats(self) -> bool:
+        return not self.is_x86 or "sse4.1" in self.features
+
+    def masks(self, itemsize: int) -> bool:
+        """Whether one instruction loads or stores part of a vector of such elements."""
+        return itemsize <= 8 and ("avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4))

@@ -1,0 +1,275 @@
+"""Loads and stores of a vector whose lanes lie anywhere.
+
+Where the lanes' offsets are known while compiling, whole vectors are moved and shuffled. That one
+rule serves contiguous, broadcast, strided, reversed, interleaved and transposed operands. No byte
+is read outside the span of the live lanes, and none is written but theirs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xops._core import dtypes
+from xops._core.dtypes import DType, bool_, uint8
+from xops._core.program import Term
+from xops_backends.codegen.builder import Builder, Vec, concatenated, mangled, scalar_type, vector_type
+from xops_backends.codegen.sites import Site
+from xops_backends.codegen.vectors import Vectors
+
+# Inputs are never what a kernel writes. Saying so lets LLVM lift their loads out of loops.
+METADATA = "!0 = !{!0}\n!1 = !{!1, !0}\n!2 = !{!1}"
+_INPUT, _WRITTEN = ", !noalias !2", ", !alias.scope !2"
+_SPARSEST = 8  # lanes further apart than this are moved one by one
+
+
+class Offsets(NamedTuple):
+    """Lane l is at ``base + known[l] + sum(deltas[l] * step for deltas, step in loose) + varying[l]``."""
+
+    base: Vec
+    known: list[int]
+    loose: list[tuple[tuple[int, ...], Vec]]
+    varying: Vec | None
+
+    def beyond_base(self, xp: Vectors, dtype: DType = dtypes.int64) -> Vec:
+        b = xp.builder
+        total = b.constants(self.known if any(self.known) else [0], dtype)
+        for deltas, step in self.loose:
+            total = total + b.constants(deltas, dtype) * xp.astype(step, dtype)
+        return total if self.varying is None else total + xp.astype(self.varying, dtype)
+
+    def groups(self) -> list[tuple[Vec, list[int]]] | None:
+        """The lanes that lie at known distances from each other, with their base. None if few do."""
+        members: dict[tuple[int, ...], list[int]] = {}
+        for lane in range(len(self.known)):
+            members.setdefault(tuple([deltas[lane] for deltas, _ in self.loose]), []).append(lane)
+        if self.varying is not None or (self.loose and 2 * len(members) > len(self.known)):
+            return None
+        return [
+            (sum([delta * step for delta, (_, step) in zip(key, self.loose) if delta], self.base), lanes)
+            for key, lanes in members.items()
+        ]
+
+
+def offsets(
+    b: Builder, site: Site, start: Any, terms: Sequence[Term], indexed: Sequence[tuple[Vec, int, Any]] = ()
+) -> Offsets:
+    """Where a site's lanes are. Steps are Python ints or scalars; `indexed` has (value, repeat, step)."""
+    base, known, loose = b.constant(start), [0] * site.width, []
+    computed = list(indexed)
+    for axis, repeat, step in terms:
+        at, deltas = b.constant(site.at[axis]), site.deltas.get(axis, ())
+        if repeat != 1 and any(deltas):
+            multiple = site.multiples.get(axis)
+            if multiple is None or (multiple % repeat and repeat % multiple):
+                computed.append((at + b.constants(deltas), repeat, step))
+                continue
+            deltas = tuple([delta // repeat for delta in deltas])
+        computed.append((at, repeat, step))
+        if any(deltas) and type(step) is int:
+            known = [offset + delta * step for offset, delta in zip(known, deltas)]
+        elif any(deltas):
+            loose.append((deltas, step))
+    varying = None
+    for value, repeat, step in computed:
+        part = value if repeat == 1 else _divided(value, repeat)
+        part = part * step
+        if part.lanes == 1:
+            base = base + part
+        else:
+            varying = part if varying is None else varying + part
+    return Offsets(base, known, loose, varying)  # type: ignore[arg-type]
+
+
+def _divided(coordinate: Vec, repeat: int) -> Vec:
+    return coordinate // repeat if repeat & repeat - 1 else coordinate >> repeat.bit_length() - 1
+
+
+class Memory:
+    """An array of `dtype` at `pointer`. A device may override how a `run` of elements is moved."""
+
+    def __init__(
+        self, xp: Vectors, pointer: str, dtype: DType, *, is_input: bool = False, swapped: bool = False
+    ) -> None:
+        self.xp = xp
+        self.b = xp.builder
+        self.pointer = pointer
+        self.dtype = dtype
+        self.stored = uint8 if dtype is bool_ else dtype
+        self.swapped = swapped
+        self._reading = _INPUT if is_input else ""
+
+    def load(self, where: Offsets, site: Site) -> Vec:
+        if where.varying is None and not where.loose and not any(where.known):
+            value = self.load_run(where.base, 1)
+        elif (pieces := self._pieces(where)) is None:
+            value = self.gather(where, site)
+        else:
+            parts: list[Vec] = []
+            picks = [0] * site.width
+            for base, lanes, elements in pieces:
+                part, positions = self._load_span(base, lanes, elements, site)
+                for lane, position in zip(lanes, positions):
+                    picks[lane] = sum(x.lanes for x in parts) + position
+                parts.append(part)
+            value = concatenated(parts).shuffle(picks)
+        value = self._byte_swapped(value)
+        return value != 0 if self.dtype is bool_ else value
+
+    def store(self, where: Offsets, site: Site, value: Vec) -> None:
+        value = self._byte_swapped(self.xp.astype(value, self.stored)).splat(site.width)
+        pieces = self._pieces(where)
+        masks = self.b.machine.masks(self.stored.itemsize)
+        if pieces is None or not (
+            masks or all(max(elements) + 1 == len(elements) for *_, elements in pieces)
+        ):
+            self.scatter(where, site, value)
+            return
+        for base, lanes, elements in pieces:
+            owners = dict(zip(elements, lanes))
+            picks = [owners.get(element, -1) for element in range(max(elements) + 1)]
+            if picks == list(range(site.width)) and site.count is not None:
+                self._store_leading(base, value, site)
+            elif site.count is None and -1 not in picks:
+                self.store_run(base, value.shuffle(picks))
+            else:
+                mask = self.b.constants([pick >= 0 for pick in picks], bool_)
+                live = site.live([max(pick, 0) for pick in picks])
+                self._store_masked(base, value.shuffle(picks), mask if live is None else mask & live)
+
+    def prefetch(self, offset: Vec) -> None:
+        self.b.call("llvm.prefetch.p0", "void", self.address(offset), "i32 0", "i32 3", "i32 1")
+
+    def address(self, offset: Vec) -> str:
+        return f"{vector_type('ptr', offset.lanes)} {self.b.emit(f'getelementptr i8, ptr {self.pointer}, {offset}')}"
+
+    def load_run(self, offset: Vec, lanes: int) -> Vec:
+        text = f"load {self._type(lanes)}, {self.address(offset)}, align 1{self._reading}"
+        return self.b.value(text, self.stored, lanes)
+
+    def store_run(self, offset: Vec, value: Vec) -> None:
+        self.b.do(f"store {value}, {self.address(offset)}, align 1{_WRITTEN}")
+
+    def gather(self, where: Offsets, site: Site) -> Vec:
+        lanes, kind = site.width, self._type(site.width)
+        name = f"llvm.masked.gather.{self._mangled(lanes)}.v{lanes}p0"
+        args = self._addresses(where, lanes), "i32 1", self._mask(site), f"{kind} zeroinitializer"
+        return Vec(self.b, self.b.call(name, kind, *args, suffix=self._reading), self.stored, lanes)
+
+    def scatter(self, where: Offsets, site: Site, value: Vec) -> None:
+        name = f"llvm.masked.scatter.{self._mangled(site.width)}.v{site.width}p0"
+        self.b.call(
+            name,
+            "void",
+            value,
+            self._addresses(where, site.width),
+            "i32 1",
+            self._mask(site),
+            suffix=_WRITTEN,
+        )
+
+    def _addresses(self, where: Offsets, lanes: int) -> str:
+        each = where.beyond_base(self.xp).splat(lanes)
+        return f"<{lanes} x ptr> {self.b.emit(f'getelementptr i8, {self.address(where.base)}, {each}')}"
+
+    def _mask(self, site: Site) -> Vec:
+        live = site.live()
+        return self.b.constant(True, bool_).splat(site.width) if live is None else live
+
+    def _type(self, lanes: int) -> str:
+        return vector_type(scalar_type(self.stored), lanes)
+
+    def _mangled(self, lanes: int) -> str:
+        return "v1" * (lanes == 1) + mangled(scalar_type(self.stored), lanes)
+
+    def _pieces(self, where: Offsets) -> list[tuple[Vec, list[int], list[int]]] | None:
+        """Short spans that hold all lanes: where each starts, its lanes, and which element each is."""
+        groups, size = where.groups(), self.stored.itemsize
+        if groups is None or any(offset % size for offset in where.known):
+            return None
+        pieces = []
+        for base, lanes in groups:
+            first = min([where.known[lane] for lane in lanes])
+            elements = [(where.known[lane] - first) // size for lane in lanes]
+            if max(elements) >= _SPARSEST * len(lanes):
+                return None
+            pieces.append((base + first if first else base, lanes, elements))
+        return pieces
+
+    def _load_span(
+        self, base: Vec, lanes: list[int], elements: list[int], site: Site
+    ) -> tuple[Vec, list[int]]:
+        """A vector that holds `elements`, and the position of each in it."""
+        span = max(elements) + 1
+        if site.count is not None:
+            if lanes == elements and span == site.width:
+                return self._load_leading(base, site), elements
+            # An element is safe to read once a lane at or before it, and one at or after it, are live.
+            padded = 1 << (span - 1).bit_length()
+            needs = [site.width] * padded
+            low = high = elements[0]
+            for lane, element in zip(lanes, elements):
+                for reached in (*range(element, low), *range(high, element + 1)):
+                    needs[reached] = min(needs[reached], lane)
+                low, high = min(low, element), max(high, element)
+            live = site.live(needs)
+            assert live is not None
+            return self._load_masked(base, live), elements
+        piece = min(1 << span.bit_length() - 1, max(self.b.machine.vector_bytes // self.stored.itemsize, 1))
+        if span % piece == 0 or span == len(lanes):
+            return self.load_run(base, span), elements
+        # The last piece overlaps the one before, since reading on could leave the array.
+        whole = span - span % piece
+        last = self.load_run(base + (span - piece) * self.stored.itemsize, piece)
+        positions = [element if element < whole else element + whole + piece - span for element in elements]
+        return concatenated([self.load_run(base, whole), last]), positions
+
+    def _load_masked(self, offset: Vec, mask: Vec) -> Vec:
+        kind = f"<{mask.lanes} x {scalar_type(self.stored)}>"
+        args = self.address(offset), "i32 1", mask.as_vector(), f"{kind} zeroinitializer"
+        ref = self.b.call(
+            f"llvm.masked.load.{self._mangled(mask.lanes)}.p0", kind, *args, suffix=self._reading
+        )
+        if mask.lanes == 1:
+            ref = self.b.emit(f"extractelement {kind} {ref}, i32 0")
+        return Vec(self.b, ref, self.stored, mask.lanes)
+
+    def _store_masked(self, offset: Vec, value: Vec, mask: Vec) -> None:
+        args = value.as_vector(), self.address(offset), "i32 1", mask.as_vector()
+        self.b.call(f"llvm.masked.store.{self._mangled(mask.lanes)}.p0", "void", *args, suffix=_WRITTEN)
+
+    # Without masks in hardware LLVM would branch for every lane, so the live bytes go by way of the stack.
+
+    def _load_leading(self, offset: Vec, site: Site) -> Vec:
+        if self.b.machine.masks(self.stored.itemsize):
+            return self._load_masked(offset, self._mask(site))
+        kind = self._type(site.width)
+        slot = self.b.stack_slot(kind)
+        self.b.do(f"store {kind} zeroinitializer, ptr {slot}")
+        self._copy_live(f"ptr {slot}", self.address(offset), site)
+        return self.b.value(f"load {kind}, ptr {slot}", self.stored, site.width)
+
+    def _store_leading(self, offset: Vec, value: Vec, site: Site) -> None:
+        if self.b.machine.masks(self.stored.itemsize):
+            self._store_masked(offset, value, self._mask(site))
+            return
+        slot = self.b.stack_slot(value.type)
+        self.b.do(f"store {value}, ptr {slot}")
+        self._copy_live(self.address(offset), f"ptr {slot}", site)
+
+    def _copy_live(self, to: str, source: str, site: Site) -> None:
+        count = self.xp.minimum(self.xp.maximum(site.count, 0), site.width)
+        self.b.call("llvm.memcpy.p0.p0.i64", "void", to, source, count * self.stored.itemsize, "i1 false")
+
+    def _byte_swapped(self, value: Vec) -> Vec:
+        if not self.swapped:
+            return value
+        bits = (
+            value
+            if value.dtype.kind == "c"
+            else self.xp.bitcast(value, dtypes.integer("u", value.dtype.bits))
+        )
+        bits = self.b.intrinsic("bswap", bits)
+        if value.dtype.kind == "c":  # each half is swapped on its own, so they must change places again
+            bits = self.b.intrinsic("fshl", bits, bits, value.dtype.bits // 2)
+        return self.xp.bitcast(bits, value.dtype)

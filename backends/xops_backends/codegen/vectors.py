@@ -1,0 +1,156 @@
+"""The namespace that element logic sees on the kernel route: each function writes LLVM IR."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from xops._core import dtypes
+from xops._core.dtypes import DType, bool_, float16, float32, int64, uint64
+from xops_backends.codegen import maths
+from xops_backends.codegen.builder import Builder, Variable, Vec, scalar_type, vector_type
+
+
+class Vectors:
+    differentiated = False
+
+    add, subtract, multiply, divide = operator.add, operator.sub, operator.mul, operator.truediv
+    floor_divide, negative = operator.floordiv, operator.neg
+    equal, not_equal, less, less_equal = operator.eq, operator.ne, operator.lt, operator.le
+    greater, greater_equal = operator.gt, operator.ge
+    bitwise_and = logical_and = operator.and_
+    bitwise_or = logical_or = operator.or_
+    bitwise_xor = logical_xor = operator.xor
+    bitwise_invert = logical_not = operator.invert
+    bitwise_left_shift, bitwise_right_shift = operator.lshift, operator.rshift
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.constant = builder.constant
+
+    def __getattr__(self, name: str) -> Callable[..., Vec]:
+        return functools.partial(maths.evaluate, self, name)
+
+    def converts(self, dtype: DType) -> bool:
+        return dtype is float16 and self.builder.machine.converts_float16
+
+    def bitcast(self, x: Vec, dtype: DType) -> Vec:
+        return self._cast("bitcast", x, dtype)
+
+    def astype(self, x: Vec, dtype: DType) -> Vec:
+        b, source = self.builder, x.dtype
+        if source is dtype:
+            return x
+        if float16 in (source, dtype):
+            halves = vector_type("half", x.lanes)
+            if source is float16:
+                ref = b.emit(f"bitcast {x} to {halves}")
+                return b.value(f"fpext {halves} {ref} to {vector_type('float', x.lanes)}", float32, x.lanes)
+            ref = b.emit(f"fptrunc {x} to {halves}")
+            return b.value(f"bitcast {halves} {ref} to {vector_type('i16', x.lanes)}", float16, x.lanes)
+        grows = dtype.bits > source.bits or source is bool_
+        if source.is_float and dtype.is_float:
+            return self._cast("fpext" if grows else "fptrunc", x, dtype)
+        if source.is_float or dtype.is_float:
+            # Through int32 where that holds the value: it is the one conversion that every CPU has.
+            if (source if dtype.is_float else dtype).bits < 32:
+                return self.astype(self.astype(x, dtypes.int32), dtype)
+            if dtype.is_float:
+                return self._cast("sitofp" if source.kind == "i" else "uitofp", x, dtype)
+            return self._cast("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
+        return self._cast(("sext" if source.kind == "i" else "zext") if grows else "trunc", x, dtype)
+
+    def _cast(self, instruction: str, x: Vec, dtype: DType) -> Vec:
+        kind = vector_type(scalar_type(dtype), x.lanes)
+        ref = x.ref if kind == x.type else self.builder.emit(f"{instruction} {x} to {kind}")
+        return Vec(self.builder, ref, dtype, x.lanes)
+
+    def where(self, condition: Vec, chosen: Any, otherwise: Any) -> Vec:
+        a, b = self.builder.matched(chosen, otherwise)
+        if condition.lanes > a.lanes:
+            a, b = a.splat(condition.lanes), b.splat(condition.lanes)
+        return self.builder.value(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
+
+    def where_rare(self, condition: Vec, compute: Callable[[], Vec], otherwise: Vec) -> Vec:
+        result = Variable(otherwise.splat(max(condition.lanes, otherwise.lanes)))
+        with self.builder.when(condition.any()):
+            result.set(self.where(condition, compute(), otherwise))
+        return result.get()
+
+    def below(self, x: Vec, limit: Any) -> Vec:
+        return self.bitcast(x, uint64) < self.bitcast(self.constant(limit, int64), uint64)
+
+    def maximum(self, a: Any, b: Any) -> Vec:
+        return self._extreme("max", operator.gt, a, b)
+
+    def minimum(self, a: Any, b: Any) -> Vec:
+        return self._extreme("min", operator.lt, a, b)
+
+    def _extreme(self, name: str, beats: Callable[[Vec, Vec], Vec], *operands: Any) -> Vec:
+        a, b = self.builder.matched(*operands)
+        if not a.is_float:
+            return self.builder.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
+        if not self.builder.machine.is_x86:
+            return self.builder.intrinsic(f"{name}imum", a, b)
+        # x86's own instruction gives b if either is NaN, which leaves only a to check.
+        return self.where(self.isnan(a), a, self.where(beats(a, b), a, b))
+
+    def clip(self, x: Vec, low: Vec, high: Vec) -> Vec:
+        if not x.is_float:
+            return self.minimum(self.maximum(x, low), high)
+        x = self.where(low > x, low, x)
+        return self.where(high < x, high, x)
+
+    def abs(self, x: Vec) -> Vec:
+        return (
+            self.builder.intrinsic("fabs", x)
+            if x.is_float
+            else self.builder.intrinsic("abs", x, flags=["i1 false"])
+        )
+
+    def remainder(self, a: Vec, b: Vec) -> Vec:
+        return maths.evaluate(self, "fmod", a, b) if a.is_float else a % b
+
+    def copysign(self, a: Vec, b: Vec) -> Vec:
+        return self.builder.intrinsic("copysign", a, b)
+
+    def sqrt(self, x: Vec) -> Vec:
+        return self.builder.intrinsic("sqrt", x)
+
+    def isnan(self, x: Vec) -> Vec:
+        return x != x
+
+    def isinf(self, x: Vec) -> Vec:
+        return self.abs(x) == float("inf")
+
+    def isfinite(self, x: Vec) -> Vec:
+        return self.abs(x) < float("inf")
+
+    def signbit(self, x: Vec) -> Vec:
+        return self.bitcast(x, dtypes.integer("i", x.dtype.bits)) < 0
+
+    def round(self, x: Vec) -> Vec:
+        return self._whole("roundeven", x)
+
+    def floor(self, x: Vec) -> Vec:
+        return self._whole("floor", x)
+
+    def ceil(self, x: Vec) -> Vec:
+        return self._whole("ceil", x)
+
+    def trunc(self, x: Vec) -> Vec:
+        return self._whole("trunc", x)
+
+    def _whole(self, how: str, x: Vec) -> Vec:
+        if self.builder.machine.rounds_floats:
+            return self.builder.intrinsic(how, x)
+        # From this size on every float is whole, so adding it rounds to nearest even.
+        size, whole_from = self.abs(x), 2.0 ** (23 if x.dtype is float32 else 52)
+        rounded = self.where(size < whole_from, size + whole_from - whole_from, size)
+        if how != "roundeven":
+            down = self.where(rounded > size, rounded - 1, rounded)
+            up = self.where(rounded < size, rounded + 1, rounded)
+            rounded = down if how == "trunc" else self.where(x < 0 if how == "floor" else x > 0, up, down)
+        return self.copysign(rounded, x)

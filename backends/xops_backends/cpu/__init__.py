@@ -1,0 +1,1 @@
+"""The CPU: each task's schedule, the compiler, and the threads."""

@@ -1,0 +1,92 @@
+"""The CPU schedule of `gather_reduce`: a bag's running result stays in registers."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xops._core.program import BagTask, Program
+from xops._pool.folds import Folding
+from xops_backends.codegen import axes
+from xops_backends.codegen.arguments import Arguments, Size
+from xops_backends.codegen.builder import Variable
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.sites import Lanes, Site, sweep
+from xops_backends.cpu.kernel import (
+    Kernel,
+    Scheduled,
+    Tiling,
+    bytes_per_element,
+    extents_within,
+    fixed_steps,
+    tiling,
+)
+
+_REGISTERS = 8
+_ENTRIES_AHEAD = 16
+_TILE_BYTES = 64 << 10
+
+
+class BagSchedule(NamedTuple):
+    folding: Folding
+    bounds: Program | None
+    load: Program
+    store: Program
+    tiled: Tiling
+    lanes: Lanes
+    bag_axis: int
+    entries: Size
+    bags_ahead: Size
+
+
+def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled:
+    shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
+    most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
+    most = 1 << most.bit_length() - 1
+    # A row that fits in the registers is one vector of just its length, which needs no mask.
+    fits = shape[-1] <= most
+    lanes = (
+        Lanes(shape[-1], ragged=False, aligned=True)
+        if fits
+        else Lanes(most, ragged=shape[-1] % most > 0, aligned=True)
+    )
+    per_bag = max(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
+    work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
+    extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
+    tiled, tiles = tiling(arguments, shape, extents, fixed_last=fits)
+    fixed = fixed_steps(len(shape), 0)
+    bound = BagSchedule(
+        folding,
+        bounds and arguments.program(bounds, fixed),
+        arguments.program(load, fixed),
+        arguments.program(store, fixed),
+        tiled,
+        lanes,
+        bag_rank - 1,
+        arguments.integer(entries),
+        arguments.integer(-(-_ENTRIES_AHEAD // entries)),
+    )
+    return Scheduled(write, bound, tiles, work * math.prod(shape))
+
+
+def write(k: Kernel, s: BagSchedule) -> None:
+    b, xp, entries = k.b, k.xp, k.size(s.entries)
+    last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
+
+    def fold_bag(site: Site) -> None:
+        first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (b.constant(0), entries)
+        totals = [Variable(identity.splat(site.width)) for identity in s.folding.identities(xp)]
+        later_bag = xp.minimum(site.at[s.bag_axis] + k.size(s.bags_ahead), bags - 1)
+        with b.loop(first, first + count) as entry:
+            if s.bounds:
+                ahead = Site((*site.at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
+            else:
+                ahead = Site((*site.at, entry)).moved(s.bag_axis, later_bag)
+            k.prefetch(s.load, ahead, last, site.width)
+            row = k.run(s.load, site._replace(at=(*site.at, entry)))
+            for total, value in zip(totals, s.folding.combine(xp, [total.get() for total in totals], row)):
+                total.set(value)
+        k.run(s.store, site, [total.get() for total in totals])
+
+    with k.tiles(s.tiled) as ranges:
+        sweep(b, ranges, s.lanes, fold_bag)

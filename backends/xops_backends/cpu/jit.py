@@ -1,0 +1,92 @@
+"""Compiles LLVM IR for this processor, into memory that lives as long as something refers to it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from xops_backends import counters
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.memory import METADATA
+
+# Names for XOPS_CPU, which compiles for less than the processor has.
+_AVX2 = {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
+LEVELS = {"x86-64": frozenset[str](), "x86-64-v3": frozenset(_AVX2)}
+
+# A fork waits for this, so that no child inherits LLVM in the middle of a change.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit
+    )  # type: ignore[attr-defined]
+
+_names = itertools.count()
+
+
+@functools.cache
+def host() -> Machine:
+    level = os.environ.get("XOPS_CPU")
+    present = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+    if not level:
+        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
+    if level not in LEVELS or not LEVELS[level] | {"sse2"} <= present:
+        raise ValueError(
+            f"XOPS_CPU must be one of {', '.join(LEVELS)} that this processor can run, not {level!r}"
+        )
+    return Machine(llvm.get_process_triple(), level, LEVELS[level])
+
+
+@functools.cache
+def target_machine(machine: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = [f"+{name}" for name in sorted(machine.features)]
+    if machine.is_x86:  # a CPU's name implies features that a virtual machine may have switched off
+        features = [
+            f"-{name}" for name in ("avx512f", "avx2", "avx") if name not in machine.features
+        ] + features
+    options = {} if machine.is_gpu else {"reloc": "pic", "codemodel": "small"}
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        machine.cpu, ",".join(features), 2, **options
+    )
+
+
+def module_text(functions: Iterable[str], declarations: Iterable[str]) -> str:
+    return "\n".join([*functions, *sorted(declarations), METADATA])
+
+
+def optimised(text: str, machine: Machine) -> Any:
+    """An LLVM module. Hold `lock` while using it."""
+    target = target_machine(machine)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(target.target_data)
+    module.verify()
+    # Schedules say where vectors and unrolling go.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(target, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@functools.cache
+def linker() -> Any:
+    return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
+
+
+def load(text: str, exports: Sequence[str], counted: bool = True) -> Any:
+    """Machine code, indexed by the names of `exports` for their addresses."""
+    with lock:
+        counters.compilations += counted
+        image = target_machine(host()).emit_object(optimised(text, host()))
+        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name in exports:
+            library.export_symbol(name)
+        # A symbol that cannot be found is an exception here, where MCJIT would end the process.
+        return library.link(linker(), f"xops{next(_names)}")

@@ -1,0 +1,114 @@
+"""What all CPU kernels share. Each is ``kernel(arguments, first tile, last tile + 1) -> status``."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from xops._core.dtypes import int64
+from xops._core.graph import Shape
+from xops._core.program import Access, Program, Term
+from xops_backends.codegen.arguments import Arguments, Size
+from xops_backends.codegen.builder import Builder, Vec
+from xops_backends.codegen.frame import Frame
+from xops_backends.codegen.sites import Range
+
+NO_MEMORY = 2  # a status; 1 is a failed check
+
+
+class Scheduled(NamedTuple):
+    """``write(kernel, schedule)`` gives the code. It sees nothing else, so equal schedules share it."""
+
+    write: Callable[[Kernel, Any], None]
+    schedule: Any
+    tiles: int
+    work: int
+
+
+class Tiling(NamedTuple):
+    """For each axis its size, a tile's extent along it, and the number of tiles."""
+
+    axes: tuple[tuple[Size, Size, Size], ...]
+
+
+def tiling(
+    arguments: Arguments, shape: Shape, extents: Sequence[int], fixed_last: bool
+) -> tuple[Tiling, int]:
+    """A tiling and its number of tiles. With `fixed_last`, the last axis is compiled in, and whole."""
+    counts = [-(-size // extent) for size, extent in zip(shape, extents)]
+    axes: list[Any] = [tuple(map(arguments.integer, axis)) for axis in zip(shape, extents, counts)]
+    if fixed_last:
+        axes[-1] = (shape[-1], shape[-1], 1)
+    return Tiling(tuple(axes)), math.prod(counts)
+
+
+def extents_within(shape: Shape, elements: int, multiples: Sequence[int]) -> list[int]:
+    """A tile of about that many elements, with whole inner axes, and extents that are `multiples`."""
+    extents = []
+    for size, multiple in zip(reversed(shape), reversed(multiples)):
+        count = -(-size // max(elements, 1))
+        extent = min(size, -(-size // (count * multiple)) * multiple)
+        extents.append(extent)
+        elements //= extent
+    return extents[::-1]
+
+
+def bytes_per_element(program: Program) -> int:
+    """About how long one element takes, as the bytes that could be moved meanwhile."""
+    moved = sum(
+        step.dtype.itemsize + 8 * bool(item.indexed and not item.terms)
+        for step, item in zip(program.instructions, program.data)
+        if type(item) is Access and item.slot is not None and (item.terms or item.indexed)
+    )
+    return max(moved + sum(step.kind == "Apply" for step in program.instructions) // 2, 1)
+
+
+def fixed_steps(rank: int, channels: int) -> Callable[[Term, int], bool]:
+    """Which steps to compile in: the short ones along the axes that vectors run over."""
+
+    def is_fixed(term: Term, itemsize: int) -> bool:
+        if term.axis == rank - 1 or (channels and term.axis == rank - 2):
+            return term.step % itemsize == 0 and abs(term.step) <= itemsize * max(4, channels)
+        return False
+
+    return is_fixed
+
+
+class Kernel(Frame):
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder)
+        self._scratch: str | None = None
+
+    @contextlib.contextmanager
+    def tiles(self, tiled: Tiling) -> Iterator[list[Range]]:
+        """The loop over this call's tiles, giving each one's range along every axis."""
+        with self.b.loop(Vec(self.b, "%first", int64), Vec(self.b, "%stop", int64)) as tile:
+            rest, ranges = tile, []
+            for axis in reversed(range(len(tiled.axes))):
+                size, extent, count = map(self.size, tiled.axes[axis])
+                if type(count) is int:
+                    ranges.append((0, size))
+                    continue
+                start = (rest % count if axis else rest) * extent
+                rest = rest // count if axis else rest
+                ranges.append((start, self.xp.minimum(start + extent, size)))
+            yield ranges[::-1]
+
+    def scratch(self, nbytes: Vec) -> str:
+        """Memory for this call alone, aligned to a cache line."""
+        b = self.b
+        self._scratch = b.call("malloc", "ptr", nbytes + 64)
+        address = b.value(f"ptrtoint ptr {self._scratch} to i64", int64)
+        with b.when(address == 0):
+            b.do(f"ret i64 {NO_MEMORY}\n{b.name('unreached')}:")
+        # By way of an integer, or LLVM would treat the slack that vectors read as undefined.
+        return b.emit(f"inttoptr {(address + 63) & -64} to ptr")
+
+    def finish(self) -> str:
+        if self._scratch:
+            self.b.call("free", "void", f"ptr {self._scratch}")
+        self.b.do(f"ret {self.xp.astype(self.failed.get(), int64)}")
+        attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        return self.b.function(f"i64 @kernel(ptr %arguments, i64 %first, i64 %stop) {attributes}")

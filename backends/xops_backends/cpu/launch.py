@@ -1,0 +1,73 @@
+"""From a call's tasks to a function that runs them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xops._core.program import BagTask, MapTask, Task, WindowTask
+from xops_backends import counters
+from xops_backends.cache import BoundedCache
+from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.builder import Builder
+from xops_backends.codegen.machine import Machine
+from xops_backends.cpu import bags, elementwise, jit, windows
+from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Scheduled
+from xops_backends.cpu.team import MOST_THREADS, Team
+from xops_backends.libraries.base import Launch
+
+_SCHEDULERS: dict[type, Callable[[Any, Arguments, Machine], Scheduled]] = {
+    MapTask: elementwise.schedule,
+    WindowTask: windows.schedule,
+    BagTask: bags.schedule,
+}
+# Work is measured in bytes moved, or in as many as would take as long.
+_WORK_PER_THREAD = 160 << 10
+_WORK_PER_CHUNK = 256 << 10
+_SIGNATURE = (ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+
+_kernels: BoundedCache[Any, Any] = BoundedCache(1024)
+
+
+def schedule(task: Task, arguments: Arguments, machine: Machine) -> Scheduled:
+    return _SCHEDULERS[type(task)](task, arguments, machine)
+
+
+def source(scheduled: Scheduled, machine: Machine) -> str:
+    """The LLVM IR of a kernel."""
+    kernel = Kernel(Builder(machine))
+    scheduled.write(kernel, scheduled.schedule)
+    return jit.module_text([kernel.finish()], kernel.b.declarations)
+
+
+def prepare(tasks: Sequence[Task], slots: int, team: Team) -> Launch:
+    launches = [_prepare(task, slots, team) for task in tasks]
+    if len(launches) == 1:
+        return launches[0]
+    return lambda operands: any(launch(operands) for launch in launches)
+
+
+def _prepare(task: Task, slots: int, team: Team) -> Launch:
+    arguments, machine = Arguments(slots), jit.host()
+    scheduled = schedule(task, arguments, machine)
+    key = (scheduled.write, scheduled.schedule, machine)
+    code = _kernels.get(key) or _kernels.put(key, jit.load(source(scheduled, machine), ("kernel",)))
+    address, sizes, tiles = code["kernel"], arguments.packed(), scheduled.tiles
+    useful = min(scheduled.work // _WORK_PER_THREAD, tiles, MOST_THREADS)
+    chunk = max(min(_WORK_PER_CHUNK * tiles // max(scheduled.work, 1), math.ceil(tiles / 8)), 1)
+    # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
+    serial = (ctypes.CFUNCTYPE if scheduled.work > 64 << 10 else ctypes.PYFUNCTYPE)(*_SIGNATURE)(address)
+
+    def launch(operands: bytes, code: Any = code) -> int:  # `code` lives as long as it can be called
+        counters.launches += 1
+        if useful > 1 and (count := min(useful, team.size())) > 1:
+            status = team.run(address, operands + sizes, tiles, chunk, count)
+        else:
+            status = serial(operands + sizes, 0, tiles)
+        if status >= NO_MEMORY:
+            raise MemoryError("cannot allocate a kernel's scratch memory")
+        return status
+
+    return launch

@@ -1,0 +1,249 @@
+"""Threads for the kernels. They are native: a Python pool would cost more than most calls take.
+
+A job's tiles are split into one range for each thread. A thread claims chunks of its own range,
+which keeps its cache warm from call to call, and then of the others'. The caller works too, and
+never waits for a worker that has not started, so a busy core costs no more than its share.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xops._core.dtypes import bool_, int64
+from xops_backends import threads
+from xops_backends.codegen.builder import Builder, Variable, Vec
+from xops_backends.cpu import jit
+
+MOST_THREADS = 256
+_LINE = 16  # words between things that different threads write
+
+# The words of a job. The ranges' cursors follow, a line apart.
+_KERNEL, _ARGUMENTS, _TILES, _CHUNK, _THREADS, _THREAD_NUMBER = range(6)
+_STATUS = _LINE
+# The words of a worker's line. The caller's line, the first, holds who has the team and a lock to nap on.
+_STATE, _JOB, _LOCK, _NUMBER = range(4)
+_IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
+
+
+class Team(NamedTuple):
+    """`run(kernel, arguments, tiles, chunk, threads)` gives the kernel's statuses, or-ed together."""
+
+    size: Callable[[], int]
+    run: Callable[[int, bytes, int, int, int], int]
+
+
+class _Words:
+    """Shared 64-bit words at an address, for generated code."""
+
+    def __init__(self, b: Builder, address: Vec) -> None:
+        self.b = b
+        self.address = address
+
+    def _at(self, word: Any) -> str:
+        return self.b.emit(f"inttoptr {self.address + word * 8} to ptr")
+
+    def __getitem__(self, word: Any) -> Vec:
+        return self.b.value(f"load atomic i64, ptr {self._at(word)} acquire, align 8", int64)
+
+    def __setitem__(self, word: Any, value: Any) -> None:
+        self.b.do(f"store atomic {self.b.constant(value)}, ptr {self._at(word)} release, align 8")
+
+    def update(self, how: str, word: Any, value: Any) -> Vec:
+        return self.b.value(f"atomicrmw {how} ptr {self._at(word)}, {self.b.constant(value)} acq_rel", int64)
+
+    def replace(self, word: Any, old: int, new: int) -> Vec:
+        pair = self.b.emit(f"cmpxchg ptr {self._at(word)}, i64 {old}, i64 {new} acq_rel acquire")
+        return self.b.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
+
+
+def _call(b: Builder, function: Any, returns: str, *args: Any) -> str:
+    """Call the function at an address: a value, or one of Python's own."""
+    address = function if type(function) is Vec else b.constant(ctypes.cast(function, ctypes.c_void_p).value)
+    text = f"call {returns} {b.emit(f'inttoptr {address} to ptr')}({', '.join(map(str, args))})"
+    if returns == "void":
+        b.do(text)
+        return ""
+    return b.emit(text)
+
+
+def _spin(b: Builder, until: Callable[[], Vec]) -> None:
+    """Wait for about a tenth of a millisecond at most: long enough to span the Python between two calls."""
+    spins = Variable(b.constant(0))
+    with b.repeat() as leave_if:
+        leave_if(until() | (spins.get() > (4000 if b.machine.is_x86 else 200_000)))
+        spins.set(spins.get() + 1)
+        if b.machine.is_x86:
+            b.call("llvm.x86.sse2.pause", "void")
+
+
+def _parameters(b: Builder, names: str) -> list[Vec]:
+    return [Vec(b, f"%{name}", int64) for name in names.split()]
+
+
+def _work(b: Builder) -> str:
+    address, number = _parameters(b, "job number")
+    job = _Words(b, address)
+    tiles, chunk, count = job[_TILES], job[_CHUNK], job[_THREADS]
+    with b.loop(number, number + count) as turn, b.repeat() as leave_if:
+        owner = turn % count
+        stop = tiles * (owner + 1) // count
+        start = tiles * owner // count + job.update("add", (owner + 2) * _LINE, chunk)
+        leave_if(start >= stop)
+        end = b.intrinsic("smin", start + chunk, stop)
+        status = Vec(b, _call(b, job[_KERNEL], "i64", job[_ARGUMENTS], start, end), int64)
+        with b.when(status != 0):
+            job.update("or", _STATUS, status)
+    b.do("ret void")
+    return b.function("internal void @work(i64 %job, i64 %number) noinline")
+
+
+def _worker(b: Builder) -> str:
+    line = _Words(b, *_parameters(b, "line"))
+    with b.repeat():
+        _spin(b, lambda: line[_STATE] == _OFFERED)
+        with b.when(line.replace(_STATE, _IDLE, _ASLEEP)):
+            _call(b, ctypes.pythonapi.PyThread_acquire_lock, "i32", line[_LOCK], "i32 1")
+        with b.when(line.replace(_STATE, _OFFERED, _WORKING)):
+            b.do(f"call void @work({line[_JOB]}, {line[_NUMBER]})")
+            line[_STATE] = _IDLE
+    b.do("ret void")
+    return b.function("void @worker(i64 %line)")
+
+
+def _new_job(b: Builder) -> _Words:
+    job = _Words(
+        b, b.value(f"ptrtoint ptr {b.stack_slot(f'[{(MOST_THREADS + 2) * _LINE} x i64]')} to i64", int64)
+    )
+    for word, value in enumerate(_parameters(b, "kernel arguments tiles chunk threads")):
+        job[word] = value
+    with b.loop(1, job[_THREADS] + 2) as line:
+        job[line * _LINE] = 0
+    return job
+
+
+_JOB_PARAMETERS = "i64 %kernel, i64 %arguments, i64 %tiles, i64 %chunk, i64 %threads"
+
+
+def _run_own(b: Builder) -> str:
+    address, count = _parameters(b, "lines threads")
+    lines, job = _Words(b, address), _new_job(b)
+    has_team = lines.replace(_STATE, _IDLE, _WORKING)  # if another caller has it, this one works alone
+    stop = b.value(f"select {has_team}, {count}, i64 1", int64) * _LINE
+    with b.loop(_LINE, stop, _LINE) as line:
+        lines[line + _JOB] = job.address
+        with b.when(lines.update("xchg", line + _STATE, _OFFERED) == _ASLEEP):
+            _call(b, ctypes.pythonapi.PyThread_release_lock, "void", lines[line + _LOCK])
+    b.do(f"call void @work({job.address}, i64 0)")
+    with b.loop(_LINE, stop, _LINE) as line, b.when(~lines.replace(line + _STATE, _OFFERED, _IDLE)):
+        _spin(b, lambda: lines[line + _STATE] != _WORKING)
+        with b.repeat() as leave_if:  # the worker may be waiting for this very core
+            leave_if(lines[line + _STATE] != _WORKING)
+            _call(b, ctypes.pythonapi.PyThread_acquire_lock_timed, "i32", lines[_LOCK], "i64 20", "i32 0")
+    with b.when(has_team):
+        lines[_STATE] = _IDLE
+    b.do(f"ret {job[_STATUS]}")
+    return b.function(f"i64 @run_own({_JOB_PARAMETERS}, i64 %lines)")
+
+
+def _openmp_member(b: Builder) -> str:
+    job = _Words(b, *_parameters(b, "job"))
+    number = b.value(f"zext i32 {_call(b, job[_THREAD_NUMBER], 'i32')} to i64", int64)
+    b.do(f"call void @work({job.address}, {number})\nret void")
+    return b.function("internal void @member(i64 %job)")
+
+
+def _run_openmp(b: Builder) -> str:
+    parallel, thread_number, size = _parameters(b, "parallel thread_number size")
+    job = _new_job(b)
+    job[_THREAD_NUMBER] = thread_number
+    _call(b, parallel, "void", "ptr @member", job.address, f"i32 {b.emit(f'trunc {size} to i32')}", "i32 0")
+    b.do(f"ret {job[_STATUS]}")
+    return b.function(f"i64 @run_openmp({_JOB_PARAMETERS}, i64 %parallel, i64 %thread_number, i64 %size)")
+
+
+@functools.cache
+def _runtime() -> dict[str, Any]:
+    declarations: set[str] = set()
+    parts = (_work, _worker, _run_own, _openmp_member, _run_openmp)
+    text = jit.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
+    code = jit.load(text, ("worker", "run_own", "run_openmp"), counted=False)
+    for kept in (code, jit.linker()):  # workers run this code until the process ends
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+    word = ctypes.c_int64
+    job = (word, word, ctypes.c_char_p, word, word, word)
+    return {
+        "worker": code["worker"],
+        "own": ctypes.CFUNCTYPE(*job, word)(code["run_own"]),
+        "openmp": ctypes.CFUNCTYPE(*job, word, word, word)(code["run_openmp"]),
+    }
+
+
+def _python_function(name: str, *types: Any) -> Any:
+    return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
+
+
+class _Workers:
+    """xops' own threads, started as they are first needed."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """A forked child has none of its parent's threads."""
+        self._count = 0  # with the caller
+        self._lines = 0
+
+    def run(self, kernel: int, arguments: bytes, tiles: int, chunk: int, count: int) -> int:
+        if count > self._count:
+            self._grow(count)
+        return self._run(kernel, arguments, tiles, chunk, count, self._lines)
+
+    def _grow(self, count: int) -> None:
+        pointer = ctypes.c_void_p
+        with jit.lock:
+            self._run = _runtime()["own"]
+            if not self._lines:
+                self._lines = _python_function("PyMem_RawCalloc", pointer, pointer, pointer)(
+                    MOST_THREADS * _LINE, 8
+                )
+            while self._count < count:
+                address = self._lines + 8 * _LINE * self._count
+                line = (ctypes.c_uint64 * _LINE).from_address(address)
+                line[_NUMBER], line[_LOCK] = (
+                    self._count,
+                    _python_function("PyThread_allocate_lock", pointer)(),
+                )
+                _python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(line[_LOCK], 1)
+                start = _python_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
+                self._count += 1
+                if (
+                    self._count > 1
+                ):  # a thread that fails to start takes no offer, and the others do its share
+                    start(_runtime()["worker"], address)
+
+
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.forget)
+
+own_team = Team(threads.limit, _workers.run)
+
+
+def openmp_team(library: ctypes.CDLL, size: Callable[[], int]) -> Team:
+    """The OpenMP threads that `library` links, if it has any; else xops' own, as many as `size` says."""
+    try:
+        functions = [
+            ctypes.cast(f, ctypes.c_void_p).value for f in (library.GOMP_parallel, library.omp_get_thread_num)
+        ]
+    except AttributeError:
+        return Team(size, _workers.run)
+
+    def run(*job: Any) -> int:
+        # GNU OpenMP hangs in a forked child. And it ends and restarts threads whenever a team's size changes.
+        return _workers.run(*job) if threads.forked else _runtime()["openmp"](*job, *functions, size())
+
+    return Team(size, run)

@@ -1,0 +1,202 @@
+"""The CPU schedule of a pool: which passes fold its axes, and how large a tile is.
+
+A window is folded one axis at a time, from the outermost. The first pass reads the input, the last
+writes the result, and between them a tile's partial results stay in scratch that fits the cache.
+`passes` writes the code.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from xops._core.program import WindowTask
+from xops._pool.window import Window
+from xops_backends.codegen import axes
+from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.sites import Lanes
+from xops_backends.cpu import passes
+from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
+from xops_backends.cpu.passes import Pass, PoolSchedule, Stash
+
+_MOST_TAPS = 7  # unrolled in one pass
+_MOST_LINE_TAPS = 16
+_SCRATCH_BYTES = 16 << 10
+_RUNNING_SCRATCH_BYTES = 256 << 10
+_TILE_BYTES = 128 << 10
+
+
+def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Scheduled:
+    task = axes.simplify_windows(task)
+    shape, windows, folding, load, store = task
+    rank, line = len(shape), max(axis for axis, window in enumerate(windows) if window)
+    itemsize = max(dtype.itemsize for dtype in folding.dtypes)
+    width = machine.vector_bytes // itemsize
+    few = shape[-1] <= 4 or (shape[-1] in (6, 8, 16) and shape[-1] * itemsize <= 16)
+    lanes = Lanes(width, shape[-1] if line == rank - 2 and few else 0)
+
+    steps = _choose_passes(task, lanes)
+    work = math.prod(shape) * bytes_per_element(load)
+    outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
+    work += math.prod(outputs) * bytes_per_element(store)
+    extents = _choose_extents(task, steps, lanes, outputs, work)
+    tiled, tiles = tiling(arguments, outputs, extents, fixed_last=bool(lanes.channels))
+
+    used = 0  # elements of scratch, for each channel of the fold
+    for number, step in enumerate(steps[:-1]):
+        strides, size = _stash_layout(task, steps, number, lanes, extents)
+        following = steps[number + 1]
+        starts = [used]
+        # Vectors that start within a stash may read on past it, by up to one round of a line's taps.
+        slack = _rounded_up(width * max(lanes.channels, 1) * (following.stride + 1), 64)
+        used += size + slack
+        row = strides[line - 1] if line else size
+        for _ in range(following.levels):
+            starts.append(used)
+            used += row + slack
+        fixed = [*map(arguments.integer, strides[:-1]), 1]
+        if lanes.channels:
+            fixed[-2] = lanes.channels
+        stash = Stash(tuple(map(arguments.integer, starts)), tuple(fixed), arguments.integer(size))
+        steps[number] = step._replace(stash=stash)
+
+    # A line's channels and pixels are one run, unless the load program tells them apart.
+    flat = line == rank - 2 and shape[-1] > 1 and extents[-1] == shape[-1]
+    is_fixed = fixed_steps(rank, lanes.channels)
+    bound = PoolSchedule(
+        folding,
+        arguments.program(load, is_fixed),
+        arguments.program(store, is_fixed),
+        tuple(window and _bound(window, axis, steps, arguments) for axis, window in enumerate(windows)),
+        tuple(steps),
+        tiled,
+        lanes,
+        flat,
+        flat and axes.is_contiguous(load.accesses, line, line + 1, shape[-1]),
+        arguments.integer(used),
+    )
+    return Scheduled(passes.write, bound, tiles, work)
+
+
+def _bound(window: Window, axis: int, steps: Sequence[Pass], arguments: Arguments) -> Any:
+    """`window` with arguments for its sizes, except those that shape the code."""
+    unrolled = any(axis in step.axes and step.method in ("taps", "line") for step in steps)
+    length, outputs, size, stride, dilation, before, _, adaptive = window
+    fields: Any = (size, stride) if unrolled else (arguments.integer(size), arguments.integer(stride))
+    sized: Any = (*map(arguments.integer, (length, outputs)), *fields, dilation, arguments.integer(before))
+    return Window._make((*sized, 0, adaptive))
+
+
+def _choose_passes(task: WindowTask, lanes: Lanes) -> list[Pass]:
+    pooled = [(axis, window) for axis, window in enumerate(task.windows) if window]
+    steps: list[Pass] = []
+    for axis, window in pooled:
+        step = _pass_for(axis, window, lanes, is_line=axis == pooled[-1][0])
+        previous = steps[-1] if steps else None
+        if previous and previous.method == step.method == "taps":
+            together = [task.windows[a] for a in (*previous.axes, axis)]
+            # Windows that do not overlap gain nothing from passes of their own.
+            if math.prod(w.size for w in together if w) <= 8 and all(
+                w and w.size <= w.stride for w in together
+            ):
+                steps[-1] = previous._replace(
+                    axes=(*previous.axes, axis), whole=previous.whole and step.whole
+                )
+                continue
+        steps.append(step)
+    window = pooled[0][1]
+    costly = sum(step.kind == "Apply" for step in task.load.instructions) > 3
+    if steps[0].method == "line" or (
+        costly and steps[0].method == "taps" and window.size > 2 * window.stride
+    ):
+        steps.insert(0, Pass("copy"))
+    if steps[-1].method in ("accumulate", "running"):
+        steps.append(Pass("copy"))
+    return steps
+
+
+def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
+    size, stride = window.size, window.stride
+    in_lanes = is_line and bool(lanes.channels)
+    overlapping = size >= 4 * stride and window.outputs >= 4 and not window.adaptive
+    if size <= _MOST_TAPS and not in_lanes and not window.adaptive:
+        return Pass("taps", (axis,), window.is_whole)
+    if is_line and not window.adaptive and window.before + window.overhang <= 2 * window.length + 64:
+        if size <= _MOST_LINE_TAPS and (stride <= 8 and window.outputs > 1 if in_lanes else overlapping):
+            return Pass("line", (axis,), window.is_whole, stride=stride)
+        if overlapping:
+            return Pass("line", (axis,), window.is_whole, levels=(size.bit_length() - 1) // 2, stride=stride)
+    if in_lanes:
+        lanes_for_size = 1 << (size * lanes.channels - 1).bit_length()
+        width = (
+            4 * lanes.width
+            if size >= 32 * lanes.width and lanes.channels < 3
+            else min(lanes.width, lanes_for_size)
+        )
+        return Pass("within", (axis,), window.is_whole, width=width)
+    return Pass("running" if overlapping and window.dilation == 1 else "accumulate", (axis,), window.is_whole)
+
+
+def _choose_extents(
+    task: WindowTask, steps: list[Pass], lanes: Lanes, outputs: tuple[int, ...], work: int
+) -> list[int]:
+    """Halve a tile's axes, the outermost first, until its scratch fits the cache and threads can share the tiles."""
+    rank, element = len(outputs), sum(dtype.itemsize for dtype in task.folding.dtypes)
+    running = [step.axes[0] for step in steps if step.method == "running"]
+    budget = (_RUNNING_SCRATCH_BYTES if running else _SCRATCH_BYTES) // element
+    extents = list(outputs)
+
+    def scratch() -> int:
+        return sum(_stash_layout(task, steps, number, lanes, extents)[1] for number in range(len(steps) - 1))
+
+    def tiles() -> int:
+        return math.prod([-(-size // extent) for size, extent in zip(outputs, extents)])
+
+    vector_axis = rank - 2 if lanes.channels else rank - 1
+    for axis, window in enumerate(task.windows[: vector_axis + 1]):
+        multiple, least, wanted = 1, 1, work // _TILE_BYTES
+        if axis in running and window:
+            multiple = window.size // window.stride + 1
+        elif window and axis not in steps[0].axes:  # the rows that neighbouring tiles share are folded twice
+            least = 8 * (window.span - window.stride) // window.stride
+        if axis == vector_axis and steps[-1].method != "within":
+            multiple, least = lanes.width, max(least, 16 * lanes.width if tiles() > 1 else 1)
+            wanted = wanted if lanes.channels else min(wanted, 2)
+        while extents[axis] >= 2 * least and (tiles() < wanted or scratch() > budget):
+            half = _rounded_up(-(-extents[axis] // 2), multiple)
+            if half >= extents[axis]:
+                break
+            extents[axis] = half
+    return extents
+
+
+def _stash_layout(
+    task: WindowTask, steps: list[Pass], number: int, lanes: Lanes, extents: list[int]
+) -> tuple[list[int], int]:
+    """The strides and size, in elements, of what pass `number` leaves in scratch."""
+    folded = {axis for step in steps[: number + 1] for axis in step.axes}
+    following = steps[number + 1]
+    line = max(axis for axis, window in enumerate(task.windows) if window)
+    strides, size = [0] * len(extents), 1
+    for axis in reversed(range(len(extents))):
+        window, extent = task.windows[axis], extents[axis]
+        if window and axis not in folded:
+            reach = (
+                extent * window.length // window.outputs + 2
+                if window.adaptive
+                else (extent - 1) * window.stride + window.span
+            )
+            extent = reach if following.method == "line" and axis == line else min(reach, window.length)
+        elif steps[number].method == "running" and axis in steps[number].axes:
+            extent += 1  # for the running result
+        strides[axis] = size
+        size *= extent
+        if axis == line:
+            size = _rounded_up(size, lanes.width)
+    return strides, size
+
+
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

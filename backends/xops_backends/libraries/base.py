@@ -1,0 +1,87 @@
+"""What xops needs from an array library. As it stands, it serves any that follows the array API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import array_api_compat
+
+from xops._core.program import Task, Unsupported
+from xops_backends.libraries.elements import Elements
+
+if TYPE_CHECKING:
+    from xops._core.dtypes import DType
+    from xops._core.stages import Allocation
+
+# Runs a call's kernels on its packed operands. It returns true if a check failed.
+Launch = Callable[[bytes], int]
+
+
+class Library:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    # Every call asks these, so they must be quick.
+
+    def context(self) -> Hashable:
+        """The state of the library that a plan depends on."""
+        return self
+
+    def inspect(self, x: Any) -> tuple[Hashable, int]:
+        """All about `x` that a plan depends on, and the address of its first element if it has one."""
+        return (tuple(x.shape), x.dtype, self.device(x)), 0
+
+    def is_writable(self, x: Any) -> bool:
+        return array_api_compat.is_writeable_array(x)
+
+    # The portable route.
+
+    def admit(self, x: Any) -> Any:
+        """`x` as a plain array that shares its memory, or a `TypeError` if that would lose meaning."""
+        return x
+
+    def device(self, x: Any) -> Any:
+        """The device of `x`, or None where it is not yet decided."""
+        return array_api_compat.device(x)
+
+    def is_concrete(self, x: Any) -> bool:
+        """Whether the values of `x`, and of arrays made beside it, can be read and kept."""
+        return not array_api_compat.is_lazy_array(x)
+
+    def elements(self, arrays: Sequence[Any]) -> Elements:
+        """The namespace that computes on `arrays`."""
+        return Elements(array_api_compat.array_namespace(arrays[0]), self.device(arrays[0]))
+
+    def has(self, dtype: DType, like: Any) -> bool:
+        return self.elements([like]).has(dtype)
+
+    def from_host(self, values: Any, like: Any) -> Any:
+        """A NumPy array's values, beside `like`."""
+        return array_api_compat.array_namespace(like).asarray(values, device=self.device(like))
+
+    def assign(self, out: Any, values: Any) -> None:
+        out[...] = values
+
+    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+        """The strides of `x` in bytes, if it has any, and whether its bytes are swapped."""
+        return (), False
+
+    # The kernel route. The rest is called only once `check_kernel` has passed.
+
+    def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
+        """Raise `Unsupported` unless kernels may touch `arrays`. `forced` is ``route("kernel")``."""
+        raise Unsupported(f"xops has no kernels for {self.name} arrays")
+
+    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+        """Kernels for the device of `like`, which take `slots` packed operands."""
+        raise NotImplementedError
+
+    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
+        raise NotImplementedError
+
+    def pointer(self, x: Any) -> int:
+        raise NotImplementedError
+
+    def mark_written(self, outs: Sequence[Any]) -> None:
+        """Tell the library that a kernel is about to change `outs`."""

@@ -1,0 +1,96 @@
+"""NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xops_backends.libraries.base import Launch, Library
+from xops_backends.libraries.elements import Elements
+
+if TYPE_CHECKING:
+    from xops._core.dtypes import DType
+    from xops._core.program import Task
+    from xops._core.stages import Allocation
+
+# NumPy's C ABI puts the data pointer right after the object's header. Reading it there takes a
+# tenth of the time of `x.ctypes.data`.
+_word_at = ctypes.c_size_t.from_address
+_DATA = object.__basicsize__
+
+
+class NumPyElements(Elements):
+    def has(self, dtype: DType) -> bool:
+        return dtype.bits != 4
+
+    def native(self, dtype: DType) -> Any:
+        return dtype.numpy if self.has(dtype) else np.dtype(np.uint8)
+
+    def operand(self, x: Any) -> Any:
+        return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+    def result(self, x: Any, copy: bool) -> Any:
+        return np.array(x, copy=copy or None)
+
+    def astype(self, x: Any, dtype: DType) -> Any:
+        return x.astype(self.native(dtype), copy=False)
+
+    def last_writer(self, places: Any, size: int) -> Any:
+        writer = self.xp.full(size, -1)
+        self.xp.maximum.at(writer, places, self.arange(len(places)))
+        return writer
+
+
+class NumPy(Library):
+    def __init__(self) -> None:
+        super().__init__("numpy")
+        self._elements = NumPyElements(np, "cpu")
+
+    def inspect(self, x: Any) -> tuple[Hashable, int]:
+        return (x.shape, x.strides, x.dtype), _word_at(id(x) + _DATA).value
+
+    def is_writable(self, x: Any) -> bool:
+        return x.flags.writeable
+
+    def admit(self, x: Any) -> Any:
+        if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
+            raise TypeError("a masked array would lose its mask; pass x.filled(...) instead")
+        return np.asarray(x)
+
+    def device(self, x: Any) -> Any:
+        return "cpu"
+
+    def is_concrete(self, x: Any) -> bool:
+        return True
+
+    def elements(self, arrays: Sequence[Any]) -> Elements:
+        return self._elements
+
+    def from_host(self, values: Any, like: Any) -> Any:
+        return values
+
+    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+        return x.strides, not x.dtype.isnative
+
+    def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
+        pass
+
+    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+        from xops_backends.cpu import launch, team
+
+        return launch.prepare(tasks, slots, team.own_team)
+
+    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
+        shape, dtype, order = allocation
+        if list(order) == sorted(order):
+            return functools.partial(np.empty, shape, dtype.numpy)
+        stored = tuple(shape[axis] for axis in order)
+        back = tuple(map(order.index, range(len(order))))
+        return lambda: np.empty(stored, dtype.numpy).transpose(back)
+
+    def pointer(self, x: Any) -> int:
+        return _word_at(id(x) + _DATA).value

@@ -1,0 +1,92 @@
+"""The portable route's namespace for torch, which has no arithmetic on uint16, uint32 and uint64."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import array_api_compat.torch
+import torch
+
+from xops_backends.libraries.elements import Elements
+
+if TYPE_CHECKING:
+    from xops._core.dtypes import DType
+
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_TOP_BIT = -(1 << 63)
+
+# These give the right low bits in int64 whatever the sign.
+_MODULAR = {"add", "subtract", "multiply", "negative", "bitwise_and", "bitwise_or", "bitwise_xor"}
+_MODULAR |= {"bitwise_invert", "bitwise_left_shift"}
+_ORDERED = {"less", "less_equal", "greater", "greater_equal", "maximum", "minimum"}
+
+
+def _shift_right(x: Any, count: Any) -> Any:
+    return torch.where(count == 0, x, ((x >> 1) & ~_TOP_BIT) >> (count - 1))
+
+
+def _divide(x: Any, divisor: Any) -> Any:
+    """uint64 division on the bits in int64: divide half of x, then correct by at most one."""
+    quotient = torch.where(divisor < 0, 0, (((x >> 1) & ~_TOP_BIT) // divisor) << 1)
+    return quotient + (((x - quotient * divisor) ^ _TOP_BIT) >= (divisor ^ _TOP_BIT))
+
+
+_UNSIGNED: dict[str, Callable[..., Any]] = {
+    "bitwise_right_shift": _shift_right,
+    "floor_divide": _divide,
+    "remainder": lambda x, divisor: x - _divide(x, divisor) * divisor,
+}
+
+
+def _for_any_dtype(name: str, *args: Any) -> Any:
+    function, dtype = getattr(array_api_compat.torch, name), args[0].dtype
+    if dtype not in _SIGNED:
+        return function(*args)
+    wide = [arg.to(torch.int64) for arg in args]
+    if name not in _ORDERED:
+        return _UNSIGNED.get(name, function)(*wide).to(dtype)
+    result = function(*(arg ^ _TOP_BIT for arg in wide))
+    return result if result.dtype is torch.bool else (result ^ _TOP_BIT).to(dtype)
+
+
+class TorchElements(Elements):
+    def __init__(self, device: Any, differentiated: bool) -> None:
+        super().__init__(array_api_compat.torch, device)
+        self.differentiated = differentiated
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _MODULAR or name in _ORDERED or name in _UNSIGNED:
+            return functools.partial(_for_any_dtype, name)
+        return getattr(self.xp, name)
+
+    def has(self, dtype: DType) -> bool:
+        return dtype.bits != 4 and hasattr(torch, dtype.name)
+
+    def native(self, dtype: DType) -> Any:
+        return getattr(torch, dtype.name) if self.has(dtype) else torch.uint8
+
+    def operand(self, x: Any) -> Any:
+        return x.resolve_conj().resolve_neg()
+
+    def result(self, x: Any, copy: bool) -> Any:
+        return x.clone() if copy else x
+
+    def bitcast(self, x: Any, dtype: DType) -> Any:
+        return x.detach().view(self.native(dtype))
+
+    def take(self, x: Any, positions: Any, axis: int) -> Any:
+        if x.dtype in _SIGNED:
+            return x.view(_SIGNED[x.dtype]).index_select(axis, positions).view(x.dtype)
+        return x.index_select(axis, positions)
+
+    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
+        if chosen.dtype in _SIGNED:
+            signed = _SIGNED[chosen.dtype]
+            return torch.where(condition, chosen.view(signed), otherwise.view(signed)).view(chosen.dtype)
+        return torch.where(condition, chosen, otherwise)
+
+    def last_writer(self, places: Any, size: int) -> Any:
+        unwritten = torch.full((size,), -1, device=self.device)
+        return unwritten.scatter_reduce(0, places, self.arange(places.shape[0]), "amax")

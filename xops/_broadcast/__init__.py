@@ -1,0 +1,1 @@
+"""Tracing of elementwise functions, so that they run as one pass."""

@@ -1,0 +1,77 @@
+"""Floats narrower than float32, to and from float32 by their bits."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from xops._core import dtypes
+from xops._core.dtypes import DType, bfloat16, float32, int32
+
+
+class Format(NamedTuple):
+    """A format's fields, and its special codes without the sign."""
+
+    mantissa: int
+    bias: int
+    overflow: int  # what a number too large becomes
+    nan: int
+    has_infinity: bool = False
+
+
+FORMATS = {
+    "float16": Format(10, 15, 0x7C00, 0x7E00, has_infinity=True),
+    "bfloat16": Format(7, 127, 0x7F80, 0x7FC0, has_infinity=True),
+    "float8_e5m2": Format(2, 15, 0x7C, 0x7E, has_infinity=True),
+    "float8_e4m3fn": Format(3, 7, 0x7F, 0x7F),
+    # In these two, the code that would be -0.0 is the only NaN.
+    "float8_e4m3fnuz": Format(3, 8, 0x80, 0x80),
+    "float8_e5m2fnuz": Format(2, 16, 0x80, 0x80),
+    "float4_e2m1fn": Format(1, 1, 0x7, 0),
+}
+_INFINITY = 0x7F800000
+
+
+def _carrier(dtype: DType) -> DType:
+    return dtypes.int16 if dtype.bits == 16 else dtypes.uint8
+
+
+def narrow(xp: Any, x: Any, target: DType) -> Any:
+    """float32 `x` as `target`, rounded to nearest even. Overflow gives infinity, or NaN if it has none."""
+    if xp.converts(target):
+        return xp.astype(x, target)
+    mantissa, bias, overflow, nan, _ = FORMATS[target.name]
+    bits = xp.bitcast(x, int32)
+    dropped, sign_bit = 23 - mantissa, 1 << target.bits - 1
+    half = (1 << dropped - 1) - 1 + ((bits >> dropped) & 1)
+    if target is bfloat16:  # float32's own exponent, so the carry does all the work
+        code = xp.where(xp.isnan(x), xp.constant(nan, int32), (bits + half) >> dropped)
+    else:
+        size = bits & 0x7FFFFFFF
+        # Adding a power of two whose spacing is the smallest subnormal rounds to a multiple of that.
+        exponent = 24 - bias - mantissa
+        subnormal = xp.bitcast(xp.abs(x) + 2.0**exponent, int32) - (127 + exponent << 23)
+        code = xp.where(size < 128 - bias << 23, subnormal, (size - (127 - bias << 23) + half) >> dropped)
+        code = xp.minimum(code, xp.constant(overflow, int32))
+        signed = code | ((bits >> 31) & sign_bit)
+        code = xp.where(code == 0, code, signed) if nan == sign_bit else signed
+        code = xp.where(size > _INFINITY, xp.constant(nan, int32), code)
+    return xp.bitcast(xp.astype(code, _carrier(target)), target)
+
+
+def widen(xp: Any, x: Any, source: DType) -> Any:
+    """`x` as float32, exactly."""
+    if xp.converts(source):
+        return xp.astype(x, float32)
+    mantissa, bias, overflow, nan, has_infinity = FORMATS[source.name]
+    code = xp.astype(xp.bitcast(x, _carrier(source)), int32)
+    if source is bfloat16:
+        return xp.bitcast(code << 16, float32)
+    sign_bit = 1 << source.bits - 1
+    size = code & sign_bit - 1
+    subnormal = xp.bitcast(xp.astype(size, float32) * 2.0 ** (1 - bias - mantissa), int32)
+    bits = xp.where(size < 1 << mantissa, subnormal, (size << 23 - mantissa) + (127 - bias << 23))
+    if has_infinity:
+        bits = xp.where(size >= overflow, bits | _INFINITY, bits)
+    elif nan:
+        bits = xp.where((code if nan == sign_bit else size) == nan, xp.constant(0x7FC00000, int32), bits)
+    return xp.bitcast(bits | ((code & sign_bit) << 32 - source.bits), float32)

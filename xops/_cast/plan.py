@@ -1,0 +1,78 @@
+"""The graph of a plain cast, which every other op uses to change dtypes too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xops._cast import rules
+from xops._core import arguments, dtypes, graph
+from xops._core.dtypes import DType, bool_
+from xops._core.graph import Node
+
+ROUNDINGS = ("trunc", "floor", "ceil", "half_even", "half_away")
+OVERFLOWS = ("saturate", "ieee", "wrap", "raise")
+
+
+def cast(x: Node, dtype: str, rounding: Any, overflow: Any) -> Node:
+    target = dtypes.named(dtype)
+    return convert(x, target, *checked_rules(x.dtype, target, rounding, overflow))
+
+
+def checked_rules(source: DType, target: DType, rounding: Any, overflow: Any) -> tuple[Any, Any]:
+    """The user's `rounding` and `overflow`, once they are known to make sense for this pair."""
+    if "c" in (source.kind, target.kind):
+        raise TypeError(f"complex values cannot be cast: x is {source} and dtype is {target}")
+    if rounding is not None:
+        rounding = arguments.choice(rounding, "rounding", ROUNDINGS)
+        if target.is_float and rounding != "half_even":
+            raise ValueError(f"rounding {rounding!r} needs an integer target; {target} rounds half to even")
+    if overflow is not None:
+        overflow = arguments.choice(overflow, "overflow", OVERFLOWS)
+        if overflow == "wrap" and (source.is_float or target.is_float):
+            raise ValueError(f"overflow 'wrap' is for integer to integer, not {source} to {target}")
+        if overflow == "ieee" and not target.is_float:
+            raise ValueError(f"overflow 'ieee' needs a float target, not {target}")
+    return rounding, overflow
+
+
+def convert(x: Node, target: DType, rounding: str | None = None, overflow: str | None = None) -> Node:
+    """`x` as `target`, by the default rules for what is not given."""
+    source = x.dtype
+    if source is target and not (source.is_float and overflow == "saturate"):
+        return x
+    rounding = rounding or "trunc"
+    overflow = overflow or ("ieee" if target.is_float and target.bits > 8 else "saturate")
+    result = graph.apply(rules.convert, carrier(target), x, options=(source, target, rounding, overflow))
+    if overflow != "raise" or bool_ in (source, target):
+        return result
+    return require_fit(
+        result, graph.apply(rules.fits, bool_, x, options=(source, target, rounding)), x, target
+    )
+
+
+def require_fit(result: Node, fits: Node, x: Node, target: DType) -> Node:
+    def error(position: tuple[int, ...], value: Any) -> Exception:
+        return OverflowError(f"x holds {value!r} at position {position}, which does not fit in {target}")
+
+    return graph.require(result, fits, error, "overflow", widened(x))
+
+
+def carrier(storage: DType) -> DType:
+    """The dtype that holds one unpacked element of `storage`."""
+    return storage if storage.bits != 4 else dtypes.int8 if storage is dtypes.int4 else dtypes.uint8
+
+
+def widened(x: Node) -> Node:
+    """`x` in a dtype that has arithmetic."""
+    return convert(x, dtypes.float32) if x.dtype.is_small_float else x
+
+
+def constant(value: Any, dtype: DType) -> Node:
+    """A number as `dtype`. A float is rounded as `cast` rounds it, whatever the library would do."""
+    if not dtype.is_small_float:
+        return graph.constant(value if dtype is not dtypes.float32 else _as_float32(value), dtype)
+    return convert(graph.constant(float(value), dtypes.float64), dtype)
+
+
+def _as_float32(value: float) -> float:
+    return value if abs(value) < 2.0**128 - 2.0**103 else value * float("inf")

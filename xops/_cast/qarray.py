@@ -1,0 +1,154 @@
+"""`QArray`: codes with their `QType`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xops._cast.qtype import QType
+from xops._cast.quantized import check_fit
+from xops._core import arguments, dtypes
+from xops._core.operands import Symbolic, library_for
+from xops._core.plans import naming
+
+
+class QArray:
+    """A quantized array. `cast` makes one and reads one, and the gathers and pools take one.
+
+    Parameters
+    ----------
+    data : array
+        The codes, of the storage dtype. Packed 4-bit codes are uint8, and so may the bits of
+        8-bit floats be. The array is not copied.
+    qtype : QType
+    shape : tuple of int, optional
+        The shape of the real values. It is needed only where packed data has an odd last axis.
+
+    Attributes
+    ----------
+    data : array
+    qtype : QType
+    shape : tuple of int
+
+    Examples
+    --------
+    >>> q = xops.QArray(np.asarray([0x21, 0x03], dtype=np.uint8), xops.QType("int4", 0.5), shape=(3,))
+    >>> xops.cast(q, "float32")
+    array([0.5, 1. , 1.5], dtype=float32)
+    """
+
+    __slots__ = ("_data", "_length", "_qtype")
+    _data: Any
+    _qtype: QType
+    _length: int | None  # the last axis, if the data is packed
+
+    def __init__(self, data: Any, qtype: QType, *, shape: Sequence[int] | None = None) -> None:
+        with naming("QArray"):
+            if not isinstance(qtype, QType):
+                raise TypeError(f"qtype must be a QType, not {qtype!r}")
+            if not isinstance(data, Symbolic):
+                library_for(data, argument="data").admit(data)
+            storage, dtype = dtypes.named(qtype.storage), dtypes.resolve(data.dtype, "the dtype of data")
+            if dtype is not storage and not (
+                dtype is dtypes.uint8 and (storage.is_float or storage.bits == 4)
+            ):
+                raise TypeError(f"data has dtype {dtype}, which does not hold {storage} codes")
+            stored = tuple(data.shape)
+            packed = storage.bits == 4
+            if packed and not stored:
+                raise ValueError(f"{storage} is packed along the last axis, which 0-d data lacks")
+            if shape is None:
+                real = (*stored[:-1], 2 * stored[-1]) if packed else stored
+            else:
+                sizes = shape if arguments.is_sequence(shape) else [shape]
+                real = tuple(arguments.integer(size, "shape", least=0) for size in sizes)
+            if stored != ((*real[:-1], (real[-1] + 1) // 2) if packed and real else real):
+                raise ValueError(f"shape {real} does not match {storage} data of shape {stored}")
+            check_fit(qtype._form, tuple(getattr(qtype._scale, "shape", ())), real)
+        self._data, self._qtype, self._length = data, qtype, real[-1] if packed else None
+
+    @classmethod
+    def from_torch(cls, tensor: Any) -> QArray:
+        """The same codes and scales as a torch quantized tensor (qint8, quint8 or qint32).
+
+        Parameters
+        ----------
+        tensor : torch.Tensor
+            Quantized per tensor or per channel.
+
+        Returns
+        -------
+        QArray
+        """
+        if not getattr(tensor, "is_quantized", False):
+            raise TypeError(
+                f"QArray.from_torch: tensor must be a quantized tensor, not {type(tensor).__name__}"
+            )
+        if "x" in str(tensor.dtype):
+            raise TypeError(f"QArray.from_torch: tensor has dtype {tensor.dtype}, which packs across rows")
+        data = tensor.int_repr()
+        if "per_tensor" in str(tensor.qscheme()):
+            return cls(data, QType(data.dtype, tensor.q_scale(), tensor.q_zero_point()))
+        scale, zero = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+        return cls(data, QType(data.dtype, scale, zero, axis=tensor.q_per_channel_axis()))
+
+    @property
+    def data(self) -> Any:
+        return self._data
+
+    @property
+    def qtype(self) -> QType:
+        return self._qtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        stored = tuple(self._data.shape)
+        return stored if self._length is None else (*stored[:-1], self._length)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._data.shape)
+
+    def __repr__(self) -> str:
+        return (
+            f"QArray({self._data!r}, {self._qtype!r}{f', shape={self.shape}' * (self._length is not None)})"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self._data, self._qtype, self.shape)
+
+
+def _rebuild(data: Any, qtype: QType, shape: tuple[int, ...]) -> QArray:
+    return QArray(data, qtype, shape=shape)
+
+
+def wrap(data: Any, qtype: QType, length: int | None) -> QArray:
+    """A QArray of a result, which needs no checks. `length` is its last axis, if packed."""
+    q = object.__new__(QArray)
+    q._data, q._qtype, q._length = data, qtype, length
+    return q
+
+
+def operands_of(q: QArray) -> tuple[Any, Any, Any]:
+    return q._data, q._qtype._scale, q._qtype._zero
+
+
+def needs_bits(like: Any, qtype: QType) -> bool:
+    """Whether the library of `like` lacks the 8-bit float that `qtype` stores."""
+    if not qtype._form[0].startswith("float8"):
+        return False
+    like = like.beside() if isinstance(like, Symbolic) else like
+    return not library_for(like).has(dtypes.named(qtype.storage), like)
+
+
+def data_of_out(op: str, out: Any, qtype: QType) -> Any:
+    """The array to write, where the result is quantized and `out` may be a QArray."""
+    if type(out) is not QArray:
+        return out
+    if out._qtype != qtype:
+        raise ValueError(f"{op}: out has {out._qtype!r}, but the result has {qtype!r}")
+    return out._data
+
+
+def finished(data: Any, qtype: QType, length: int | None, out: Any) -> QArray:
+    return out if type(out) is QArray else wrap(data, qtype, length)

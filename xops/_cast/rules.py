@@ -1,0 +1,141 @@
+"""What a cast does to one element: rounding, saturation and NaN."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xops._cast.minifloat import FORMATS, narrow, widen
+from xops._core.dtypes import DType, bfloat16, bool_, float32, float64, int32, int64, uint64
+
+
+def convert(xp: Any, x: Any, source: DType, target: DType, rounding: str, overflow: str) -> Any:
+    """`x` as `target`. Under overflow="raise" it is `fits` that objects; this saturates."""
+    if source.is_small_float:
+        x, source = widen(xp, x, source), float32
+    if target is bool_:
+        return x if source is bool_ else xp.not_equal(x, xp.constant(0, source))
+    if target.is_float:
+        return _to_float(xp, x, source, target, saturate=overflow == "saturate")
+    if source.is_float:
+        return _saturated(xp, _nan_to_zero(xp, whole(xp, x, source, rounding), source), source, target)
+    if source is not bool_ and overflow != "wrap":
+        if source.min < target.min:
+            x = xp.maximum(x, xp.constant(target.min, source))
+        if source.max > target.max:
+            x = xp.minimum(x, xp.constant(target.max, source))
+    return xp.astype(x, target)
+
+
+def fits(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> Any:
+    """Whether `x` converts without overflow."""
+    if source.is_small_float:
+        x, source = widen(xp, x, source), float32
+    if target.is_float:
+        result = _to_float(xp, x, source, target, saturate=False)
+        finite = xp.isfinite(widen(xp, result, target) if target.is_small_float else result)
+        if not source.is_float:
+            return finite
+        if target.bits == 4:  # it has no code for overflow; 7 is the tie that rounds past its largest
+            return xp.abs(x) < 7.0
+        keeps_infinity = not target.is_small_float or FORMATS[target.name].has_infinity
+        return finite | (~xp.isfinite(x) if keeps_infinity else xp.isnan(x))
+    if source.is_float:
+        return _within(whole(xp, x, source, rounding), target)
+    low, high = (
+        xp.constant(end, source) for end in (max(source.min, target.min), min(source.max, target.max))
+    )
+    return xp.greater_equal(x, low) & xp.less_equal(x, high)
+
+
+def whole(xp: Any, x: Any, dtype: DType, rounding: str) -> Any:
+    """Float `x` rounded to a whole number."""
+    if rounding == "half_away":
+        # Just under a half: adding a half itself would carry the largest number below 0.5 up to 1.
+        nearly_half = float(np.nextafter(dtype.numpy.type(0.5), 0))
+        return xp.trunc(x + xp.copysign(xp.constant(nearly_half, dtype), x))
+    return getattr(xp, "round" if rounding == "half_even" else rounding)(x)
+
+
+def dequantize(xp: Any, code: Any, scale: Any, zero: Any, storage: DType, working: DType) -> Any:
+    if storage.is_float:
+        return xp.astype(widen(xp, code, storage), working) * scale
+    exact = float64 if storage is int32 else working
+    return xp.astype(xp.astype(code, exact) - xp.astype(zero, exact), working) * scale
+
+
+def quantize(
+    xp: Any, steps: Any, zero: Any, working: DType, storage: DType, carrier: DType, rounding: str
+) -> Any:
+    """The integer code of a value that is `steps` times the scale."""
+    shifted = _nan_to_zero(xp, whole(xp, steps, working, rounding), working) + xp.astype(zero, working)
+    return xp.astype(
+        xp.clip(shifted, xp.constant(storage.min, working), xp.constant(storage.max, working)), carrier
+    )
+
+
+def quantize_fits(xp: Any, steps: Any, zero: Any, working: DType, storage: DType, rounding: str) -> Any:
+    return _within(whole(xp, steps, working, rounding) + xp.astype(zero, working), storage)
+
+
+def _within(x: Any, target: DType) -> Any:
+    return (x >= float(target.min)) & (x < float(target.max + 1))  # both bounds are exact
+
+
+def _nan_to_zero(xp: Any, x: Any, dtype: DType) -> Any:
+    return xp.where(xp.isnan(x), xp.constant(0, dtype), x)
+
+
+def _saturated(xp: Any, x: Any, source: DType, target: DType) -> Any:
+    """Whole `x` as the nearest value of the integer `target`."""
+    limit = float(target.max + 1)
+    largest = math.floor(np.nextafter(source.numpy.type(limit), 0))
+    result = xp.astype(
+        xp.clip(x, xp.constant(float(target.min), source), xp.constant(float(largest), source)), target
+    )
+    if largest == target.max:
+        return result
+    return xp.where(x >= limit, xp.constant(target.max, target), result)
+
+
+def _to_float(xp: Any, x: Any, source: DType, target: DType, saturate: bool) -> Any:
+    if not source.is_float:
+        if not target.is_small_float:
+            return xp.astype(x, target)
+        # Only bfloat16 reaches past 2**24, where float32 starts to round.
+        exact = float64 if target is bfloat16 and source.bits > 16 else float32
+        x, source = xp.astype(_sticky(xp, x, source) if exact is float64 else x, exact), exact
+    if saturate and target.max <= source.max:
+        x = xp.clip(x, xp.constant(target.min, source), xp.constant(target.max, source))
+    if not target.is_small_float:
+        return xp.astype(x, target)
+    if source is float64:
+        x = _rounded_to_odd(xp, x)
+    if not saturate and target.bits == 8 and not FORMATS[target.name].has_infinity:
+        # Libraries disagree here: some saturate. The largest code is even only in e4m3fn.
+        half_step = 2.0 ** (math.floor(math.log2(target.max)) - FORMATS[target.name].mantissa - 1)
+        beyond = xp.greater if target.name == "float8_e4m3fn" else xp.greater_equal
+        too_large = beyond(xp.abs(x), xp.constant(target.max + half_step, float32))
+        x = xp.where(too_large, xp.constant(math.nan, float32), x)
+    return narrow(xp, x, target)
+
+
+def _rounded_to_odd(xp: Any, x: Any) -> Any:
+    """float64 `x` as float32, odd where inexact, so that rounding it again is like rounding once."""
+    nearest = xp.astype(x, float32)
+    back, bits = xp.astype(nearest, float64), xp.bitcast(nearest, int32)
+    odd = xp.bitcast(xp.where(xp.abs(back) < xp.abs(x), bits + 1, bits - 1), float32)
+    adjust = (back != x) & ((bits & 1) == 0) & xp.isfinite(nearest)
+    # Adding the step, rather than taking `odd`, keeps the gradient.
+    return xp.where(adjust, nearest + (odd - xp.bitcast(bits, float32)), nearest)
+
+
+def _sticky(xp: Any, x: Any, source: DType) -> Any:
+    """Integer `x` with the bits that float64 would lose folded into the lowest that it keeps."""
+    if source.bits < 64:
+        return x
+    bits = xp.astype(x, int64)
+    large = (bits >> 53 != 0) if source is uint64 else (bits >> 53) != (bits >> 63)
+    return xp.astype(xp.where(large, (bits | ((bits & 0x7FF) + 0x7FF)) & ~0x7FF, bits), source)

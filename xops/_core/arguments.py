@@ -1,0 +1,76 @@
+"""Checks of the plain arguments that several ops take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._core.dtypes import DType, bool_
+
+
+def integer(value: Any, argument: str, *, least: int | None = None) -> int:
+    try:
+        if isinstance(value, bool | np.bool_):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{argument} must be an integer, not {value!r}") from None
+    if least is not None and number < least:
+        raise ValueError(f"{argument} must be at least {least}, not {number}")
+    return number
+
+
+def axis(value: Any, rank: int, argument: str = "axis") -> int:
+    number = integer(value, argument)
+    if not -rank <= number < rank:
+        raise ValueError(f"{argument} {number} is out of range for an array of {rank} dimensions")
+    return number % rank
+
+
+def choice(value: Any, argument: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return str(value)
+
+
+def flag(value: Any, argument: str) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer):
+        raise TypeError(f"{argument} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def number(value: Any, argument: str) -> Any:
+    """A Python or NumPy scalar as a Python number."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, int | float | complex):
+        raise TypeError(f"{argument} must be a number, not {value!r}")
+    return value
+
+
+def real(value: Any, argument: str) -> Any:
+    value = number(value, argument)
+    if isinstance(value, complex):
+        raise TypeError(f"{argument} must be a real number, not {value!r}")
+    return value
+
+
+def element(value: Any, dtype: DType, argument: str) -> Any:
+    """A number that is to be stored as `dtype`. Integers must hold it exactly."""
+    if dtype.kind == "c":
+        return complex(number(value, argument))
+    value = real(value, argument)
+    if dtype.is_float:
+        return float(value)
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"{argument} {value!r} cannot be held by {dtype}")
+    if not dtype.min <= value <= dtype.max:
+        raise OverflowError(f"{argument} {value!r} is out of range for {dtype}")
+    return bool(value) if dtype is bool_ else int(value)

@@ -1,0 +1,95 @@
+"""The one way in for every op: find the call's plan, or make it, and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pickle import dumps
+from typing import Any
+
+from xops._core.control import Explanation, current_route
+from xops._core.operands import INT64, Symbolic, unify
+from xops._core.plans import KernelPlan, Plan, make_plan, naming
+from xops_backends.cache import BoundedCache
+from xops_backends.libraries import LIBRARY_BY_TYPE, Library
+
+_plans: BoundedCache[Any, Plan] = BoundedCache(2048)
+
+
+def run(
+    define: Callable[..., Any], operands: Sequence[Any], options: tuple[Any, ...], out: Any = None
+) -> Any:
+    """Compute ``define(*operands, *options)``, where `define` maps nodes to a node or a tuple of them.
+
+    Operands are arrays, lists, Python numbers or None; a plan serves any values of them. Options
+    are part of the plan. Errors get the name of `define`, so that is the name of the op.
+    """
+    outs = () if out is None else out if type(out) is tuple else (out,)
+    library = LIBRARY_BY_TYPE.get(type(operands[0])) if operands else None
+    if library is not None:
+        key, words = _identify(define, library, operands, options, outs)
+        plan = _plans.get(key)
+        if plan is not None:
+            result = plan(operands, words, outs)
+            return result if out is None else out
+    for operand in operands:
+        if isinstance(operand, Symbolic):
+            if out is not None:
+                raise TypeError(f"{define.__name__}: out cannot be used inside a fused function")
+            return operand.record(define, operands, options)
+    result = _plan_and_run(define, operands, options, outs)
+    return result if out is None else out
+
+
+def options_key(options: tuple[Any, ...]) -> Any:
+    """A key that tells 2 from 2.0 and 0.0 from -0.0, and takes lists, as a tuple would not."""
+    try:
+        return dumps(options)
+    except Exception:  # no valid option fails to pickle, so planning will name the fault
+        return object()
+
+
+def _identify(
+    define: Any, library: Library, operands: Sequence[Any], options: tuple[Any, ...], outs: Sequence[Any]
+) -> tuple[Any, list[Any]]:
+    """All that the plan depends on, or None if an operand needs converting; and the kernel's arguments."""
+    key = [define, options_key(options), current_route.get(), library.context(), len(outs)]
+    words: list[Any] = []
+    for operand in (*operands, *outs) if outs else operands:
+        kind = type(operand)
+        if LIBRARY_BY_TYPE.get(kind) is library:
+            layout, pointer = library.inspect(operand)
+            key.append(layout)
+            words.append(pointer)
+        elif kind is float or kind is bool or (kind is int and operand in INT64):
+            key.append(kind)
+            words.append(operand)
+        elif operand is None:
+            key.append(None)
+            words.append(0)
+        else:
+            return None, words
+    for out in outs:
+        if LIBRARY_BY_TYPE.get(type(out)) is not library or not library.is_writable(out):
+            return None, words
+    return tuple(key), words
+
+
+def _plan_and_run(define: Any, operands: Sequence[Any], options: tuple[Any, ...], outs: Sequence[Any]) -> Any:
+    route = current_route.get()
+    with naming(define.__name__):
+        library, operands, outs = unify(operands, outs)
+        if not all(map(library.is_writable, outs)):
+            raise ValueError("out is read-only")
+        key, words = _identify(define, library, operands, options, outs)
+        plan = _plans.get(key)
+        if isinstance(route, Explanation):
+            plan = make_plan(define, library, operands, options, outs, route.route)
+        elif plan is None:
+            plan = make_plan(define, library, operands, options, outs, route)
+            if key is not None:
+                _plans.put(key, plan)
+    if isinstance(route, Explanation):
+        route.parts.append(plan.describe())
+        if outs:
+            return (plan.portable if isinstance(plan, KernelPlan) else plan)(operands, words, ())
+    return plan(operands, words, outs)

@@ -1,0 +1,246 @@
+"""The graph that defines a call: typed nodes that hold no array.
+
+Every op is a function from the nodes of its operands to the nodes of its results. `portable`
+evaluates such a graph through an array library, and `stages` lowers it for the kernels.
+
+Element logic enters through `apply`, as a function of a namespace ``xp`` and of values. It is
+called with arrays on the portable route and with vectors of generated code on the kernel route.
+Both namespaces have the array API's elementwise functions, taking `DType`s, and these too:
+
+``constant(value, dtype)``
+    A value of that dtype. Functions take values only; operators take Python numbers too.
+``bitcast(x, dtype)``
+    The same bits as another dtype of the same width.
+``converts(dtype)``
+    Whether ``astype`` converts between float32 and this small float.
+``below(x, n)``
+    ``0 <= x < n``.
+``where_rare(condition, compute, otherwise)``
+    ``where(condition, compute(), otherwise)``, which kernels skip when no lane needs it.
+
+Only what every library and device agrees on may be used: ``astype`` from float to integer
+within range, shifts by less than the width, ``//``, ``%`` and ``remainder`` with no negative
+operand and no zero divisor, ``clip`` with bounds that are not NaN. Values that may be unsigned and wider
+than 8 bits go through functions rather than operators, since torch has no arithmetic for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xops._core.dtypes import DType, int64
+
+if TYPE_CHECKING:
+    from xops._pool.folds import Folding
+    from xops._pool.window import Window
+
+Shape = tuple[int, ...]
+
+
+class Node:
+    """An array that `op` computes from `args`. Nodes compare by identity."""
+
+    __slots__ = ("args", "dtype", "op", "shape")
+
+    def __init__(self, op: Any, args: tuple[Node, ...], shape: Shape, dtype: DType) -> None:
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.dtype = dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+class Input(NamedTuple):
+    """The array that is the call's operand number `slot`."""
+
+    slot: int
+
+
+class Number(NamedTuple):
+    """The Python number that is the call's operand number `slot`."""
+
+    slot: int
+
+
+class Constant(NamedTuple):
+    """A number fixed by the plan. Kernels receive it as an argument, so a new one compiles nothing."""
+
+    value: Any
+
+
+class Ramp(NamedTuple):
+    """The sum of an element's coordinates, each times its step."""
+
+    steps: tuple[int, ...]
+
+
+class Apply(NamedTuple):
+    """``function(xp, *args, *options)``, element by element. Each arg has the node's shape or is 0-d."""
+
+    function: Callable[..., Any]
+    options: tuple[Any, ...]
+
+
+class Require(NamedTuple):
+    """The first arg, provided that the second is true everywhere.
+
+    Otherwise the call raises ``error(position, *witnesses)``, with the values that the
+    remaining args have at the first false position. `argument` is the option that asked for it.
+    """
+
+    error: Callable[..., Exception]
+    argument: str
+
+
+class Along(NamedTuple):
+    """A coordinate ``(i * step + start) // repeat``, where i runs along `axis` (or is 0 for None)."""
+
+    axis: int | None
+    step: int = 1
+    start: int = 0
+    repeat: int = 1
+
+
+class View(NamedTuple):
+    """The arg, read at one `Along` for each of its axes. Axes keep their order."""
+
+    coordinates: tuple[Along, ...]
+
+
+class Take(NamedTuple):
+    """The first arg, with its axes from `axis` on read at the other args, one each.
+
+    Those are int64, in range and all of one shape, which replaces the axes that they address.
+    """
+
+    axis: int
+
+
+class Scatter(NamedTuple):
+    """Zeros, with the first arg written along `axis` at the second. The last write to a place wins.
+
+    Both args have one shape, in which one or more axes stand where the result has `axis`.
+    """
+
+    axis: int
+
+
+class Windows(NamedTuple):
+    """The args, folded over a window along each axis that has one. `Folded` reads the results."""
+
+    folding: Folding
+    windows: tuple[Window | None, ...]
+
+
+class Bags(NamedTuple):
+    """The args, folded along `axis`, which disappears. `Folded` reads the results.
+
+    If `ragged`, two more args follow: the start and the length of each run along that axis,
+    which becomes the axis of the runs.
+    """
+
+    folding: Folding
+    axis: int
+    ragged: bool
+
+
+class Folded(NamedTuple):
+    """One result of the `Windows` or `Bags` that is its arg."""
+
+    channel: int
+
+
+def constant(value: Any, dtype: DType = int64) -> Node:
+    return Node(Constant(value), (), (), dtype)
+
+
+def ramp(shape: Shape, steps: Sequence[int], dtype: DType = int64) -> Node:
+    return Node(Ramp(tuple(steps)), (), shape, dtype)
+
+
+def coordinate(shape: Shape, axis: int, dtype: DType = int64) -> Node:
+    """Each element's position along `axis`."""
+    return spread(ramp((shape[axis],), (1,), dtype), (axis,), shape)
+
+
+def apply(function: Callable[..., Any], dtype: DType, *args: Node, options: tuple[Any, ...] = ()) -> Node:
+    """Element logic over `args`, which broadcast together."""
+    shape = broadcast_shapes(arg.shape for arg in args)
+    args = tuple([broadcast(arg, shape) if arg.shape else arg for arg in args])
+    return Node(Apply(function, options), args, shape, dtype)
+
+
+def _call(xp: Any, *args: Any) -> Any:
+    return getattr(xp, args[-1])(*args[:-1])
+
+
+def call(name: str, dtype: DType, *args: Node) -> Node:
+    """The namespace's own function `name` over `args`."""
+    return apply(_call, dtype, *args, options=(name,))
+
+
+def where(condition: Node, chosen: Node, otherwise: Node) -> Node:
+    return call("where", chosen.dtype, condition, chosen, otherwise)
+
+
+def require(value: Node, ok: Node, error: Callable[..., Exception], argument: str, *witnesses: Node) -> Node:
+    checked = tuple(broadcast(node, value.shape) for node in (ok, *witnesses))
+    return Node(Require(error, argument), (value, *checked), value.shape, value.dtype)
+
+
+def view(x: Node, coordinates: Sequence[Along], shape: Shape) -> Node:
+    return Node(View(tuple(coordinates)), (x,), shape, x.dtype)
+
+
+def spread(x: Node, axes: Iterable[int], shape: Shape) -> Node:
+    """`x` with its axes placed at `axes` of `shape`, and repeated along all that it lacks."""
+    if x.shape == shape:
+        return x
+    return view(x, [Along(to if size == shape[to] else None) for size, to in zip(x.shape, axes)], shape)
+
+
+def broadcast(x: Node, shape: Shape) -> Node:
+    return spread(x, range(len(shape) - x.ndim, len(shape)), shape)
+
+
+def take(x: Node, axis: int, positions: Sequence[Node]) -> Node:
+    inner = broadcast_shapes(position.shape for position in positions)
+    shape = x.shape[:axis] + inner + x.shape[axis + len(positions) :]
+    return Node(Take(axis), (x, *[broadcast(position, inner) for position in positions]), shape, x.dtype)
+
+
+def fold(op: Windows | Bags, args: Sequence[Node], shape: Shape) -> list[Node]:
+    node = Node(op, tuple(args), shape, args[0].dtype)
+    return [Node(Folded(i), (node,), shape, dtype) for i, dtype in enumerate(op.folding.dtypes)]
+
+
+def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
+    result: Shape = ()
+    for shape in shapes:
+        if shape == result or not shape:
+            continue
+        left, right = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
+        if any(a != b and a != 1 and b != 1 for a, b in zip(left, right)):
+            raise ValueError(f"shapes {result} and {shape} do not broadcast together")
+        result = tuple([b if a == 1 else a for a, b in zip(left, right)])
+    return result
+
+
+def in_order(results: Iterable[Node]) -> list[Node]:
+    """Every node that `results` depend on, each after its args."""
+    ordered: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(node, False) for node in results][::-1]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending += [(arg, False) for arg in reversed(node.args)]
+    return ordered

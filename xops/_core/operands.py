@@ -1,0 +1,120 @@
+"""What a call may receive as an operand, and how each becomes a node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._core import dtypes, graph
+from xops._core.graph import Node
+from xops_backends.libraries import Library, library_of
+
+NUMBER_DTYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool_}
+INT64 = range(dtypes.int64.min, dtypes.int64.max + 1)
+
+
+class Symbolic:
+    """A stand-in for an array, which records calls instead of running them."""
+
+    __slots__ = ()
+
+    def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
+        raise NotImplementedError
+
+    def beside(self) -> Any:
+        """A real array of the library and device that the call will run on."""
+        raise NotImplementedError
+
+    def concrete(self, argument: str) -> Any:
+        """The real array that this stands for, or a `TypeError` if it is yet to be computed."""
+        raise NotImplementedError
+
+
+class HostData:
+    """Numbers from Python, which may join the arrays of any library on any device."""
+
+    def __init__(self, values: Any) -> None:
+        try:
+            array = np.array(values)
+        except ValueError:
+            raise ValueError(f"the rows of {_brief(values)} differ in length") from None
+        if array.dtype.kind not in "biufcV":
+            if all(isinstance(value, int) for value in array.flat):
+                raise OverflowError(f"{_brief(values)} does not fit in 64 bits")
+            raise TypeError(f"expected an array or numbers, not {_brief(values)}")
+        self.array = array if array.size or isinstance(values, np.ndarray) else array.astype(np.int64)
+        self.array.flags.writeable = False
+        self.shape, self.dtype = array.shape, self.array.dtype
+        self._copies: dict[Any, Any] = {}
+
+    def beside(self, library: Library, like: Any) -> Any:
+        """These numbers in the library and on the device of `like`."""
+        if not library.is_concrete(like):
+            return library.from_host(self.array, like)
+        key = (library, library.device(like))
+        if key not in self._copies:
+            self._copies[key] = library.from_host(self.array, like)
+        return self._copies[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostData, (self.array,)
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def is_plain(operand: Any) -> bool:
+    """Whether `operand` is None or a Python number that a kernel takes as it is."""
+    kind = type(operand)
+    return operand is None or kind is float or kind is bool or (kind is int and operand in INT64)
+
+
+def library_for(x: Any, argument: str = "x") -> Library:
+    """The library of an argument that has to be an array."""
+    library = library_of(np.asarray(x) if isinstance(x, np.generic) else x)
+    if library is None:
+        raise TypeError(f"{argument} must be an array, not {type(x).__name__} {_brief(x)}")
+    return library
+
+
+def unify(operands: Sequence[Any], outs: Sequence[Any]) -> tuple[Library, list[Any], list[Any]]:
+    """The call's one library, and its operands and `outs` as plain arrays of it on one device."""
+    if not operands:
+        raise TypeError("at least one argument must be an array")
+    if isinstance(operands[0], np.generic):
+        operands = [np.asarray(operands[0]), *operands[1:]]
+    libraries = [library_of(operand) for operand in operands]
+    found = [(library, x) for library, x in zip(libraries, operands) if library is not None]
+    if not found or isinstance(operands[0], list | tuple):
+        raise TypeError(f"x must be an array, not {type(operands[0]).__name__} {_brief(operands[0])}")
+    for out in outs:
+        if (owner := library_of(out)) is None:
+            raise TypeError(f"out must be an array, not {type(out).__name__} {_brief(out)}")
+        found.append((owner, out))
+    library, first = found[0]
+    for other, x in found[1:]:
+        if other is not library:
+            raise TypeError(f"got arrays of two libraries, {library.name} and {other.name}")
+        devices = library.device(first), library.device(x)
+        if devices[0] != devices[1] and None not in devices:
+            raise TypeError(f"got arrays on two devices, {devices[0]} and {devices[1]}")
+    unified = []
+    for owner, operand in zip(libraries, operands):
+        if owner is not None:
+            operand = library.admit(operand)
+        elif not is_plain(operand):
+            operand = (operand if isinstance(operand, HostData) else HostData(operand)).beside(library, first)
+        unified.append(operand)
+    return library, unified, [library.admit(out) for out in outs]
+
+
+def node_for(slot: int, operand: Any) -> Node | None:
+    if operand is None:
+        return None
+    if type(operand) in NUMBER_DTYPES:
+        return Node(graph.Number(slot), (), (), NUMBER_DTYPES[type(operand)])
+    return Node(graph.Input(slot), (), tuple(operand.shape), dtypes.resolve(operand.dtype, "the array dtype"))

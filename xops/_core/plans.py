@@ -1,0 +1,189 @@
+"""Plans: a call that is checked and ready to run on any arrays of the same layout."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from xops._core import dtypes, graph, overlap
+from xops._core.graph import Node
+from xops._core.lowering import Buffer
+from xops._core.operands import is_plain, node_for
+from xops._core.portable import Evaluation
+from xops._core.program import MapTask, Unsupported, WindowTask
+from xops._core.stages import Stages
+from xops_backends.libraries import Library
+
+
+class naming:
+    """Puts the op's name in front of the errors that the user's arguments cause within it."""
+
+    def __init__(self, op: str) -> None:
+        self._prefix = f"{op}: "
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind in (TypeError, ValueError, IndexError, OverflowError) and not str(error).startswith(
+            self._prefix
+        ):
+            error.args = (f"{self._prefix}{error}",)
+
+
+class PortablePlan:
+    """Runs a call through the array library. Every other plan falls back on one."""
+
+    def __init__(self, op: str, library: Library, results: Node | Sequence[Node]) -> None:
+        self.op = op
+        self.library = library
+        self.single = isinstance(results, Node)
+        self.results = [results] if isinstance(results, Node) else list(results)
+        self.evaluation = Evaluation(self.results)
+        self.reason = ""
+
+    def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+        arrays = [operand for operand in operands if not is_plain(operand)]
+        with naming(self.op):
+            results = self.evaluation(self.library.elements(arrays), operands)
+        for out, result in zip(outs, results):
+            self.library.assign(out, result)
+        return results[0] if self.single else tuple(results)
+
+    def describe(self) -> str:
+        steps = [type(node.op).__name__ for node in self.evaluation.nodes if node.args]
+        return f"route: portable ({self.reason})\n{_signature(self)}\nsteps: {', '.join(steps) or 'copy'}"
+
+
+class KernelPlan:
+    """Runs a call as compiled kernels."""
+
+    def __init__(self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any]) -> None:
+        self.portable = portable
+        library = self._library = portable.library
+        given = [*operands, *outs]
+        buffers = [None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)]
+        like = next(x for x in given if not is_plain(x))
+        self._device = library.device(like)
+        self._stages = stages = Stages(portable.results, buffers, has_out=bool(outs))
+        self._launch = library.compile(stages.tasks, len(given) + len(stages.allocations), like)
+        self._allocators = [library.allocator(allocation, like) for allocation in stages.allocations]
+        self._pointer = library.pointer
+        self._picks = [slot - len(given) for slot in stages.result_slots]
+        self._pick = self._picks[0] if portable.single else None
+        words = "".join(
+            "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
+        )
+        self._pack = struct.Struct(words + "Q" * len(stages.allocations)).pack
+
+    def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+        arrays = []
+        for allocate in self._allocators:
+            array = allocate()
+            arrays.append(array)
+            words.append(self._pointer(array))
+        if self._launch(self._pack(*words)):
+            # A kernel reports only that a check failed. The portable form finds where, and raises.
+            return self.portable(operands, words, outs)
+        if outs:
+            return None
+        return tuple([arrays[pick] for pick in self._picks]) if self._pick is None else arrays[self._pick]
+
+    def describe(self) -> str:
+        lines = [f"route: kernel ({self._library.name} on {self._device})", _signature(self.portable)]
+        for number, task in enumerate(self._stages.tasks):
+            work = "map" if type(task) is MapTask else "windows" if type(task) is WindowTask else "bags"
+            lines.append(f"kernel {number}: {work} over {task.shape}")
+            if type(task) is WindowTask:
+                lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
+        return "\n".join(lines + [f"program:\n{program}" for program in self._stages.programs])
+
+
+class KernelPlanWithOut(KernelPlan):
+    """Writes straight into `out`, unless that could change an input before it is read."""
+
+    def __init__(self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any]) -> None:
+        super().__init__(portable, operands, outs)
+        library, given = self._library, [*operands, *outs]
+        layouts = {
+            slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
+            for slot, x in enumerate(given)
+            if not is_plain(x)
+        }
+        self._pairs = [
+            (out, slot, *overlap.distances(layouts[out], layout), self._stages.may_overwrite(slot, out))
+            for out in range(len(operands), len(given))
+            for slot, layout in layouts.items()
+            if slot < out
+        ]
+        self._indirect: KernelPlan | None = None
+
+    def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+        for out, slot, least, most, in_place in self._pairs:
+            distance = words[out] - words[slot]
+            if least < distance < most and not (in_place and distance == 0):
+                self._indirect = self._indirect or KernelPlan(self.portable, operands, ())
+                results = self._indirect(operands, words[: len(operands)], ())
+                for array, result in zip(outs, [results] if self.portable.single else results):
+                    self._library.assign(array, result)
+                return
+        self._library.mark_written(outs)
+        super().__call__(operands, words, outs)
+
+
+Plan = PortablePlan | KernelPlan
+
+
+def _signature(plan: PortablePlan) -> str:
+    inputs = sorted((node.op.slot, node) for node in plan.evaluation.nodes if type(node.op) is graph.Input)
+    taken, given = (
+        [f"{x.dtype}{list(x.shape)}" for x in nodes] for nodes in (dict(inputs).values(), plan.results)
+    )
+    return f"{plan.op}: {', '.join(taken)} -> {', '.join(given)}"
+
+
+def make_plan(
+    define: Any, library: Library, operands: Sequence[Any], options: Any, outs: Sequence[Any], route: str
+) -> Plan:
+    """Check a call and prepare it, on the kernel route where `route` and the arrays allow."""
+    results = define(*[node_for(slot, operand) for slot, operand in enumerate(operands)], *options)
+    portable = PortablePlan(define.__name__, library, results)
+    arrays = [x for x in (*operands, *outs) if not is_plain(x)]
+    for node in portable.results:
+        if not library.has(node.dtype, arrays[0]):
+            raise TypeError(f"{library.name} has no dtype {node.dtype}")
+    if outs:
+        _check_outs(library, outs, portable.results)
+    if route == "portable":
+        portable.reason = "it was asked for"
+        return portable
+    try:
+        library.check_kernel(arrays, forced=route == "kernel")
+        if any(0 in node.shape for node in portable.evaluation.nodes):
+            portable.reason = "an array is empty"
+            return portable
+        return (KernelPlanWithOut if outs else KernelPlan)(portable, operands, outs)
+    except Unsupported as obstacle:
+        portable.reason = str(obstacle)
+        if route == "kernel":
+            raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
+        return portable
+
+
+def _check_outs(library: Library, outs: Sequence[Any], results: Sequence[Node]) -> None:
+    if len(outs) != len(results):
+        raise ValueError(f"out must be {len(results)} arrays, one for each result, not {len(outs)}")
+    for out, node in zip(outs, results):
+        if tuple(out.shape) != node.shape:
+            raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {node.shape}")
+        if dtypes.resolve(out.dtype, "out dtype") is not node.dtype:
+            raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {node.dtype}")
+        strides, _ = library.strides(out)
+        if (
+            strides
+            and math.prod(node.shape)
+            and overlap.overlaps_itself(node.shape, strides, node.dtype.itemsize)
+        ):
+            raise ValueError(f"out overlaps itself: it has shape {node.shape} and byte strides {strides}")

@@ -1,0 +1,193 @@
+"""Splits a graph into tasks, one kernel each, and lays out the arrays that they write.
+
+Elementwise work joins the fold before or after it. A temporary array arises only between two
+folds, where a fold's result is gathered or broadcast, or where a check must see every element.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xops._core import graph
+from xops._core.dtypes import DType
+from xops._core.graph import Node, Shape
+from xops._core.lowering import Buffer, Coordinate, Lowering, loop_index
+from xops._core.program import Access, BagTask, MapTask, Program, Task, WindowTask
+
+_MOST_BYTES = 1 << 62
+
+
+class Allocation(NamedTuple):
+    """A dense array to allocate. `order` lists its axes from the outermost in memory."""
+
+    shape: Shape
+    dtype: DType
+    order: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        strides, stride = [0] * len(self.shape), self.dtype.itemsize
+        for axis in reversed(self.order):
+            strides[axis] = stride
+            stride *= self.shape[axis]
+        return tuple(strides)
+
+
+class Stages:
+    """The tasks that compute `results`, in order.
+
+    `buffers` has one entry for each operand (None for a number), then one for each `out` array
+    if there are any. The slots of `allocations` follow those; `result_slots` says which hold results.
+    """
+
+    def __init__(self, results: Sequence[Node], buffers: Sequence[Buffer | None], has_out: bool) -> None:
+        self.tasks: list[Task] = []
+        self.allocations: list[Allocation] = []
+        self.programs: list[Program] = []  # as lowered, before any is split among kernels
+        self._buffers = buffers
+        self._temporaries: dict[Node, Buffer] = {}
+        outs = buffers[-len(results) :] if has_out else [None] * len(results)
+        self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
+
+    def may_overwrite(self, slot: int, out: int) -> bool:
+        """Whether `out` may start where the input `slot` does: each element is read only to replace itself."""
+        task = self.tasks[0]
+        if len(self.tasks) > 1 or type(task) is not MapTask or self.result_slots != [out]:
+            return False
+        program = task.program
+        places = {
+            (step.dtype.itemsize, *access[1:])
+            for step, access in zip(program.instructions, program.data)
+            if type(access) is Access and access.slot in (slot, out)
+        }
+        return len(places) == 1 and all(step.kind != "Require" for step in program.instructions)
+
+    def _stored(self, node: Node) -> Buffer:
+        if type(node.op) is graph.Input:
+            buffer = self._buffers[node.op.slot]
+            assert buffer is not None
+            return buffer
+        if node not in self._temporaries:
+            (self._temporaries[node],) = self._compute([node], [None])
+        return self._temporaries[node]
+
+    def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
+        groups: dict[Node | None, list[int]] = {}
+        for number, node in enumerate(nodes):
+            groups.setdefault(_producer(node), []).append(number)
+        written: dict[int, Buffer] = {}
+        for producer, numbers in groups.items():
+            wanted = [(nodes[number], outs[number]) for number in numbers]
+            if producer is None:
+                buffers = self._map(wanted)
+            elif type(producer.op) is graph.Scatter:
+                buffers = [self._scatter(producer) for _ in wanted]
+            else:
+                buffers = self._fold(producer, wanted)
+            written.update(zip(numbers, buffers))
+        return [written[number] for number in range(len(nodes))]
+
+    def _allocate(self, node: Node, order: tuple[int, ...]) -> Buffer:
+        allocation = Allocation(node.shape, node.dtype, order)
+        if allocation.nbytes > _MOST_BYTES:
+            raise MemoryError(f"a result of shape {node.shape} and dtype {node.dtype} is too large")
+        self.allocations.append(allocation)
+        return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
+
+    def _map(self, wanted: list[tuple[Node, Buffer | None]]) -> list[Buffer]:
+        lowering = Lowering(self._stored)
+        rank = max(node.ndim for node, _ in wanted)
+        buffers, stores = [], []
+        for node, out in wanted:
+            axes = range(rank - node.ndim, rank)
+            value = lowering.value(node, loop_index(axes))
+            buffers.append(out or self._allocate(node, _order_of(lowering.loads(value), node.shape, axes)))
+            stores.append(lowering.store(value, buffers[-1], loop_index(axes)))
+        program = lowering.finish(stores)
+        self.programs.append(program)
+        # A smaller result gets a loop of its own, rather than being computed again for each repeat.
+        by_shape: dict[Shape, list[int]] = {}
+        for (node, _), store in zip(wanted, program.results):
+            by_shape.setdefault((1,) * (rank - node.ndim) + node.shape, []).append(store)
+        self.tasks += [MapTask(shape, program.only(results)) for shape, results in by_shape.items()]
+        return buffers
+
+    def _fold(self, fold: Node, wanted: list[tuple[Node, Buffer | None]]) -> list[Buffer]:
+        op, axes = fold.op, range(fold.ndim)
+        index = loop_index(axes)
+        channels = fold.args[: len(op.folding.dtypes)]
+        before = Lowering(self._stored)
+        if type(op) is graph.Windows:
+            loaded = [before.value(channel, index, partly=True) for channel in channels]
+            order = _order_of(before.loads(loaded[0]), channels[0].shape, axes)
+        else:
+            entry = (*index[: op.axis], Coordinate(fold.ndim), *index[op.axis + op.ragged :])
+            loaded = [before.value(channel, entry) for channel in channels]
+            order = tuple(axes)
+        after = Lowering(self._stored, fold)
+        values = [after.value(node, index) for node, _ in wanted]
+        buffers = [out or self._allocate(node, order) for node, out in wanted]
+        load = before.finish(loaded)
+        store = after.finish([after.store(value, buffer, index) for value, buffer in zip(values, buffers)])
+        self.programs += [load, store]
+        if type(op) is graph.Windows:
+            self.tasks.append(WindowTask(channels[0].shape, op.windows, op.folding, load, store))
+            return buffers
+        bounds = None
+        if op.ragged:
+            runs = Lowering(self._stored)
+            bounds = runs.finish([runs.value(node, (index[op.axis],)) for node in fold.args[-2:]])
+        entries = channels[0].shape[op.axis]
+        self.tasks.append(BagTask(fold.shape, op.axis + op.ragged, entries, op.folding, bounds, load, store))
+        return buffers
+
+    def _scatter(self, node: Node) -> Buffer:
+        values, positions = node.args
+        first, axes = node.op.axis, range(values.ndim)
+        last = first + values.ndim - node.ndim + 1
+        lowering, index = Lowering(self._stored), loop_index(axes)
+        value = lowering.value(values, index)
+        merged = [*range(first), *[first] * (last - first), *range(first + 1, node.ndim)]
+        order = _order_of(lowering.loads(value), values.shape, axes)
+        buffer = self._allocate(node, tuple(dict.fromkeys(merged[axis] for axis in order)))
+        self._map([(graph.broadcast(graph.constant(0, node.dtype), node.shape), buffer)])
+        place = (*index[:first], Coordinate(value=lowering.value(positions, index)), *index[last:])
+        self.programs.append(lowering.finish([lowering.store(value, buffer, place)]))
+        self.tasks.append(MapTask(values.shape, self.programs[-1], tuple(range(first, last))))
+        return buffer
+
+
+def _producer(result: Node) -> Node | None:
+    """The scatter that `result` is, or the first fold that it follows element for element."""
+    if type(result.op) is graph.Scatter:
+        return result
+    pending, seen = [result], {result}
+    while pending:
+        node = pending.pop()
+        if type(node.op) is graph.Folded:
+            return node.args[0]
+        if type(node.op) in (graph.Apply, graph.Require):
+            fresh = [arg for arg in node.args if arg.shape == result.shape and arg not in seen]
+            seen.update(fresh)
+            pending += reversed(fresh)
+    return None
+
+
+def _order_of(loads: list[Access], shape: Shape, axes: range) -> tuple[int, ...]:
+    """The memory order of the first load that spans `shape`, so that channels-last stays so."""
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    order = list(range(len(shape)))
+    if len(long) > 1 and not any(load.indexed for load in loads):
+        for load in loads:
+            steps = {axis: abs(load.step(axes[axis])) for axis in long}
+            if all(steps.values()) and all(term.repeat == 1 for term in load.terms):
+                for place, axis in zip(long, sorted(long, key=lambda axis: -steps[axis])):
+                    order[place] = axis
+                break
+    return tuple(order)

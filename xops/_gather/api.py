@@ -1,0 +1,181 @@
+"""`gather`, `gather_elements`, `gather_nd` and `gather_reduce`."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from xops._cast.qarray import QArray, operands_of
+from xops._core.dispatch import run
+from xops._core.typing import Array
+from xops._gather import bags, plan, quantized
+from xops._pool.api import Clamp, Poolable
+
+Mode = Literal["raise", "clip", "wrap", "fill"]
+BagOp = Literal["sum", "mean", "max", "min"]
+
+
+def gather(
+    x: Poolable,
+    indices: Any,
+    *,
+    axis: int = 0,
+    batch_dims: int = 0,
+    mode: Mode = "raise",
+    fill_value: complex = 0,
+    out: Any = None,
+) -> Poolable:
+    """Take the slices of `x` at `indices` along an axis.
+
+    Parameters
+    ----------
+    x : array or QArray
+    indices : array, list or int
+        Of any integer dtype. Those in ``[-n, n)`` are valid; negative ones count from the end.
+        Floats work under ``"raise"`` and ``"fill"``, where one that is not whole is out of range.
+    axis : int, default 0
+    batch_dims : int, default 0
+        How many leading axes `x` and `indices` share, each batch having its own indices.
+    mode : {"raise", "clip", "wrap", "fill"}, default "raise"
+        What another index does: raise an `IndexError`, take the nearer end, count modulo n, or
+        give `fill_value`.
+    fill_value : number, default 0
+    out : array, optional
+        Where to write the result.
+
+    Returns
+    -------
+    array or QArray
+        Of shape ``x.shape[:axis] + indices.shape[batch_dims:] + x.shape[axis + 1:]``.
+
+    Examples
+    --------
+    >>> xops.gather(np.asarray([10, 20, 30]), [[0, -1], [1, 7]], mode="fill")
+    array([[10, 30],
+           [20,  0]])
+    """
+    if type(x) is QArray:
+        return quantized.gather.run(x, indices, (axis, batch_dims, mode), fill_value, out)
+    return run(plan.gather, (x, indices), (axis, batch_dims, mode, fill_value), out)
+
+
+def gather_elements(
+    x: Poolable,
+    indices: Any,
+    *,
+    axis: int = 0,
+    mode: Mode = "raise",
+    fill_value: complex = 0,
+    out: Any = None,
+) -> Poolable:
+    """Take one element of `x` for each of `indices`, which replaces its coordinate along `axis`.
+
+    Parameters
+    ----------
+    x, axis, mode, fill_value, out
+        As for `gather`.
+    indices : array or list
+        Of the rank of `x`, and no larger than it along the other axes.
+
+    Returns
+    -------
+    array or QArray
+        Of the shape of `indices`.
+
+    Examples
+    --------
+    >>> xops.gather_elements(np.asarray([[1, 2], [3, 4]]), [[0, 0], [1, 0]], axis=1)
+    array([[1, 1],
+           [4, 3]])
+    """
+    if type(x) is QArray:
+        return quantized.gather_elements.run(x, indices, (axis, mode), fill_value, out)
+    return run(plan.gather_elements, (x, indices), (axis, mode, fill_value), out)
+
+
+def gather_nd(
+    x: Poolable,
+    indices: Any,
+    *,
+    batch_dims: int = 0,
+    mode: Mode = "raise",
+    fill_value: complex = 0,
+    out: Any = None,
+) -> Poolable:
+    """Take the slices of `x` at the coordinates that the last axis of `indices` holds.
+
+    Parameters
+    ----------
+    x, batch_dims, mode, fill_value, out
+        As for `gather`.
+    indices : array or list
+        Its last axis, of size k, addresses the k axes of `x` that follow the batch axes.
+
+    Returns
+    -------
+    array or QArray
+        Of shape ``indices.shape[:-1] + x.shape[batch_dims + k:]``.
+
+    Examples
+    --------
+    >>> xops.gather_nd(np.asarray([[1, 2], [3, 4]]), [[0, 1], [1, 0]])
+    array([2, 3])
+    """
+    if type(x) is QArray:
+        return quantized.gather_nd.run(x, indices, (batch_dims, mode), fill_value, out)
+    return run(plan.gather_nd, (x, indices), (batch_dims, mode, fill_value), out)
+
+
+def gather_reduce(
+    x: Array | QArray,
+    indices: Any,
+    op: BagOp,
+    *,
+    offsets: Any = None,
+    weights: Any = None,
+    padding_index: int | None = None,
+    mode: Mode = "raise",
+    fill_value: float = 0,
+    clamp: Clamp | None = None,
+    out: Any = None,
+) -> Array:
+    """Reduce bags of rows of `x` without materialising them: an embedding bag.
+
+    Parameters
+    ----------
+    x : array or QArray
+        The table, whose rows lie along axis 0. A QArray gives float32.
+    indices : array or list
+        Its last axis is a bag, unless there are `offsets`.
+    op : {"sum", "mean", "max", "min"}
+    offsets : array or list, optional
+        Where each bag starts in 1-D `indices`. A bag ends where the next starts.
+    weights : array or list, optional
+        A factor for each index, with ``"sum"``.
+    padding_index : int, optional
+        Entries equal to this are skipped. It need not be in range.
+    mode : {"raise", "clip", "wrap", "fill"}, default "raise"
+        As for `gather`.
+    fill_value : number, default 0
+        The result for an empty bag, and under ``"fill"`` the row at an index out of range.
+    clamp : (low, high), optional
+        Applied last. Either may be None.
+    out : array, optional
+        Where to write the result.
+
+    Returns
+    -------
+    array
+        One row for each bag, of the dtype that `pool` would give.
+
+    Examples
+    --------
+    >>> table = np.asarray([[1.0, 10], [2, 20], [3, 30]])
+    >>> xops.gather_reduce(table, [0, 2, 1], "sum", offsets=[0, 2])
+    array([[ 4., 40.],
+           [ 2., 20.]])
+    """
+    table, quantization = (
+        (operands_of(x), (x._qtype._form, x._length)) if type(x) is QArray else ((x, None, None), None)
+    )
+    options = (quantization, op, padding_index, mode, fill_value, clamp)
+    return run(bags.gather_reduce, (*table, indices, offsets, weights), options, out)

@@ -1,0 +1,86 @@
+"""The index rule: what every gather does with an index, in each mode."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from xops._cast.plan import widened
+from xops._core import arguments, graph
+from xops._core.dtypes import DType, bool_, int64, uint64
+from xops._core.graph import Node
+
+MODES = ("raise", "clip", "wrap", "fill")
+
+
+class Located(NamedTuple):
+    """A position that is safe to read, and under mode="fill" whether it is the one asked for."""
+
+    position: Node
+    found: Node | None
+
+
+def locate(
+    indices: Node, size: int, mode: Any, *, wanted: Node | None = None, suffix: tuple[int, ...] = ()
+) -> Located:
+    """Where `indices` point along an axis of `size`.
+
+    Only `wanted` indices can raise. `suffix` completes their position in messages.
+    """
+    mode = arguments.choice(mode, "mode", MODES)
+    if indices.dtype.kind not in "iuf":
+        raise TypeError(f"indices must be integers, not {indices.dtype}")
+    if indices.dtype.is_float and mode in ("clip", "wrap"):
+        raise TypeError(f"indices of dtype {indices.dtype} need mode 'raise' or 'fill', not {mode!r}")
+    indices, n = widened(indices), graph.constant(size)
+    position = graph.apply(_from_start, int64, indices, n, options=(indices.dtype,))
+    if size and mode == "clip":
+        return Located(graph.apply(_clipped, int64, position, n), None)
+    if size and mode == "wrap":
+        return Located(graph.apply(_wrapped, int64, position, indices, n, options=(indices.dtype,)), None)
+    found = graph.call("below", bool_, position, n)
+    position = graph.apply(_or_first, int64, position, found)
+    if mode == "fill":
+        return Located(position, found)
+
+    def error(place: tuple[int, ...], index: Any) -> Exception:
+        place += suffix
+        at = f" at position {place[0] if len(place) == 1 else place}" if place else ""
+        return IndexError(f"index {index!r}{at} of indices is out of range for an axis of size {size}")
+
+    ok = found if wanted is None else graph.apply(_if_wanted, bool_, found, wanted)
+    return Located(graph.require(position, ok, error, "mode", indices), None)
+
+
+def _from_start(xp: Any, index: Any, n: Any, dtype: DType) -> Any:
+    """`index` counted from the start. It lies in [0, n) just if it is valid."""
+    if dtype.is_float:
+        usable = (xp.abs(index) <= xp.astype(n, dtype)) & (index == xp.trunc(index))
+        index = xp.where(usable, xp.astype(xp.where(usable, index, xp.constant(0, dtype)), int64), n)
+    else:
+        index = xp.astype(index, int64)
+    if dtype.kind == "u":
+        return xp.where(index < 0, n, index) if dtype is uint64 else index
+    return xp.where(index < 0, index + n, index)
+
+
+def _clipped(xp: Any, position: Any, n: Any) -> Any:
+    return xp.clip(position, xp.constant(0, int64), n - 1)
+
+
+def _wrapped(xp: Any, position: Any, index: Any, n: Any, dtype: DType) -> Any:
+    def modulo() -> Any:
+        if dtype is uint64:
+            return xp.astype(xp.remainder(index, xp.astype(n, uint64)), int64)
+        signed = xp.astype(index, int64)
+        rest = xp.where(signed < 0, ~signed, signed) % n
+        return xp.where(signed < 0, n - 1 - rest, rest)
+
+    return xp.where_rare(~xp.below(position, n), modulo, position)
+
+
+def _or_first(xp: Any, position: Any, found: Any) -> Any:
+    return xp.where(found, position, xp.constant(0, int64))
+
+
+def _if_wanted(xp: Any, found: Any, wanted: Any) -> Any:
+    return found | ~wanted

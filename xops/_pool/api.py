@@ -1,0 +1,218 @@
+"""`pool`, `argmax_pool`, `unpool` and `adaptive_pool`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+from xops._cast.api import cast
+from xops._cast.qarray import QArray
+from xops._core import arguments, dtypes
+from xops._core.dispatch import run
+from xops._core.operands import library_for, unify
+from xops._core.plans import naming
+from xops._core.typing import Array, DTypeLike, HasDType
+from xops._pool import plan, quantized
+from xops._pool.window import pooled_axes
+
+PoolOp = Literal["max", "min", "sum", "mean", "lp"]
+Sizes = int | Sequence[int]
+Padding = int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower"]
+Clamp = tuple[float | None, float | None]
+Poolable = TypeVar("Poolable", bound=HasDType | QArray)
+
+
+def pool(
+    x: Poolable,
+    op: PoolOp,
+    window: Sizes,
+    *,
+    axes: Sizes | None = None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    skipna: bool = False,
+    p: float = 2,
+    clamp: Clamp | None = None,
+    dtype: DTypeLike = None,
+    out: Any = None,
+) -> Poolable:
+    """Reduce each window that slides over some axes of `x`.
+
+    Parameters
+    ----------
+    x : array or QArray
+    op : {"max", "min", "sum", "mean", "lp"}
+        ``"lp"`` is the `p`-norm.
+    window : int or sequence of int
+        Its size along each pooled axis. One int needs `axes`, unless `x` is 1-D.
+    axes : int or sequence of int, optional
+        By default the last ``len(window)`` axes. NHWC is ``axes=(1, 2)``.
+    stride : int or sequence of int, optional
+        By default `window`.
+    padding : int, sequence or {"valid", "same", "same_lower"}, default 0
+        An int, or for each axis an int or a ``(before, after)`` pair. ``"same"`` puts an odd cell
+        after the data, ``"same_lower"`` before. Padding has no value: it never wins.
+    dilation : int or sequence of int, default 1
+        The distance between the elements of a window.
+    ceil_mode : bool, default False
+        Keep a last partial window, if it starts before the data's end.
+    count_include_pad : bool, default False
+        Let a mean count padding as zeros. The overhang of `ceil_mode` is never counted.
+    skipna : bool, default False
+        Ignore NaN. A window of NaN alone gives NaN, or 0 for ``"sum"``.
+    p : float, default 2
+    clamp : (low, high), optional
+        Applied last. Either may be None.
+    dtype : dtype or str, optional
+        By default floats keep their dtype, integer sums are 64-bit, and integer means and norms
+        are float32 (float64 from 32 and 64 bits). An integer dtype gives the exact result,
+        rounded half to even and saturated.
+    out : array, optional
+        Where to write the result.
+
+    Returns
+    -------
+    array or QArray
+        A QArray for the max, min and mean of one, unless a window would mix scales.
+
+    Examples
+    --------
+    >>> x = np.arange(16, dtype=np.uint8).reshape(4, 4)
+    >>> xops.pool(x, "max", (2, 2))
+    array([[ 5,  7],
+           [13, 15]], dtype=uint8)
+    >>> xops.pool(np.asarray([3.0, 6, 9, 12]), "mean", 3, stride=1, padding="same")
+    array([ 4.5,  6. ,  9. , 10.5])
+    """
+    geometry = (window, axes, stride, padding, dilation, ceil_mode)
+    name = None if dtype is None else dtypes.resolve(dtype, "pool: dtype").name
+    if type(x) is QArray:
+        return quantized.pool("pool", x, op, geometry, (name, skipna, count_include_pad, p), clamp, out)
+    return run(plan.pool, (x,), (op, geometry, count_include_pad, skipna, p, clamp, name), out)
+
+
+def argmax_pool(
+    x: Poolable,
+    window: Sizes,
+    *,
+    axes: Sizes | None = None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> tuple[Poolable, Any]:
+    """The maximum of each window, and where it is.
+
+    Parameters
+    ----------
+    x, window, axes, stride, padding, dilation, ceil_mode
+        As for `pool`.
+
+    Returns
+    -------
+    values : array or QArray
+    indices : array
+        int64 row-major positions within the pooled axes of `x`, as torch's are. The first maximum
+        wins, and the first NaN.
+
+    Examples
+    --------
+    >>> xops.argmax_pool(np.asarray([1, 4, 4, 2, 0, 7]), 3)
+    (array([4, 7]), array([1, 5]))
+    """
+    geometry = (window, axes, stride, padding, dilation, ceil_mode)
+    if type(x) is QArray:
+        return quantized.pool("argmax_pool", x, "max", geometry, (None,), None, None)
+    return run(plan.argmax_pool, (x,), (geometry,))
+
+
+def adaptive_pool(
+    x: Poolable,
+    op: PoolOp,
+    size: Sizes,
+    *,
+    axes: Sizes | None = None,
+    skipna: bool = False,
+    dtype: DTypeLike = None,
+    out: Any = None,
+) -> Poolable:
+    """Pool to a given size. Cell i of m covers ``floor(i * n / m)`` up to ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    x, op, axes, skipna, dtype, out
+        As for `pool`. ``"lp"`` is the 2-norm.
+    size : int or sequence of int
+        The result's size along each pooled axis; 1 is global pooling.
+
+    Returns
+    -------
+    array or QArray
+
+    Examples
+    --------
+    >>> xops.adaptive_pool(np.asarray([1.0, 2, 3, 4, 5]), "mean", 2)
+    array([2., 4.])
+    """
+    name = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype").name
+    if type(x) is QArray:
+        return quantized.pool("adaptive_pool", x, op, (size, axes), (name, skipna), None, out)
+    return run(plan.adaptive_pool, (x,), (op, size, axes, skipna, name), out)
+
+
+def unpool(values: Array, indices: Any, shape: Sequence[int], *, axes: Sizes) -> Array:
+    """Undo `argmax_pool`: zeros, with `values` written at `indices`.
+
+    Parameters
+    ----------
+    values : array
+        A QArray gives float32.
+    indices : array
+        Of the shape of `values`: row-major positions within `axes`. Where one repeats, the last
+        value is kept.
+    shape : sequence of int
+        The full shape of the result.
+    axes : int or sequence of int
+        The axes that were pooled.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> xops.unpool(np.asarray([4, 7]), np.asarray([1, 5]), (6,), axes=0)
+    array([0, 4, 0, 0, 0, 7])
+    """
+    if isinstance(values, QArray):
+        values = cast(values, "float32")
+    with naming("unpool"):
+        library_for(values, argument="values")
+        library, (values, indices), _ = unify((values, [indices] if type(indices) is int else indices), ())
+        if not arguments.is_sequence(shape):
+            raise TypeError(f"shape must be a sequence of integers, not {shape!r}")
+        full = tuple(arguments.integer(size, "shape", least=0) for size in shape)
+        pooled = sorted(pooled_axes(len(full), None, axes, "axes"))
+        kept = [axis for axis in range(len(full)) if axis not in pooled]
+        given = tuple(values.shape)
+        if not pooled or len(given) != len(full) or any(given[axis] != full[axis] for axis in kept):
+            raise ValueError(
+                f"values of shape {given} cannot come from pooling axes {axes!r} of shape {full}"
+            )
+        if tuple(getattr(indices, "shape", ())) != given:
+            raise ValueError(
+                f"indices has shape {tuple(getattr(indices, 'shape', ()))}, but values has {given}"
+            )
+        if math.prod(full) >= 1 << 62:
+            raise MemoryError(f"unpool: a result of shape {full} is too large")
+    # With the pooled axes side by side, a position is an index along their product.
+    xp, first = library.elements([values]), pooled[0]
+    order = (*kept[:first], *pooled, *kept[first:])
+    operands = [xp.permute_dims(x, order) for x in (values, indices)]
+    result = run(plan.unpool, operands, (first, len(pooled), math.prod(full[axis] for axis in pooled)))
+    result = xp.reshape(result, tuple(full[axis] for axis in order))
+    return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))

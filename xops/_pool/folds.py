@@ -1,0 +1,75 @@
+"""How the elements of a window or a bag combine, two at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xops._core import graph
+from xops._core.dtypes import DType
+from xops._core.graph import Node
+from xops._pool.window import Window
+
+
+class Folding(NamedTuple):
+    """Channels that are folded side by side, each with a kind and a dtype.
+
+    The kinds are sum, max, min, nanmax and nanmin, and the pair (argmax, position). All are
+    associative and commutative, sums within rounding, so a schedule may fold in any order.
+    """
+
+    kinds: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+
+    @property
+    def is_idempotent(self) -> bool:
+        """Whether folding an element in twice does no harm."""
+        return "sum" not in self.kinds
+
+    def identities(self, xp: Any) -> list[Any]:
+        """The values that change nothing, which is what padding is."""
+        return [xp.constant(identity(kind, dtype), dtype) for kind, dtype in zip(self.kinds, self.dtypes)]
+
+    def combine(self, xp: Any, earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
+        if self.kinds[0] == "argmax":
+            (a, i), (b, j) = earlier, later
+            dtype = self.dtypes[0]
+            wins = xp.where(j < i, ~_beats(xp, a, b, "max", dtype), _beats(xp, b, a, "max", dtype))
+            return [xp.where(wins, b, a), xp.where(wins, j, i)]
+        return [_combine(xp, *channel) for channel in zip(earlier, later, self.kinds, self.dtypes)]
+
+    def over_windows(self, channels: Sequence[Node], windows: Sequence[Window | None]) -> list[Node]:
+        moving = tuple(None if w is None or (w.size == 1 and w.outputs == w.length) else w for w in windows)
+        if not any(moving):
+            return list(channels)
+        shape = tuple(w.outputs if w else size for w, size in zip(moving, channels[0].shape))
+        return graph.fold(graph.Windows(self, moving), channels, shape)
+
+
+def identity(kind: str, dtype: DType) -> Any:
+    if kind == "sum":
+        return -0.0 if dtype.is_float else 0  # 0.0 would turn a lone -0.0 into 0.0
+    if kind.startswith("nan"):
+        return math.nan
+    low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
+    return low if kind.endswith("max") else high
+
+
+def _beats(xp: Any, challenger: Any, holder: Any, kind: str, dtype: DType) -> Any:
+    """Whether `challenger` is strictly better. NaN is the best, or for nanmax and nanmin the worst."""
+    at_most = xp.less_equal if kind.endswith("max") else xp.greater_equal
+    better = ~at_most(challenger, holder)
+    if not dtype.is_float:
+        return better
+    return better & ~xp.isnan(challenger if kind.startswith("nan") else holder)
+
+
+def _combine(xp: Any, a: Any, b: Any, kind: str, dtype: DType) -> Any:
+    if kind == "sum":
+        return a + b
+    if kind.startswith("nan") or (
+        xp.differentiated and dtype.is_float
+    ):  # `maximum` would split a tie's gradient
+        return xp.where(_beats(xp, b, a, kind, dtype), b, a)
+    return xp.maximum(a, b) if kind == "max" else xp.minimum(a, b)
