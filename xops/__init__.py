@@ -7,6 +7,7 @@ from xops._cast.qarray import QArray
 from xops._cast.qtype import QType
 from xops._core.control import explain, get_num_threads, route, set_num_threads
 from xops._gather.api import gather, gather_elements, gather_nd, gather_reduce
+from xops._peek import Tensor, peek
 from xops._pool.api import adaptive_pool, argmax_pool, pool, unpool
 
 __version__ = "0.1.0"
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "QArray",
     "QType",
+    "Tensor",
     "adaptive_pool",
     "argmax_pool",
     "broadcast",
@@ -27,6 +29,7 @@ __all__ = [
     "gather_nd",
     "gather_reduce",
     "get_num_threads",
+    "peek",
     "pool",
     "route",
     "set_num_threads",

@@ -20,7 +20,7 @@ WITH_OUT = {
     "gather_nd": lambda x: Call("gather_nd", x, INDICES[:, :1]),
     "gather_reduce": lambda x: Call("gather_reduce", x, INDICES, "max"),
     "pool": lambda x: Call("pool", x, "max", (3, 3), stride=1, padding=1),
-    "adaptive_pool": lambda x: Call("adaptive_pool", x, "min", (4, 5)),
+    "adaptive_pool": lambda x: Call("adaptive_pool", x, "min", (3, 5)),
     "cast": lambda x: Call("cast", x, "int32"),
     "broadcast": lambda x: Call("broadcast", twice_plus_one, x),
 }

@@ -175,7 +175,9 @@ def test_a_masked_array_is_refused(backend, op):
 )
 def test_what_is_not_an_array_of_numbers_is_refused(backend, op, x):
     call = op(x)
-    with refused(TypeError, call.name):
+    # A fused function receives what is no array as it is, so there the error is Python's own.
+    passed_on = call.name == "broadcast" and not isinstance(x, np.ndarray)
+    with refused(TypeError, *[call.name] * (not passed_on)):
         call.run(unchanged)
 
 

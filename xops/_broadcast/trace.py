@@ -80,7 +80,10 @@ class Trace:
         # A NumPy scalar travels as a Python number, but keeps its dtype.
         number = self.node_of(x.item())
         key = (number, type(x))
-        return _interned.get(key) or _interned.put(key, convert(number, dtypes.resolve(x.dtype), None, None))
+        node = _interned.get(key)
+        if node is None:  # the view keeps it apart from a Python number, whose dtype adapts
+            node = _interned.put(key, graph.view(convert(number, dtypes.resolve(x.dtype)), (), ()))
+        return node
 
     def stand_in(self, x: Any) -> Traced:
         return Traced(self, self.node_of(x))

@@ -55,7 +55,8 @@ def narrow(xp: Any, x: Any, target: DType) -> Any:
         signed = code | ((bits >> 31) & sign_bit)
         code = xp.where(code == 0, code, signed) if nan == sign_bit else signed
         code = xp.where(size > _INFINITY, xp.constant(nan, int32), code)
-    return xp.bitcast(xp.astype(code, _carrier(target)), target)
+    code = xp.astype(code, _carrier(target))
+    return code if target.bits == 4 else xp.bitcast(code, target)
 
 
 def widen(xp: Any, x: Any, source: DType) -> Any:

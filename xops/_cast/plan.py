@@ -15,7 +15,12 @@ OVERFLOWS = ("saturate", "ieee", "wrap", "raise")
 
 def cast(x: Node, dtype: str, rounding: Any, overflow: Any) -> Node:
     target = dtypes.named(dtype)
-    return convert(x, target, *checked_rules(x.dtype, target, rounding, overflow))
+    rounding, overflow = checked_rules(x.dtype, target, rounding, overflow)
+    return convert(x, target, rounding, overflow or _default_overflow(target))
+
+
+def _default_overflow(target: DType) -> str:
+    return "ieee" if target.is_float and target.bits > 8 else "saturate"
 
 
 def checked_rules(source: DType, target: DType, rounding: Any, overflow: Any) -> tuple[Any, Any]:
@@ -41,7 +46,7 @@ def convert(x: Node, target: DType, rounding: str | None = None, overflow: str |
     if source is target and not (source.is_float and overflow == "saturate"):
         return x
     rounding = rounding or "trunc"
-    overflow = overflow or ("ieee" if target.is_float and target.bits > 8 else "saturate")
+    overflow = overflow or _default_overflow(target)
     result = graph.apply(rules.convert, carrier(target), x, options=(source, target, rounding, overflow))
     if overflow != "raise" or bool_ in (source, target):
         return result

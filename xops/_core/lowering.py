@@ -31,11 +31,11 @@ class Coordinate(NamedTuple):
     step: int = 1
     start: int = 0
     repeat: int = 1
+    skips: bool = False  # whether some positions along the axis may never be read
 
 
 Index = tuple[Coordinate, ...]
-# A node, where it is read, and whether some of its elements may go unread.
-Request = tuple[Node, Index, bool]
+Request = tuple[Node, Index]
 Steps = Generator[Request, int, Any]
 
 
@@ -58,10 +58,10 @@ class Lowering:
         self._data: list[Any] = []
         self._numbers: dict[Any, int] = {}
 
-    def value(self, node: Node, index: Index, partly: bool = False) -> int:
+    def value(self, node: Node, index: Index) -> int:
         """The instruction that gives `node` at `index`."""
         # Generators stand in for recursion, which a long chain of operations would exhaust.
-        request = (node, index, partly)
+        request = (node, index)
         stack = [(request, self._lower(*request))]
         answer: Any = None
         while stack:
@@ -97,12 +97,12 @@ class Lowering:
             self._data.append(item)
         return number
 
-    def _lower(self, node: Node, index: Index, partly: bool) -> Steps:
+    def _lower(self, node: Node, index: Index) -> Steps:
         op, kind = node.op, type(node.op)
         if kind is graph.Apply:
             args = []
             for arg in node.args:
-                args.append((yield arg, index if arg.shape else (), partly and bool(arg.shape)))
+                args.append((yield arg, index if arg.shape else ()))
             return self._emit(Instruction("Apply", node.dtype, tuple(args), op))
         if kind is graph.Constant:
             # Equal constants stay apart, or a coincidence of sizes would change the structure.
@@ -112,24 +112,20 @@ class Lowering:
         if kind is graph.Ramp:
             return self._index(node.dtype, op.steps, index)
         if kind is graph.View:
-            return (yield from self._view(node, index, partly))
+            return (yield from self._view(node, index))
         if kind is graph.Take:
-            return (yield from self._take(node, index, partly))
-        if kind is graph.Require and not partly:  # else it runs on its own, to check every element
-            value = yield node.args[0], index, False
-            return self._emit(Instruction("Require", node.dtype, (value, (yield node.args[1], index, False))))
+            return (yield from self._take(node, index))
+        # A check that this loop would not see in full gets a pass of its own.
+        if kind is graph.Require and not any(at.skips for at in index):
+            checked = (yield node.args[0], index), (yield node.args[1], index)
+            return self._emit(Instruction("Require", node.dtype, checked))
         if kind is graph.Folded and node.args[0] is self._fused and index == self._fused_at:
             return self._emit(Instruction("Folded", node.dtype, (), op.channel))
         access, indices = self._access(self._stored(node), index)
         return self._emit(Instruction("Load", node.dtype, indices), access)
 
-    def _view(self, node: Node, index: Index, partly: bool) -> Steps:
-        (source,) = node.args
-        skips = any(
-            size > (1 if along.axis is None else node.shape[along.axis])
-            for along, size in zip(node.op.coordinates, source.shape)
-        )
-        value = yield source, self._viewed(node, index), partly or skips
+    def _view(self, node: Node, index: Index) -> Steps:
+        value = yield node.args[0], self._viewed(node, index)
         used = {along.axis for along in node.op.coordinates}
         grown = [axis for axis, size in enumerate(node.shape) if size != 1 and axis not in used]
         if not grown:
@@ -137,7 +133,12 @@ class Lowering:
         return self._emit(Instruction("BroadcastMove", node.dtype, (value,), node.ndim - 1 in grown))
 
     def _viewed(self, node: Node, index: Index) -> Index:
-        return tuple([self._compose(along, index) for along in node.op.coordinates])
+        viewed = []
+        for along, size in zip(node.op.coordinates, node.args[0].shape):
+            read = 1 if along.axis is None else -(-node.shape[along.axis] // along.repeat)
+            at = self._compose(along, index)
+            viewed.append(at._replace(skips=True) if read < size else at)
+        return tuple(viewed)
 
     def _compose(self, along: graph.Along, index: Index) -> Coordinate:
         axis, step, start, repeat = along
@@ -154,22 +155,22 @@ class Lowering:
         return at._replace(step=1, start=0, repeat=at.repeat * repeat // at.step)
 
     def _computed(self, at: Coordinate) -> Coordinate:
-        return Coordinate(value=self._index(int64, (1,), (at,)))
+        return Coordinate(value=self._index(int64, (1,), (at,)), skips=at.skips)
 
-    def _take(self, node: Node, index: Index, partly: bool) -> Steps:
+    def _take(self, node: Node, index: Index) -> Steps:
         source, *positions = node.args
         first = node.op.axis
         last = first + positions[0].ndim
         taken = []
-        for position in positions:
+        for position, size in zip(positions, source.shape[first:]):
             plain, at = position, index[first:last]
             while type(plain.op) is graph.View:
                 plain, at = plain.args[0], self._viewed(plain, at)
             if type(plain.op) is graph.Ramp and plain.op.steps == (1,):
-                taken.append(at[0])  # a batch axis, which stays a loop
+                taken.append(at[0]._replace(skips=at[0].skips or plain.shape != (size,)))  # a batch axis
             else:
-                taken.append(Coordinate(value=(yield position, index[first:last], partly)))
-        return (yield source, (*index[:first], *taken, *index[last:]), True)
+                taken.append(Coordinate(value=(yield position, index[first:last]), skips=True))
+        return (yield source, (*index[:first], *taken, *index[last:]))
 
     def _index(self, dtype: Any, steps: tuple[int, ...], index: Index) -> int:
         access, args = self._access(Buffer(0, steps), index)

@@ -35,15 +35,15 @@ class Symbolic:
 class HostData:
     """Numbers from Python, which may join the arrays of any library on any device."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Any, *, copy: bool = True) -> None:
         try:
-            array = np.array(values)
+            array = np.array(values, copy=copy)
         except ValueError:
-            raise ValueError(f"the rows of {_brief(values)} differ in length") from None
+            raise ValueError(f"a list of indices or numbers has rows that differ in length: {_brief(values)}") from None
         if array.dtype.kind not in "biufcV":
             if all(isinstance(value, int) for value in array.flat):
                 raise OverflowError(f"{_brief(values)} does not fit in 64 bits")
-            raise TypeError(f"expected an array or numbers, not {_brief(values)}")
+            raise TypeError(f"indices and other operands must be arrays or numbers, not {_brief(values)}")
         self.array = array if array.size or isinstance(values, np.ndarray) else array.astype(np.int64)
         self.array.flags.writeable = False
         self.shape, self.dtype = array.shape, self.array.dtype
@@ -89,7 +89,7 @@ def unify(operands: Sequence[Any], outs: Sequence[Any]) -> tuple[Library, list[A
         operands = [np.asarray(operands[0]), *operands[1:]]
     libraries = [library_of(operand) for operand in operands]
     found = [(library, x) for library, x in zip(libraries, operands) if library is not None]
-    if not found or isinstance(operands[0], list | tuple):
+    if not found or isinstance(operands[0], list | tuple | str | None):
         raise TypeError(f"x must be an array, not {type(operands[0]).__name__} {_brief(operands[0])}")
     for out in outs:
         if (owner := library_of(out)) is None:

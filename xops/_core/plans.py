@@ -13,7 +13,7 @@ from xops._core.lowering import Buffer
 from xops._core.operands import is_plain, node_for
 from xops._core.portable import Evaluation
 from xops._core.program import MapTask, Unsupported, WindowTask
-from xops._core.stages import Stages
+from xops._core.stages import Allocation, Stages
 from xops_backends.libraries import Library
 
 
@@ -53,8 +53,16 @@ class PortablePlan:
         return results[0] if self.single else tuple(results)
 
     def describe(self) -> str:
-        steps = [type(node.op).__name__ for node in self.evaluation.nodes if node.args]
-        return f"route: portable ({self.reason})\n{_signature(self)}\nsteps: {', '.join(steps) or 'copy'}"
+        lines = [f"route: portable ({self.reason})", _signature(self)]
+        if all(0 not in node.shape for node in self.evaluation.nodes):
+            dense = {
+                slot: Buffer(slot, Allocation(x.shape, x.dtype, tuple(range(x.ndim))).strides)
+                for slot, x in _inputs(self).items()
+            }
+            buffers = [dense.get(slot) for slot in range(max(dense, default=0) + 1)]
+            programs = Stages(self.results, buffers, has_out=False).programs
+            lines += [f"program, as a kernel would run it on dense arrays:\n{program}" for program in programs]
+        return "\n".join(lines)
 
 
 class KernelPlan:
@@ -136,10 +144,14 @@ class KernelPlanWithOut(KernelPlan):
 Plan = PortablePlan | KernelPlan
 
 
+def _inputs(plan: PortablePlan) -> dict[int, Node]:
+    found = {node.op.slot: node for node in plan.evaluation.nodes if type(node.op) is graph.Input}
+    return dict(sorted(found.items()))
+
+
 def _signature(plan: PortablePlan) -> str:
-    inputs = sorted((node.op.slot, node) for node in plan.evaluation.nodes if type(node.op) is graph.Input)
     taken, given = (
-        [f"{x.dtype}{list(x.shape)}" for x in nodes] for nodes in (dict(inputs).values(), plan.results)
+        [f"{x.dtype}{list(x.shape)}" for x in nodes] for nodes in (_inputs(plan).values(), plan.results)
     )
     return f"{plan.op}: {', '.join(taken)} -> {', '.join(given)}"
 

@@ -106,9 +106,12 @@ class Stages:
         buffers, stores = [], []
         for node, out in wanted:
             axes = range(rank - node.ndim, rank)
-            value = lowering.value(node, loop_index(axes))
+            # An axis of size 1 is read as a broadcast one is, so that both share their loads.
+            lone = max(node.shape, default=1) == 1
+            index = tuple(Coordinate(axis if size > 1 or lone else None) for axis, size in zip(axes, node.shape))
+            value = lowering.value(node, index)
             buffers.append(out or self._allocate(node, _order_of(lowering.loads(value), node.shape, axes)))
-            stores.append(lowering.store(value, buffers[-1], loop_index(axes)))
+            stores.append(lowering.store(value, buffers[-1], index))
         program = lowering.finish(stores)
         self.programs.append(program)
         # A smaller result gets a loop of its own, rather than being computed again for each repeat.
@@ -124,7 +127,8 @@ class Stages:
         channels = fold.args[: len(op.folding.dtypes)]
         before = Lowering(self._stored)
         if type(op) is graph.Windows:
-            loaded = [before.value(channel, index, partly=True) for channel in channels]
+            sliding = tuple(at._replace(skips=bool(window)) for at, window in zip(index, op.windows))
+            loaded = [before.value(channel, sliding) for channel in channels]
             order = _order_of(before.loads(loaded[0]), channels[0].shape, axes)
         else:
             entry = (*index[: op.axis], Coordinate(fold.ndim), *index[op.axis + op.ragged :])

@@ -126,7 +126,7 @@ class Memory:
             self.scatter(where, site, value)
             return
         for base, lanes, elements in pieces:
-            owners = dict(zip(elements, lanes))
+            owners = dict(zip(elements[::-1], lanes[::-1]))  # a 0-d result belongs to the first lane
             picks = [owners.get(element, -1) for element in range(max(elements) + 1)]
             if picks == list(range(site.width)) and site.count is not None:
                 self._store_leading(base, value, site)

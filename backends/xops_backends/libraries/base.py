@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import array_api_compat
+import numpy as np
 
 from xops._core.program import Task, Unsupported
 from xops_backends.libraries.elements import Elements
@@ -59,6 +60,10 @@ class Library:
     def from_host(self, values: Any, like: Any) -> Any:
         """A NumPy array's values, beside `like`."""
         return array_api_compat.array_namespace(like).asarray(values, device=self.device(like))
+
+    def to_host(self, x: Any) -> Any:
+        """The values of `x` as a NumPy array, which may share its memory."""
+        return np.from_dlpack(x, device="cpu")
 
     def assign(self, out: Any, values: Any) -> None:
         out[...] = values

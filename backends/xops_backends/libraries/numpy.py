@@ -73,6 +73,9 @@ class NumPy(Library):
     def from_host(self, values: Any, like: Any) -> Any:
         return values
 
+    def to_host(self, x: Any) -> Any:
+        return x
+
     def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
         return x.strides, not x.dtype.isnative
 

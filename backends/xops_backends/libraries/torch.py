@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import ml_dtypes
 import torch
 
 from xops._core.program import Task, Unsupported
@@ -93,7 +94,14 @@ class Torch(Library):
 
     def from_host(self, values: Any, like: Any) -> Any:
         with torch.inference_mode(False):  # the copy may be kept, and used later under autograd
+            if values.dtype == ml_dtypes.bfloat16:  # torch and NumPy exchange it only as bits
+                return torch.tensor(values.view("int16"), device=like.device).view(torch.bfloat16)
             return torch.tensor(values, device=like.device)
+
+    def to_host(self, x: Any) -> Any:
+        if x.dtype is torch.bfloat16:
+            return x.resolve_neg().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        return x.numpy(force=True)
 
     def assign(self, out: Any, values: Any) -> None:
         out.copy_(values)
