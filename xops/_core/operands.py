@@ -35,9 +35,9 @@ class Symbolic:
 class HostData:
     """Numbers from Python, which may join the arrays of any library on any device."""
 
-    def __init__(self, values: Any, *, copy: bool = True) -> None:
+    def __init__(self, values: Any) -> None:
         try:
-            array = np.array(values, copy=copy)
+            array = np.array(values)
         except ValueError:
             raise ValueError(f"a list of indices or numbers has rows that differ in length: {_brief(values)}") from None
         if array.dtype.kind not in "biufcV":
