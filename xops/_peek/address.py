@@ -1,0 +1,146 @@
+"""Addresses: which dimensions they name, and what each kind of entry means."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from xops._core import dtypes
+from xops._peek import labels
+from xops._peek.tables import MISS
+from xops._peek.tensor_type import TensorType
+from xops._peek.vocabulary import Vocabulary
+from xops_backends.libraries import library_of
+
+
+class Encoded:
+    """Labels that `Tensor.encode` has looked up, to stand in an address of that tensor.
+
+    `codes` is an integer array on the tensor's device, in which -1 marks an unknown label.
+    Indexing selects among the labels as it would in `codes`.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, codes: Any) -> None:
+        self._vocabulary = vocabulary
+        self.codes = codes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.codes.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single encoded label has no length")
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Encoded:
+        codes = self.codes[key]
+        return Encoded(self._vocabulary, np.asarray(codes) if isinstance(codes, np.generic) else codes)
+
+    def __repr__(self) -> str:
+        return f"<encoded labels of shape {self.shape}>"
+
+
+class Pattern:
+    """What follows from the names in an address alone."""
+
+    def __init__(self, type: TensorType, names: tuple[str, ...]) -> None:
+        known = [name for name, _ in type.dimensions]
+        for name in names:
+            if name not in known:
+                raise ValueError(f"address names {name!r}, which is no dimension of {type}")
+        self.mapped = tuple(name for name in type.mapped if name in names)
+        # Each with its axis in the values, where axis 0 runs over the blocks.
+        self.indexed = [
+            (name, axis, size) for axis, (name, size) in enumerate(type.indexed.items(), 1) if name in names
+        ]
+        self.axes = tuple(axis for _, axis, _ in self.indexed)
+        self.remaining = type.without(names)
+
+
+def names_of(address: Any) -> tuple[Any, ...]:
+    if type(address) is not dict and not isinstance(address, Mapping):
+        raise TypeError(f"address must be a dict from dimensions to entries, not {reprlib.repr(address)}")
+    if not address:
+        raise ValueError("address {} is empty; name at least one dimension")
+    return tuple(address)
+
+
+def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: Any) -> Any:
+    """The entry of a mapped dimension as a code: an int, or an array on the host or beside `values`."""
+    if type(entry) is str or type(entry) is int:
+        return vocabulary.find_one(entry)
+    what = f"address[{name!r}]"
+    if type(entry) is Encoded:
+        if entry._vocabulary is not vocabulary:
+            raise ValueError(f"{what} was encoded for another tensor or dimension")
+        return entry.codes
+    if isinstance(entry, np.ndarray) or labels.is_sequence(entry):
+        entry = labels.query_column(entry, what)
+        if entry.dtype == object:
+            return vocabulary.find(entry)
+    elif library_of(entry) is None:
+        label = labels.scalar_label(entry, what)
+        return MISS if label is None else vocabulary.find_one(label)
+    else:
+        _check_beside(entry, what, values)
+    return vocabulary.find(_numeric(entry, what))
+
+
+def index_of(entry: Any, name: str | int, size: int, values: Any) -> Any:
+    """The entry of an indexed dimension: an int in range or MISS, or an array beside `values`."""
+    if type(entry) is int and 0 <= entry < size:
+        return entry
+    if type(entry) is float:
+        return int(entry) if -1 < entry < size else MISS
+    what = f"address[{name!r}]"
+    if labels.is_sequence(entry):
+        return beside(_numeric(labels.index_column(entry, what), what), values)
+    if library_of(entry) is not None:
+        _check_beside(entry, what, values)
+        return _numeric(entry, what)
+    if isinstance(entry, float | np.floating):
+        return index_of(float(entry), name, size, values)
+    label = labels.scalar_label(entry, what, is_query=False)
+    index = labels.integer_of(label) if isinstance(label, str) else label
+    if index is None:
+        raise ValueError(f"{what} is {reprlib.repr(entry)}, but that dimension takes an index")
+    if not 0 <= index < size:
+        raise IndexError(f"{what} is {index}, which is out of range for a dimension of size {size}")
+    return index
+
+
+def beside(x: Any, values: Any) -> Any:
+    """`x` in the library and on the device of `values`, if it is a NumPy array."""
+    library = library_of(values)
+    assert library is not None
+    return library.from_host(x, values) if type(x) is np.ndarray else x
+
+
+def to_host(x: Any) -> Any:
+    library = library_of(x)
+    assert library is not None
+    return library.to_host(library.admit(x))
+
+
+def _numeric(array: Any, what: str) -> Any:
+    try:
+        kind = dtypes.resolve(array.dtype).kind
+    except TypeError:
+        kind = None
+    if kind not in ("i", "u", "f"):
+        raise TypeError(f"{what} cannot have dtype {array.dtype}")
+    return array
+
+
+def _check_beside(array: Any, what: str, values: Any) -> None:
+    own, other = library_of(values), library_of(array)
+    assert own is not None and other is not None
+    if other is not own:
+        raise TypeError(f"{what} is a {other.name} array, but the cells are in a {own.name} array")
+    devices = own.device(array), own.device(values)
+    if devices[0] != devices[1] and None not in devices:
+        raise TypeError(f"{what} is on {devices[0]}, but the cells are on {devices[1]}")

@@ -1,0 +1,146 @@
+"""A tensor's labels and cells on the host: what the literal and JSON forms are read into and written from."""
+
+import re
+import reprlib
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from xops._peek.tensor_type import DIGITS, TensorType
+
+# A short text can name one cell of a huge block, so the zeros that it implies are limited.
+MAX_IMPLIED_CELLS = 2**28
+
+NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan)", re.ASCII | re.I)
+HEX = re.compile(r"[0-9A-Fa-f]+")
+
+_HOST_DTYPES = {"double": np.float64, "float": np.float32, "bfloat16": ml_dtypes.bfloat16, "int8": np.int8}
+_INT8_VALUES = frozenset(range(-128, 128))
+
+
+class ContentError(ValueError):
+    """What was expected and found. The reader that catches it adds where."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """One label per block for each mapped dimension, and values of shape (blocks, *indexed sizes)."""
+
+    type: TensorType
+    labels: Mapping[str, NDArray[Any]]
+    values: NDArray[Any]
+
+    def blocks_by_name(self) -> Iterator[tuple[tuple[str, ...], Any]]:
+        """Each block's labels and its nested lists of numbers, both in Vespa's order."""
+        ordered = self.type.by_name
+        cells = _shortest_numbers(_reorder(self.values, self.type, ordered)).tolist()
+        columns = [map(str, self.labels[name].tolist()) for name in ordered.mapped]
+        return zip(zip(*columns) if columns else [()], cells)
+
+
+class ContentsBuilder:
+    """Collects whole blocks and single cells. Labels and cells come in Vespa's order."""
+
+    def __init__(self, type: TensorType) -> None:
+        self._written_type = type
+        self.type = type.by_name
+        self._blocks: dict[tuple[str, ...], int] = {}
+        self._whole_blocks: set[int] = set()
+        self._whole_cells = array("d")
+        self._single_cells: dict[int, float] = {}
+
+    def add_block(self, labels: tuple[str, ...], cells: Sequence[float]) -> None:
+        if len(cells) != self.type.block_cells:
+            raise ContentError(f"expected {self.type.block_cells} cells, found {len(cells)}")
+        if labels in self._blocks:
+            raise _duplicate(dict(zip(self.type.mapped, labels)))
+        self._check_range(cells)
+        self._whole_blocks.add(self._blocks.setdefault(labels, len(self._blocks)))
+        self._whole_cells.extend(cells)
+
+    def add_cell(self, address: Mapping[str, str], value: float) -> None:
+        labels = self.labels_of(address, self.type.indexed)
+        position = block = self._blocks.setdefault(labels, len(self._blocks))
+        for name, size in self.type.indexed.items():
+            index = address[name]
+            if not DIGITS.fullmatch(index) or int(index) >= size:
+                found = reprlib.repr(index)
+                raise ContentError(f"expected an index from 0 to {size - 1} for {name!r}, found {found}")
+            position = position * size + int(index)
+        if position in self._single_cells or block in self._whole_blocks:
+            raise _duplicate(address)
+        self._check_range([value])
+        self._single_cells[position] = value
+
+    def labels_of(self, address: Mapping[str, str], indexed: Iterable[str] = ()) -> tuple[str, ...]:
+        """The labels of an address that must name just the mapped dimensions and `indexed`."""
+        names = {*self.type.mapped, *indexed}
+        if address.keys() != names:
+            found = reprlib.repr(list(address))
+            raise ContentError(f"expected an address with the dimensions {sorted(names)}, found {found}")
+        return tuple(address[name] for name in self.type.mapped)
+
+    def cells_from_hex(self, digits: str) -> list[float]:
+        dtype = np.dtype(_HOST_DTYPES[self.type.cell])
+        count = 2 * dtype.itemsize * self.type.block_cells
+        if len(digits) != count or not HEX.fullmatch(digits):
+            raise ContentError(f"expected {count} hex digits, found {reprlib.repr(digits)}")
+        bits = np.frombuffer(bytes.fromhex(digits), f">u{dtype.itemsize}").astype(f"u{dtype.itemsize}")
+        return _widen(bits.view(dtype)).tolist()
+
+    def finish(self) -> Contents:
+        count = len(self._blocks) if self.type.mapped else 1
+        size = self.type.block_cells
+        implied = count * size - len(self._whole_cells) - len(self._single_cells)
+        if implied > MAX_IMPLIED_CELLS:
+            raise ContentError(f"expected at most {MAX_IMPLIED_CELLS:,} cells left out, found {implied:,}")
+        cells = np.zeros((count, size), _HOST_DTYPES[self.type.cell])
+        cells[sorted(self._whole_blocks)] = self._narrow(self._whole_cells).reshape(-1, size)
+        cells.reshape(-1)[list(self._single_cells)] = self._narrow(list(self._single_cells.values()))
+        values = _reorder(cells.reshape(count, *self.type.block_shape), self.type, self._written_type)
+        labels = {
+            name: np.array([block[place] for block in self._blocks], object)
+            for place, name in enumerate(self.type.mapped)
+        }
+        return Contents(self._written_type, labels, np.ascontiguousarray(values))
+
+    def _check_range(self, cells: Sequence[float]) -> None:
+        if self.type.cell == "int8" and not _INT8_VALUES.issuperset(cells):
+            wrong = next(cell for cell in cells if cell not in _INT8_VALUES)
+            raise ContentError(f"expected whole numbers from -128 to 127 in int8 cells, found {wrong:g}")
+
+    def _narrow(self, cells: Sequence[float]) -> NDArray[Any]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray(cells, np.float64).astype(_HOST_DTYPES[self.type.cell])
+
+
+def _duplicate(address: Mapping[str, str]) -> ContentError:
+    return ContentError(f"expected a new address, found the duplicate {reprlib.repr(dict(address))}")
+
+
+def _reorder(values: NDArray[Any], source: TensorType, target: TensorType) -> NDArray[Any]:
+    axes = {name: axis for axis, name in enumerate(source.indexed, start=1)}
+    return values.transpose(0, *(axes[name] for name in target.indexed))
+
+
+def _widen(values: NDArray[Any]) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return values.astype(np.float64)
+
+
+def _shortest_numbers(values: NDArray[Any]) -> NDArray[Any]:
+    """Numbers that print briefly (0.1, not 0.10000000149011612) and still read back as `values`."""
+    if values.dtype.kind == "i":
+        return values
+    exact = _widen(values)
+    if values.dtype.itemsize == 8:
+        return exact
+    narrow = exact.astype(np.float32)
+    brief = narrow.astype(str).astype(np.float64)
+    # Reading rounds twice, to float64 and then to float32, which misleads for 7.038531e-26.
+    return np.where(brief.astype(np.float32) == narrow, brief, exact)

@@ -1,0 +1,102 @@
+"""The index of a tensor: from the labels of any of its mapped dimensions to the blocks that have them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xops._core.dispatch import run
+from xops._peek import plan
+from xops._peek.labels import Column
+from xops._peek.tables import MISS, IntegerTable, Positions, build_table, distinct
+from xops._peek.vocabulary import Vocabulary, build_vocabulary
+
+
+class Grouping:
+    """The blocks, grouped by their labels in some dimensions.
+
+    A group is found by pairing the first label's code with the second's, that pair's with the third's,
+    and so on, which keeps every key within 64 bits. `groups` has each block's group, or is None where
+    that is the block's own number, as it is for a full address.
+    """
+
+    def __init__(
+        self,
+        vocabularies: Sequence[Vocabulary],
+        pairings: Sequence[IntegerTable],
+        groups: Positions | None,
+    ) -> None:
+        self.vocabularies = vocabularies
+        self.groups = groups
+        self._pairings = pairings
+        self._steps = [(len(each.labels), table) for each, table in zip(vocabularies[1:], pairings)]
+
+    def refined(self, vocabulary: Vocabulary, blocks: int) -> Grouping:
+        """These groups, split by one more dimension."""
+        first, second = (np.arange(blocks) if x is None else x for x in (self.groups, vocabulary.codes))
+        _, groups, table = distinct(first * len(vocabulary.labels) + second, build_table)
+        return Grouping([*self.vocabularies, vocabulary], [*self._pairings, table], groups)
+
+    def find_one(self, codes: Sequence[int]) -> int:
+        group = codes[0]
+        for code, (count, table) in zip(codes[1:], self._steps):
+            group = MISS if code == MISS else table.find_one(group * count + code)
+        return group
+
+    def find(self, codes: Sequence[Any], like: Any) -> Any:
+        """The groups of codes that are integers or arrays beside `like`, and broadcast together."""
+        group = codes[0]
+        for code, (count, table) in zip(codes[1:], self._steps):
+            slots, *numbers = table.operands(like)
+            group = run(plan.find_pairs, (slots, group, code, count, *numbers), (table.probe,))
+        return group
+
+    def blocks_of(self, group: int) -> Positions:
+        if group == MISS or self.groups is None:
+            return np.arange(max(group, 0), group + 1)
+        order, starts = self._members
+        return order[starts[group] : starts[group + 1]]
+
+    @cached_property
+    def _members(self) -> tuple[Positions, Positions]:
+        assert self.groups is not None
+        return np.argsort(self.groups, kind="stable"), np.append(0, np.bincount(self.groups).cumsum())
+
+
+class BlockIndex:
+    """The labels of each block. Each vocabulary and grouping is built when it is first needed."""
+
+    def __init__(self, columns: dict[str, Column], blocks: int) -> None:
+        for column in columns.values():
+            column.setflags(write=False)
+        self.columns = columns
+        self.blocks = blocks
+        self._vocabularies: dict[str, Vocabulary] = {}
+        self._groupings: dict[tuple[str, ...], Grouping] = {}
+
+    def vocabulary(self, name: str) -> Vocabulary:
+        if name not in self._vocabularies:  # setdefault, so that threads that race end up with the same
+            self._vocabularies.setdefault(name, build_vocabulary(self.columns[name]))
+        return self._vocabularies[name]
+
+    def grouping(self, names: tuple[str, ...]) -> Grouping:
+        if names not in self._groupings:
+            last = self.vocabulary(names[-1])
+            if len(names) == 1:
+                self._groupings[names] = Grouping([last], [], last.codes)
+            else:
+                self._groupings[names] = self.grouping(names[:-1]).refined(last, self.blocks)
+        return self._groupings[names]
+
+    def check_distinct(self) -> None:
+        groups = self.grouping(tuple(self.columns)).groups if self.columns else None
+        if groups is not None:
+            first, second = np.flatnonzero(groups == np.bincount(groups).argmax())[:2]
+            address = {name: column.item(first) for name, column in self.columns.items()}
+            raise ValueError(f"labels has the duplicate address {address}, at blocks {first} and {second}")
+
+    def select(self, names: tuple[str, ...], blocks: Positions) -> BlockIndex:
+        return BlockIndex({name: self.columns[name][blocks] for name in names}, len(blocks))

@@ -1,0 +1,94 @@
+"""Carries out a look-up: finds the blocks of an address, and reads their cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._core import arguments, dtypes
+from xops._core.control import Explanation, current_route
+from xops._core.dispatch import run
+from xops._peek import plan
+from xops._peek.address import Pattern, beside, code_of, index_of, names_of, to_host
+from xops._peek.index import BlockIndex
+from xops._peek.tables import MISS, Positions
+
+
+def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any) -> list[Any]:
+    """The block and then the indexes of an address that names every mapped dimension."""
+    codes, indexes = _entries(index, values, pattern, address)
+    if not codes:
+        return [0, *indexes]
+    grouping = index.grouping(pattern.mapped)
+    arrays = [code for code in codes if type(code) is not int]
+    if not arrays:
+        return [grouping.find_one(codes), *indexes]
+    if all(type(code) is np.ndarray for code in arrays):
+        return [beside(grouping.find(codes, arrays[0]), values), *indexes]
+    return [grouping.find([beside(code, values) for code in codes], values), *indexes]
+
+
+def partial_address(
+    index: BlockIndex, values: Any, pattern: Pattern, address: Any
+) -> tuple[Positions | None, list[int]]:
+    """The blocks (None for all) and the indexes of an address that leaves a mapped dimension."""
+    codes, indexes = _entries(index, values, pattern, address)
+    sizes = [index.blocks] * len(codes) + [size for _, _, size in pattern.indexed]
+    numbers = []
+    for entry, size in zip([*codes, *indexes], sizes):
+        if type(entry) is not int:
+            if entry.ndim:
+                missing = ", ".join(map(repr, pattern.remaining.mapped))
+                raise ValueError(f"a batched address must name every mapped dimension, but lacks {missing}")
+            # The size of the result depends on this value, so the host has to see it.
+            number = float(to_host(entry))
+            entry = index_of(number, "", size, values)
+        numbers.append(entry)
+    codes, indexes = numbers[: len(codes)], numbers[len(codes) :]
+    if MISS in numbers:
+        return np.arange(0), [0] * len(indexes)
+    if not codes:
+        return None, indexes
+    grouping = index.grouping(pattern.mapped)
+    return grouping.blocks_of(grouping.find_one(codes)), indexes
+
+
+def peek_array(x: Any, address: Any, default: Any) -> Any:
+    keys = {arguments.axis(key, x.ndim, "address: axis"): key for key in names_of(address)}
+    if len(keys) < len(address):
+        raise ValueError(f"address names an axis twice: {list(address)}, for {x.ndim} dimensions")
+    axes = tuple(sorted(keys))
+    indexes = [index_of(address[keys[axis]], keys[axis], x.shape[axis], x) for axis in axes]
+    return read_cells(x, axes, indexes, default)
+
+
+def read_cells(x: Any, axes: tuple[int, ...], indexes: Sequence[Any], default: Any) -> Any:
+    """`x` at one int or array for each of `axes`."""
+    if type(x) is np.ndarray and x.dtype.isnative:
+        key: list[Any] = [slice(None)] * (axes[-1] + 1)
+        for axis, index in zip(axes, indexes):
+            if type(index) is not int or index == MISS:
+                break
+            key[axis] = index
+        else:
+            if _may_slice():
+                arguments.element(default, dtypes.resolve(x.dtype, "the array dtype"), "default")
+                return x[(*key, ...)].copy()
+    return run(plan.peek, (x, *indexes), (axes, default))
+
+
+def _may_slice() -> bool:
+    """A slice of a NumPy array takes less than the launch of a kernel, so only a set route prevents it."""
+    route = current_route.get()
+    if isinstance(route, Explanation) and route.route == "auto":
+        route.parts.append("route: portable (one address in a NumPy array is a slice and a copy)")
+        return True
+    return route == "auto"
+
+
+def _entries(index: BlockIndex, values: Any, pattern: Pattern, address: Any) -> tuple[list[Any], list[Any]]:
+    codes = [code_of(address[name], name, index.vocabulary(name), values) for name in pattern.mapped]
+    indexes = [index_of(address[name], name, size, values) for name, _, size in pattern.indexed]
+    return codes, indexes

@@ -1,0 +1,225 @@
+"""Tables from integer keys to their positions, which a graph can probe on any device.
+
+Keys that lie close together get a direct table. Others get a cuckoo hash table, where a key is in
+one of two slots. So a look-up is a fixed number of reads with no loop. Tables are built on the
+host by NumPy, in time linear in the number of keys.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xops._core import dtypes, graph
+from xops._core.dtypes import DType, bool_, int32, int64
+from xops._core.graph import Along, Node
+from xops._core.operands import library_for
+
+MISS = -1
+
+Positions = NDArray[np.intp]
+
+_DIRECT_SLOTS_PER_KEY = 6  # about where a direct table grows larger than a hash table
+_SLOTS_PER_KEY = 1.15  # on each side; two-slot cuckoo hashing breaks down at 1
+_MOST_TURNS = 400
+
+
+class IntegerTable:
+    """Finds the position of a key among signed `keys`, or among just those at `members`.
+
+    Of equal keys one is kept. `owners` is then the position of the kept one for each, and None if
+    all differ. `probe` is the graph of a look-up, over the nodes of the keys and of `operands`.
+    """
+
+    slots: NDArray[Any]
+    owners: Positions | None = None
+    probe: Callable[..., Node]
+    find_one: Callable[[int], int]
+
+    def __init__(self, low: int, high: int, *numbers: int) -> None:
+        self.low, self.high = low, high
+        self._numbers = (low, high, *numbers)
+        self._copies: dict[Any, Any] = {}
+
+    def operands(self, like: Any) -> tuple[Any, ...]:
+        """The slots beside `like`, copied there once, and the numbers that go with them."""
+        if type(like) is np.ndarray:
+            return self.slots, *self._numbers
+        library = library_for(like)
+        place = (library, library.device(like)) if library.is_concrete(like) else None
+        slots = self._copies.get(place)
+        if slots is None:
+            slots = library.from_host(self.slots, like)
+            if dtypes.resolve(slots.dtype).bits < 64 and not int32.min <= self.low <= self.high <= int32.max:
+                raise TypeError(f"these labels need int64, which {library.name} lacks; pass them on the host")
+            if place is not None:
+                self._copies[place] = slots
+        return slots, *self._numbers
+
+
+def build_table(keys: NDArray[Any], members: Positions | None = None) -> IntegerTable:
+    held = keys if members is None else keys[members]
+    low, high = (int(held.min()), int(held.max())) if len(held) else (0, 0)
+    if high - low <= _DIRECT_SLOTS_PER_KEY * len(held):
+        return _DirectTable(held, members, len(keys), low, high)
+    return _CuckooTable(keys, members, low, high)
+
+
+def distinct(keys: NDArray[Any], build: Callable[[Any], Any]) -> tuple[NDArray[Any], Positions | None, Any]:
+    """The distinct keys, each key's position among them (None if all differ), and their table."""
+    table = build(keys)
+    if table.owners is None:
+        return keys, None, table
+    kept = np.flatnonzero(table.owners == np.arange(len(keys)))
+    ranks = np.empty(len(keys), np.intp)
+    ranks[kept] = np.arange(len(kept))
+    keys = keys[kept]
+    return keys, ranks.take(table.owners), build(keys)
+
+
+class _DirectTable(IntegerTable):
+    def __init__(
+        self, keys: NDArray[Any], members: Positions | None, count: int, low: int, high: int
+    ) -> None:
+        word = np.int32 if count <= int32.max else np.int64
+        places = np.subtract(keys, low, dtype=np.intp)
+        self.slots = np.full(high - low + 1, MISS, word)
+        self.slots[places] = np.arange(count, dtype=word) if members is None else members
+        if np.count_nonzero(self.slots != MISS) < len(keys):
+            self.owners = self.slots.take(places).astype(np.intp)
+        super().__init__(low, high)
+        slots = self.slots.data
+        self.find_one = lambda key: slots[key - low] if low <= key <= high else MISS
+
+    @staticmethod
+    def probe(key: Node, slots: Node, low: Node, high: Node) -> Node:
+        inside = graph.apply(_between, bool_, key, low, high)
+        found = graph.take(slots, 0, [graph.apply(_offset, int64, key, low, inside)])
+        return graph.where(inside, found, graph.constant(MISS, slots.dtype))
+
+
+class _CuckooTable(IntegerTable):
+    """Each side hashes keys one to one. The hash's top bits choose the slot, which holds its other
+    bits and the position plus one. So one read both finds a key and proves that it is the key.
+    """
+
+    def __init__(self, keys: NDArray[Any], members: Positions | None, low: int, high: int) -> None:
+        bits = int(len(keys) * _SLOTS_PER_KEY + 4).bit_length()
+        word = int32 if int32.min <= low and high <= int32.max and bits < 31 else int64
+        keys = keys.astype(word.numpy, copy=False)
+        while True:
+            # Drawn afresh, so that no set of labels can be bad twice or be made to be.
+            factors = (np.frombuffer(os.urandom(4 * word.itemsize), word.numpy) | 1).tolist()
+            if self._fill(keys, members, word, bits, factors):
+                break
+        super().__init__(low, high, bits, *factors)
+        self.find_one = _scalar_probe(self.slots, low, high, bits, *factors)
+
+    def _fill(
+        self, keys: NDArray[Any], members: Positions | None, word: DType, bits: int, factors: list[int]
+    ) -> bool:
+        """All waiting keys jump at once to one side; those that lose or are pushed out try the other."""
+        self.slots, self.owners = np.zeros((2, 1 << bits), word.numpy), None
+        marks = np.arange(1, len(keys) + 1, dtype=word.numpy)
+        waiting, marks = (keys, marks) if members is None else (keys[members], marks[members])
+        mask = (1 << bits) - 1
+        for turn in range(_MOST_TURNS):
+            side = self.slots[turn % 2]
+            entries = _hash(waiting, factors[turn % 2], factors[turn % 2 + 2], word)
+            places = _place(entries, bits, word).astype(np.intp, copy=False)
+            entries <<= bits
+            entries |= marks
+            before = side.take(places) if turn > 1 else None
+            side[places] = entries
+            entries ^= side.take(places)  # now 0 for the winner of a slot, and small for its equals
+            losers = np.flatnonzero(entries != 0)
+            differences, following = entries.take(losers), marks.take(losers)
+            repeats = differences >> bits == 0
+            if repeats.any():  # equal keys move together, so they all meet the one that wins
+                self.owners = np.arange(len(keys)) if self.owners is None else self.owners
+                self.owners[following[repeats] - 1] = (following ^ differences)[repeats] - 1
+                following = following[~repeats]
+            if before is not None:
+                following = np.concatenate([following, before[(entries == 0) & (before != 0)] & mask])
+            if not len(following):
+                return True
+            waiting, marks = keys.take(following - 1), following
+        return False
+
+    @staticmethod
+    def probe(key: Node, slots: Node, low: Node, high: Node, bits: Node, *factors: Node) -> Node:
+        word = slots.dtype
+        inside = graph.apply(_between, bool_, key, low, high)
+        key, bits, *rest = (graph.apply(_astype, word, x, options=(word,)) for x in (key, bits, *factors))
+        marks = []
+        for side in range(2):
+            hashed = graph.apply(_hash_element, word, key, rest[side], rest[side + 2], options=(word,))
+            row = graph.view(slots, [Along(None, start=side), Along(0)], slots.shape[1:])
+            entry = graph.take(row, 0, [graph.apply(_place_element, int64, hashed, bits, options=(word,))])
+            marks.append(graph.apply(_mark, word, entry, hashed, bits, options=(word,)))
+        return graph.apply(_position, word, inside, *marks, options=(word,))
+
+
+def _hash(key: Any, first: Any, second: Any, word: DType) -> Any:
+    """One to one, since the factors are odd. Multiplying alone fails on evenly spaced keys."""
+    half = word.bits // 2
+    mixed = key * first
+    return (((mixed >> half) & ((1 << half) - 1)) ^ mixed) * second
+
+
+def _place(hashed: Any, bits: Any, word: DType) -> Any:
+    return (hashed >> (word.bits - bits)) & ((1 << bits) - 1)
+
+
+def _scalar_probe(slots: NDArray[Any], low: int, high: int, bits: int, *factors: int) -> Callable[[int], int]:
+    """`_CuckooTable.probe` for one key in Python's integers, which takes far less than a launch."""
+    width = 8 * slots.itemsize
+    everything, half, rest, size = (1 << width) - 1, width // 2, width - bits, 1 << bits
+    unsigned = slots.view(dtypes.integer("u", width).numpy)
+    sides = [(unsigned[side].data, factors[side], factors[side + 2]) for side in range(2)]
+
+    def find_one(key: int) -> int:
+        if low <= key <= high:
+            for side, first, second in sides:
+                mixed = key * first & everything
+                hashed = (mixed >> half ^ mixed) * second & everything
+                mark = side[hashed >> rest] ^ hashed << bits & everything
+                if 0 < mark < size:
+                    return mark - 1
+        return MISS
+
+    return find_one
+
+
+def _between(xp: Any, key: Any, low: Any, high: Any) -> Any:
+    return (key >= low) & (key <= high)
+
+
+def _offset(xp: Any, key: Any, low: Any, inside: Any) -> Any:
+    return xp.where(inside, key, low) - low
+
+
+def _astype(xp: Any, x: Any, dtype: DType) -> Any:
+    return xp.astype(x, dtype)
+
+
+def _hash_element(xp: Any, key: Any, first: Any, second: Any, word: DType) -> Any:
+    return _hash(key, first, second, word)
+
+
+def _place_element(xp: Any, hashed: Any, bits: Any, word: DType) -> Any:
+    return xp.astype(_place(hashed, bits, word), int64)
+
+
+def _mark(xp: Any, entry: Any, hashed: Any, bits: Any, word: DType) -> Any:
+    """The position plus one if `entry` is this key's, and otherwise 0."""
+    mark = entry ^ (hashed << bits)
+    return xp.where(mark >> bits == 0, mark, xp.constant(0, word))
+
+
+def _position(xp: Any, inside: Any, first: Any, second: Any, word: DType) -> Any:
+    return xp.where(inside, first | second, xp.constant(0, word)) - 1
