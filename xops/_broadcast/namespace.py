@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from xops._broadcast import functions
@@ -38,7 +37,6 @@ def _elementwise(name: str, arity: int) -> Callable[..., Traced]:
 
 where = _elementwise("where", 3)
 globals().update({name: _elementwise(name, ufunc.nin) for name, ufunc in functions.UFUNCS.items()})
-globals().update({name: dtype.numpy for name, dtype in dtypes.BY_NAME.items() if dtype.bits > 4})
 
 
 def asarray(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Traced:
@@ -93,7 +91,8 @@ def _dtype_of(x: Any) -> Any:
 
 
 def finfo(x: Any, /) -> Any:
-    return ml_dtypes.finfo(_dtype_of(x))
+    dtype = _dtype_of(x)
+    return (np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")).finfo(dtype)
 
 
 def iinfo(x: Any, /) -> Any:
@@ -101,8 +100,10 @@ def iinfo(x: Any, /) -> Any:
 
 
 def result_type(*args: Any) -> Any:
-    return np.result_type(*(x if type(x) in (int, float, builtins.bool) else _dtype_of(x) for x in args))
+    return np.result_type(*(x if type(x) in (int, float, bool) else _dtype_of(x) for x in args))
 
 
 def __getattr__(name: str) -> Any:
+    if name in dtypes.BY_NAME:
+        return dtypes.resolve(name).numpy
     raise NotTraceable(f"the function {name!r}")

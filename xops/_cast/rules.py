@@ -20,7 +20,7 @@ def convert(xp: Any, x: Any, source: DType, target: DType, rounding: str, overfl
     if target.is_float:
         return _to_float(xp, x, source, target, saturate=overflow == "saturate")
     if source.is_float:
-        return _saturated(xp, _nan_to_zero(xp, whole(xp, x, source, rounding), source), source, target)
+        return _saturated(xp, x, source, target, rounding)
     if source is not bool_ and overflow != "wrap":
         if source.min < target.min:
             x = xp.maximum(x, xp.constant(target.min, source))
@@ -70,10 +70,10 @@ def quantize(
     xp: Any, steps: Any, zero: Any, working: DType, storage: DType, carrier: DType, rounding: str
 ) -> Any:
     """The integer code of a value that is `steps` times the scale."""
-    shifted = _nan_to_zero(xp, whole(xp, steps, working, rounding), working) + xp.astype(zero, working)
-    return xp.astype(
-        xp.clip(shifted, xp.constant(storage.min, working), xp.constant(storage.max, working)), carrier
-    )
+    shift = xp.astype(zero, working)
+    steps = xp.clip(steps, float(storage.min) - shift, float(storage.max) - shift)
+    code = _as_integer(xp, steps, working, int64 if storage is int32 else int32, rounding)
+    return xp.add(xp.astype(code, carrier), xp.astype(zero, carrier))  # what wraps here wraps back
 
 
 def quantize_fits(xp: Any, steps: Any, zero: Any, working: DType, storage: DType, rounding: str) -> Any:
@@ -84,17 +84,18 @@ def _within(x: Any, target: DType) -> Any:
     return (x >= float(target.min)) & (x < float(target.max + 1))  # both bounds are exact
 
 
-def _nan_to_zero(xp: Any, x: Any, dtype: DType) -> Any:
-    return xp.where(xp.isnan(x), xp.constant(0, dtype), x)
+def _as_integer(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> Any:
+    """`x`, which is in range or NaN, rounded; NaN gives 0."""
+    rounded = x if rounding == "trunc" else whole(xp, x, source, rounding)
+    return xp.where(xp.isnan(x), xp.constant(0, target), xp.astype(rounded, target))
 
 
-def _saturated(xp: Any, x: Any, source: DType, target: DType) -> Any:
-    """Whole `x` as the nearest value of the integer `target`."""
+def _saturated(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> Any:
+    """`x` rounded, as the nearest value of the integer `target`."""
     limit = float(target.max + 1)
     largest = math.floor(np.nextafter(source.numpy.type(limit), 0))
-    result = xp.astype(
-        xp.clip(x, xp.constant(float(target.min), source), xp.constant(float(largest), source)), target
-    )
+    inside = xp.clip(x, xp.constant(float(target.min), source), xp.constant(float(largest), source))
+    result = xp.astype(_as_integer(xp, inside, source, target if target.bits >= 32 else int32, rounding), target)
     if largest == target.max:
         return result
     return xp.where(x >= limit, xp.constant(target.max, target), result)

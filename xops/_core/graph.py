@@ -13,13 +13,15 @@ Both namespaces have the array API's elementwise functions, taking `DType`s, and
     The same bits as another dtype of the same width.
 ``converts(dtype)``
     Whether ``astype`` converts between float32 and this small float.
+``erf(x)``, ``sigmoid(x)``
+    For float32 and float64.
 ``below(x, n)``
     ``0 <= x < n``.
 ``where_rare(condition, compute, otherwise)``
     ``where(condition, compute(), otherwise)``, which kernels skip when no lane needs it.
 
 Only what every library and device agrees on may be used: ``astype`` from float to integer
-within range, shifts by less than the width, ``//``, ``%`` and ``remainder`` with no negative
+within range (or discarded), shifts by less than the width, ``//``, ``%`` and ``remainder`` with no negative
 operand and no zero divisor, ``clip`` with bounds that are not NaN. Values that may be unsigned and wider
 than 8 bits go through functions rather than operators, since torch has no arithmetic for them.
 """

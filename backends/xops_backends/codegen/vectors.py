@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from xops._core import dtypes
 from xops._core.dtypes import DType, bool_, float16, float32, int64, uint64
+from xops._core.program import Program
 from xops_backends.codegen import maths
 from xops_backends.codegen.builder import Builder, Variable, Vec, scalar_type, vector_type
+from xops_backends.codegen.machine import Machine
 
 
 class Vectors:
@@ -95,7 +97,12 @@ class Vectors:
         if not self.builder.machine.is_x86:
             return self.builder.intrinsic(f"{name}imum", a, b)
         # x86's own instruction gives b if either is NaN, which leaves only a to check.
-        return self.where(self.isnan(a), a, self.where(beats(a, b), a, b))
+        if a.lanes * a.dtype.itemsize == self.builder.machine.vector_bytes == 64:  # then the check is its mask
+            function = f"llvm.x86.avx512.{name}.p{'s' if a.dtype is float32 else 'd'}.512"
+            plain = Vec(self.builder, self.builder.call(function, a.type, a, b, "i32 4"), a.dtype, a.lanes)
+        else:  # the fence stops LLVM from merging the two choices into one that has no instruction
+            plain = self.builder.intrinsic("arithmetic.fence", self.where(beats(a, b), a, b))
+        return self.where(self.isnan(a), a, plain)
 
     def clip(self, x: Vec, low: Vec, high: Vec) -> Vec:
         if not x.is_float:
@@ -132,7 +139,7 @@ class Vectors:
         return self.bitcast(x, dtypes.integer("i", x.dtype.bits)) < 0
 
     def round(self, x: Vec) -> Vec:
-        return self._whole("roundeven", x)
+        return self._whole("rint", x)
 
     def floor(self, x: Vec) -> Vec:
         return self._whole("floor", x)
@@ -149,8 +156,19 @@ class Vectors:
         # From this size on every float is whole, so adding it rounds to nearest even.
         size, whole_from = self.abs(x), 2.0 ** (23 if x.dtype is float32 else 52)
         rounded = self.where(size < whole_from, size + whole_from - whole_from, size)
-        if how != "roundeven":
+        if how != "rint":
             down = self.where(rounded > size, rounded - 1, rounded)
             up = self.where(rounded < size, rounded + 1, rounded)
             rounded = down if how == "trunc" else self.where(x < 0 if how == "floor" else x > 0, up, down)
         return self.copysign(rounded, x)
+
+
+def platform_functions(programs: Iterable[Program]) -> list[str]:
+    """The functions that a kernel of `programs` calls in the platform's maths library."""
+    b = Builder(Machine("", "", frozenset()))
+    for program in programs:
+        for kind, _, args, detail in program.instructions:
+            if kind == "Apply":
+                values = [Vec(b, "%value", program.instructions[arg].dtype) for arg in args]
+                detail.function(Vectors(b), *values, *detail.options)
+    return sorted(b.platform_functions)

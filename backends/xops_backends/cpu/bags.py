@@ -54,7 +54,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
     extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=fits)
-    fixed = fixed_steps(len(shape), 0)
+    fixed = fixed_steps([len(shape) - 1])
     bound = BagSchedule(
         folding,
         bounds and arguments.program(bounds, fixed),

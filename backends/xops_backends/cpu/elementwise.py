@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from xops._core.program import LOADS, MapTask, Program, Term
+from xops._core.graph import Shape
+from xops._core.program import LOADS, MapTask, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, sweep
-from xops_backends.cpu import lookup
+from xops_backends.cpu import gathers, lookup
 from xops_backends.cpu.kernel import (
     Kernel,
     Scheduled,
@@ -24,52 +25,60 @@ from xops_backends.cpu.kernel import (
 _TILE_BYTES = 64 << 10
 _WORTH_SPECIALISING = 4096  # elements; below it, one kernel serves every short last axis and transposition
 _BLOCK = 8  # the side of the square that a transposition moves at once
-_ROWS_AHEAD = 12
 
 
 class MapSchedule(NamedTuple):
     program: Program
     tiled: Tiling
     lanes: Lanes
-    style: str  # "plain", "gathered rows", "transposed" or "lookup"
+    style: str  # "plain", "transposed" or "lookup"
+    staged: gathers.Staging | None
 
 
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled:
     shape, program, ordered = axes.simplify_map(task)
-    rank, elements = len(shape), math.prod(shape)
-    last, gathered = rank - 1, axes.gathered_axes(program)
-    large = elements >= _WORTH_SPECIALISING
-    short = large and rank > 1 and shape[last] <= 16
-    width = _width(program, [last - 1, last] if short else [last], machine)
-    lanes, style, fixed = Lanes(width, aligned=True), "plain", fixed_steps(rank, 0)
-    multiples = [1] * last + [64 * width]
-    per_tile = _TILE_BYTES // bytes_per_element(program)
-
-    if last in gathered or ordered:
-        lanes, short = Lanes(1 if ordered else min(width, 16), aligned=True), False
-    elif short and last - 1 not in gathered and shape[last] // math.gcd(shape[last], width) <= 5:
-        lanes, fixed = Lanes(width, shape[last], aligned=True), fixed_steps(rank, shape[last])
-        multiples[last - 1] = lanes.step
-    elif short:
-        lanes = Lanes(shape[last], ragged=False, aligned=True)
-    elif large and (across := _transposed_axis(program, shape)) is not None:
+    last, gathered = len(shape) - 1, axes.gathered_axes(program)
+    large = math.prod(shape) >= _WORTH_SPECIALISING
+    lanes = _choose_lanes(program, shape, large, gathered, machine) if not ordered else Lanes(1)
+    whole_rows = bool(lanes.channels) or not lanes.ragged
+    style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
+    if large and not (whole_rows or gathered) and (across := _transposed_axis(program, shape)) is not None:
         groups = [[axis] for axis in (*(a for a in range(last) if a != across), across, last)]
-        shape, program = axes.sizes_of(groups, shape), axes.regrouped(program, groups)
-        style, fixed = "transposed", _is_unit
-    elif lookup.applies(program, shape, machine):
+        shape, program, style = axes.sizes_of(groups, shape), axes.regrouped(program, groups), "transposed"
+    elif not whole_rows and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(64)
-    if last - 1 in gathered and last not in gathered and not ordered:
-        style = "gathered rows"
+    elif not lanes.channels and not ordered and (staged := gathers.staging(program, len(shape))):
+        vector_axes.append(staged.axis)
 
+    work = bytes_per_element(program)
     if style == "transposed":
-        extents = [1] * (last - 1) + [min(shape[last - 1], 16 * _BLOCK), min(shape[last], 16 * _BLOCK)]
+        extents = [1] * (last - 1) + [min(size, 16 * _BLOCK) for size in shape[-2:]]
     else:
-        for axis in ordered:
-            multiples[axis] = shape[axis]
-        extents = extents_within(shape, per_tile, multiples)
-    tiled, tiles = tiling(arguments, shape, extents, fixed_last=short)
-    bound = MapSchedule(arguments.program(program, fixed), tiled, lanes, style)
-    return Scheduled(write, bound, tiles, elements * bytes_per_element(program))
+        # A tile holds all of an ordered axis, so that one thread writes it, in order.
+        multiples = [size if axis in ordered else 1 for axis, size in enumerate(shape)]
+        multiples[last] = shape[last] if last in ordered else 16 * lanes.width
+        limits = list(shape)
+        if lanes.channels:
+            multiples[last - 1] = lanes.step
+        if staged:
+            limits[staged.axis] = min(shape[staged.axis], gathers.BLOCK)
+        extents = extents_within(tuple(limits), _TILE_BYTES // work, multiples)
+    tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
+    program = arguments.program(program, fixed_steps(vector_axes, shape[last] * whole_rows))
+    return Scheduled(write, MapSchedule(program, tiled, lanes, style, staged), tiles, math.prod(shape) * work)
+
+
+def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int], machine: Machine) -> Lanes:
+    last, row = len(shape) - 1, shape[-1]
+    if last in gathered:
+        return Lanes(min(_width(program, [last], machine), 16), aligned=True)
+    if large and last - 1 in gathered and row * max(axes.itemsizes(program, [last])) <= 8 * machine.vector_bytes:
+        return Lanes(row, ragged=False, aligned=True)
+    if large and last and row <= 16:
+        width = _width(program, [last - 1, last], machine)
+        few_vectors = row // math.gcd(row, width) <= 5
+        return Lanes(width, row, aligned=True) if few_vectors else Lanes(row, ragged=False, aligned=True)
+    return Lanes(_width(program, [last], machine), aligned=True)
 
 
 def _width(program: Program, along: list[int], machine: Machine) -> int:
@@ -79,11 +88,7 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
     return max(min(machine.vector_bytes // min(sizes), registers * machine.vector_bytes // max(sizes)), 1)
 
 
-def _is_unit(term: Term, itemsize: int) -> bool:
-    return term.step == itemsize
-
-
-def _transposed_axis(program: Program, shape: tuple[int, ...]) -> int | None:
+def _transposed_axis(program: Program, shape: Shape) -> int | None:
     """An outer axis along which an input is contiguous, if it is far from that along the last."""
     for step, access in zip(program.instructions, program.data):
         if (
@@ -102,18 +107,10 @@ def write(k: Kernel, s: MapSchedule) -> None:
     with k.tiles(s.tiled) as ranges:
         if s.style == "transposed":
             _write_transposed(k, s, ranges)
-        elif s.style == "gathered rows":
-            _write_gathered_rows(k, s, ranges)
+        elif s.staged:
+            gathers.write(k, s.program, s.staged, ranges, s.lanes)
         else:
             sweep(k.b, ranges, s.lanes, body)
-
-
-def _write_gathered_rows(k: Kernel, s: MapSchedule, ranges: list[Range]) -> None:
-    (start, stop), rows = ranges[-1], k.size(s.tiled.axes[-2][0])
-    with loops(k.b, ranges[:-1]) as at:
-        ahead = k.xp.minimum(at[-1] + _ROWS_AHEAD, rows - 1)
-        k.prefetch(s.program, Site((*at[:-1], ahead, start)), len(at), stop - start)
-        sweep(k.b, [*((i, i + 1) for i in at), ranges[-1]], s.lanes, lambda site: k.run(s.program, site))
 
 
 def _write_transposed(k: Kernel, s: MapSchedule, ranges: list[Range]) -> None:

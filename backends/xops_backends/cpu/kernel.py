@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xops._core.dtypes import int64
@@ -65,13 +65,12 @@ def bytes_per_element(program: Program) -> int:
     return max(moved + sum(step.kind == "Apply" for step in program.instructions) // 2, 1)
 
 
-def fixed_steps(rank: int, channels: int) -> Callable[[Term, int], bool]:
-    """Which steps to compile in: the short ones along the axes that vectors run over."""
+def fixed_steps(along: Container[int], channels: int = 0) -> Callable[[Term, int], bool]:
+    """Which steps to compile in: single elements, and short steps `along` the axes that vectors run over."""
 
     def is_fixed(term: Term, itemsize: int) -> bool:
-        if term.axis == rank - 1 or (channels and term.axis == rank - 2):
-            return term.step % itemsize == 0 and abs(term.step) <= itemsize * max(4, channels)
-        return False
+        short = term.step % itemsize == 0 and abs(term.step) <= itemsize * max(4, channels)
+        return term.step == itemsize or (short and term.axis in along)
 
     return is_fixed
 

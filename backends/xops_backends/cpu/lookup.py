@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xops._core.dtypes import bool_, uint8
-from xops._core.graph import Shape
 from xops._core.program import LOADS, Access, Program
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.frame import Frame
@@ -17,7 +16,7 @@ def _varying(program: Program) -> list[int]:
     return [n for n, item in enumerate(program.data) if type(item) is Access and (item.terms or item.indexed)]
 
 
-def applies(program: Program, shape: Shape, machine: Machine) -> bool:
+def applies(program: Program, machine: Machine) -> bool:
     steps = [program.instructions[number] for number in _varying(program)]
     return (
         "avx512vbmi" in machine.features

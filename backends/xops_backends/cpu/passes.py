@@ -172,7 +172,12 @@ class _Tile:
         sweep(self.b, flat, Lanes(self.s.lanes.width), body)
 
     def _fold(self, parts: Iterable[Values]) -> Values:
-        return functools.reduce(functools.partial(self.s.folding.combine, self.xp), parts)
+        """Combine in a tree, so that no step waits for all before it."""
+        parts = list(parts)
+        if len(parts) == 1:
+            return parts[0]
+        half = (len(parts) + 1) // 2
+        return self.s.folding.combine(self.xp, self._fold(parts[:half]), self._fold(parts[half:]))
 
     def _only_if(self, condition: Vec | None, values: Values) -> Values:
         if condition is None:

@@ -64,7 +64,7 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
 
     # A line's channels and pixels are one run, unless the load program tells them apart.
     flat = line == rank - 2 and shape[-1] > 1 and extents[-1] == shape[-1]
-    is_fixed = fixed_steps(rank, lanes.channels)
+    is_fixed = fixed_steps(range(rank - 1 - bool(lanes.channels), rank), lanes.channels)
     bound = PoolSchedule(
         folding,
         arguments.program(load, is_fixed),
