@@ -6,7 +6,7 @@ from typing import Any
 
 from xops._cast.minifloat import widen
 from xops._core import dtypes
-from xops._core.dtypes import DType, int32
+from xops._core.dtypes import DType, float64, int32
 
 
 def _is(xp: Any, x: Any, value: int, dtype: DType) -> Any:
@@ -134,10 +134,17 @@ def next_small_float(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     return xp.bitcast(xp.astype(stepped, carrier), dtype)
 
 
-def sigmoid(xp: Any, x: Any, dtype: DType) -> Any:
-    small = xp.exp(xp.where(x < 0, x, -x))  # never overflows, and keeps the tail's relative accuracy
-    return xp.where(x < 0, small, xp.constant(1, dtype)) / (small + 1)
+def logaddexp(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
+    """In float64, as the final sum cancels where exp(a) + exp(b) is near 1.
 
-
-def erf(xp: Any, x: Any, dtype: DType) -> Any:
-    return xp.erf(x)
+    There the error is 4 float64 ULP of that sum's terms, rather than of the result.
+    """
+    a, b = xp.astype(a, float64), xp.astype(b, float64)
+    high, low, zero = xp.where(a > b, a, b), xp.where(a > b, b, a), xp.constant(0, float64)
+    gap = xp.where(xp.isinf(low) & (low == high), zero, low - high)
+    ratio = xp.exp(gap)
+    if dtype is float64:  # exp magnifies the rounding error of the gap, so that goes back in
+        taken = gap - low
+        lost = (low - (gap - taken)) - (high + taken)
+        ratio = ratio + ratio * xp.where(xp.isfinite(lost), lost, zero)
+    return xp.astype(high + xp.log1p(ratio), dtype)

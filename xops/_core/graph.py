@@ -17,6 +17,8 @@ Both namespaces have the array API's elementwise functions, taking `DType`s, and
     For float32 and float64.
 ``below(x, n)``
     ``0 <= x < n``.
+``differentiated``, ``detach(x)``
+    Whether gradients may be taken; and only if so, `x` without its gradient.
 ``where_rare(condition, compute, otherwise)``
     ``where(condition, compute(), otherwise)``, which kernels skip when no lane needs it.
 
@@ -31,7 +33,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xops._core.dtypes import DType, int64
+from xops._core.dtypes import DType, int32, int64
 
 if TYPE_CHECKING:
     from xops._pool.folds import Folding
@@ -167,6 +169,15 @@ def ramp(shape: Shape, steps: Sequence[int], dtype: DType = int64) -> Node:
 def coordinate(shape: Shape, axis: int, dtype: DType = int64) -> Node:
     """Each element's position along `axis`."""
     return spread(ramp((shape[axis],), (1,), dtype), (axis,), shape)
+
+
+def positions_in(shape: Shape, axes: Iterable[int]) -> Node:
+    """Each element's row-major position within `axes`."""
+    steps, size = [0] * len(shape), 1
+    for axis in sorted(axes, reverse=True):
+        steps[axis] = size
+        size *= shape[axis]
+    return ramp(shape, steps, int32 if size < int32.max else int64)
 
 
 def apply(function: Callable[..., Any], dtype: DType, *args: Node, options: tuple[Any, ...] = ()) -> Node:

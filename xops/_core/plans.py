@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from xops._core.operands import is_plain, node_for
 from xops._core.portable import Evaluation
 from xops._core.program import MapTask, Unsupported, WindowTask
 from xops._core.stages import Allocation, Stages
+from xops_backends.codegen.vectors import platform_functions
+from xops._gradients.ties import with_first_winners
 from xops_backends.libraries import Library
 
 
@@ -36,25 +39,38 @@ class naming:
 class PortablePlan:
     """Runs a call through the array library. Every other plan falls back on one."""
 
-    def __init__(self, op: str, library: Library, results: Node | Sequence[Node]) -> None:
+    is_final = False  # whether a library's own plan has settled the route too
+
+    def __init__(self, op: str, library: Library, results: Sequence[Node], single: bool) -> None:
         self.op = op
         self.library = library
-        self.single = isinstance(results, Node)
-        self.results = [results] if isinstance(results, Node) else list(results)
+        self.single = single
+        self.results = list(results)
         self.evaluation = Evaluation(self.results)
         self.reason = ""
 
     def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
-        arrays = [operand for operand in operands if not is_plain(operand)]
         with naming(self.op):
-            results = self.evaluation(self.library.elements(arrays), operands)
+            results = self.compute(operands)
         for out, result in zip(outs, results):
             self.library.assign(out, result)
         return results[0] if self.single else tuple(results)
 
+    def compute(self, operands: Sequence[Any]) -> list[Any]:
+        xp = self.library.elements([operand for operand in operands if not is_plain(operand)])
+        return (self.differentiable if xp.differentiated else self.evaluation)(xp, operands)
+
+    @functools.cached_property
+    def differentiable(self) -> Evaluation:
+        return Evaluation(with_first_winners(self.results))
+
+    @property
+    def is_empty(self) -> bool:
+        return any(0 in node.shape for node in self.evaluation.nodes)
+
     def describe(self) -> str:
         lines = [f"route: portable ({self.reason})", _signature(self)]
-        if all(0 not in node.shape for node in self.evaluation.nodes):
+        if not self.is_empty:
             dense = {
                 slot: Buffer(slot, Allocation(x.shape, x.dtype, tuple(range(x.ndim))).strides)
                 for slot, x in _inputs(self).items()
@@ -106,6 +122,8 @@ class KernelPlan:
             lines.append(f"kernel {number}: {work} over {task.shape}")
             if type(task) is WindowTask:
                 lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
+        if called := platform_functions(self._stages.programs):
+            lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
         return "\n".join(lines + [f"program:\n{program}" for program in self._stages.programs])
 
 
@@ -161,19 +179,23 @@ def make_plan(
 ) -> Plan:
     """Check a call and prepare it, on the kernel route where `route` and the arrays allow."""
     results = define(*[node_for(slot, operand) for slot, operand in enumerate(operands)], *options)
-    portable = PortablePlan(define.__name__, library, results)
+    single = isinstance(results, Node)
+    portable = PortablePlan(define.__name__, library, [results] if single else results, single)
     arrays = [x for x in (*operands, *outs) if not is_plain(x)]
     for node in portable.results:
         if not library.has(node.dtype, arrays[0]):
             raise TypeError(f"{library.name} has no dtype {node.dtype}")
     if outs:
         _check_outs(library, outs, portable.results)
+    portable = library.own_plan(portable, operands, outs, route)
+    if portable.is_final:
+        return portable
     if route == "portable":
         portable.reason = "it was asked for"
         return portable
     try:
         library.check_kernel(arrays, forced=route == "kernel")
-        if any(0 in node.shape for node in portable.evaluation.nodes):
+        if portable.is_empty:
             portable.reason = "an array is empty"
             return portable
         return (KernelPlanWithOut if outs else KernelPlan)(portable, operands, outs)

@@ -163,6 +163,7 @@ class Builder:
     def __init__(self, machine: Machine, declarations: set[str] | None = None) -> None:
         self.machine = machine
         self.declarations = set() if declarations is None else declarations
+        self.platform_functions: set[str] = set()  # those called in the platform's maths library
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._names = 0

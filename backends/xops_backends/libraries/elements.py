@@ -11,6 +11,7 @@ import numpy as np
 
 from xops._core import dtypes
 from xops._core.dtypes import DType
+from xops_backends.libraries import maths
 
 if TYPE_CHECKING:
     from xops._core.graph import Require, Shape
@@ -76,7 +77,16 @@ class Elements:
         return self.xp.take(x, positions, axis=axis)
 
     def clip(self, x: Any, low: Any, high: Any) -> Any:
+        if self.differentiated:  # `maximum` would halve the gradient of a value on a bound
+            x = self.where(self.less(x, low), low, x)
+            return self.where(self.greater(x, high), high, x)
         return self.minimum(self.maximum(x, low), high)
+
+    def erf(self, x: Any) -> Any:
+        return maths.erf(self, x)
+
+    def sigmoid(self, x: Any) -> Any:
+        return maths.sigmoid(self, x)
 
     def below(self, x: Any, limit: Any) -> Any:
         return (x >= 0) & (x < limit)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,13 @@ def _for_any_dtype(name: str, *args: Any) -> Any:
     return result if result.dtype is torch.bool else (result ^ _TOP_BIT).to(dtype)
 
 
+def _without_early_overflow(function: Callable[[Any], Any], x: Any) -> Any:
+    """torch's sinh and cosh overflow where exp does, a factor of two too soon."""
+    large = x.abs() > 88
+    result = function(torch.where(large, x - x.sign(), x))
+    return torch.where(large, result * math.e, result)
+
+
 class TorchElements(Elements):
     def __init__(self, device: Any, differentiated: bool) -> None:
         super().__init__(array_api_compat.torch, device)
@@ -73,6 +81,9 @@ class TorchElements(Elements):
     def result(self, x: Any, copy: bool) -> Any:
         return x.clone() if copy else x
 
+    def detach(self, x: Any) -> Any:
+        return x.detach()
+
     def bitcast(self, x: Any, dtype: DType) -> Any:
         return x.detach().view(self.native(dtype))
 
@@ -86,6 +97,25 @@ class TorchElements(Elements):
             signed = _SIGNED[chosen.dtype]
             return torch.where(condition, chosen.view(signed), otherwise.view(signed)).view(chosen.dtype)
         return torch.where(condition, chosen, otherwise)
+
+    def erf(self, x: Any) -> Any:
+        return torch.erf(x)
+
+    def sinh(self, x: Any) -> Any:
+        return _without_early_overflow(torch.sinh, x)
+
+    def cosh(self, x: Any) -> Any:
+        return _without_early_overflow(torch.cosh, x)
+
+    def log1p(self, x: Any) -> Any:
+        return torch.where(x.abs() < 2.0**-60, x, torch.log1p(x))  # torch's loses the smallest subnormals
+
+    def remainder(self, x: Any, divisor: Any) -> Any:
+        if not x.is_floating_point():
+            return _for_any_dtype("remainder", x, divisor)
+        # torch gives NaN where the quotient overflows, so large multiples of the divisor go first.
+        step = 2.0 ** (800 if x.dtype is torch.float64 else 100)
+        return x.fmod(divisor * step * step).fmod(divisor * step).fmod(divisor)
 
     def last_writer(self, places: Any, size: int) -> Any:
         unwritten = torch.full((size,), -1, device=self.device)

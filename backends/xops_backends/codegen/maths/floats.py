@@ -1,0 +1,67 @@
+"""The steps that the maths functions share: multiply-adds, and work on a float's fields."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from xops._core import dtypes
+from xops._core.dtypes import float32
+from xops_backends.codegen.builder import Vec
+
+if TYPE_CHECKING:
+    from xops_backends.codegen.vectors import Vectors
+
+LN2 = math.log(2)
+
+
+def fraction_bits(x: Vec) -> int:
+    return 23 if x.dtype is float32 else 52
+
+
+def bias(x: Vec) -> int:
+    return 127 if x.dtype is float32 else 1023
+
+
+def bits(xp: Vectors, x: Vec) -> Vec:
+    return xp.bitcast(x, dtypes.integer("i", x.dtype.bits))
+
+
+def multiply_add(a: Vec, b: Any, c: Any) -> Vec:
+    """``a * b + c``, rounded once or twice as the processor prefers. Callers must be right with either."""
+    return a.builder.intrinsic("fmuladd", a, b, c)
+
+
+def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    total = x.builder.constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def odd_polynomial(x: Vec, square: Vec, coefficients: Sequence[float]) -> Vec:
+    """``x + x**3 * P(x**2)``."""
+    return multiply_add(x * square, polynomial(square, coefficients), x)
+
+
+def at_most(xp: Vectors, x: Vec, limit: float) -> Vec:
+    """One instruction on x86, and NaN stays NaN."""
+    return xp.where(x > limit, limit, x)
+
+
+def at_least(xp: Vectors, x: Vec, limit: float) -> Vec:
+    return xp.where(x < limit, limit, x)
+
+
+def nearest_whole(xp: Vectors, x: Vec, factor: float, offset: int = 0) -> tuple[Vec, Vec]:
+    """n, the whole number nearest to ``x * factor``, and an integer whose low bits are ``n + offset``."""
+    # Floats of this size are one apart.
+    shift = 1.5 * 2.0 ** fraction_bits(x) + offset
+    shifted = multiply_add(x, factor, shift)
+    return shifted - shift, bits(xp, shifted)
+
+
+def with_exponent(xp: Vectors, field: Vec, like: Vec) -> Vec:
+    """The power of two whose exponent field is the low bits of `field`."""
+    return xp.bitcast(field << fraction_bits(like), like.dtype)

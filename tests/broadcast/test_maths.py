@@ -1,0 +1,176 @@
+"""Transcendental functions are within 4 ULP, with infinities, NaN, signed zeros and subnormals right."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+from array_api_compat import array_namespace
+
+import xops
+
+UNARY = """exp expm1 sinh cosh tanh sigmoid erf log log2 log10 log1p asinh acosh atanh
+    sin cos tan asin acos atan""".split()  # noqa: SIM905
+BINARY = ["pow", "hypot", "atan2", "logaddexp"]
+EXACT = ["nextafter", "remainder"]
+DTYPES = ["float32", "float64"]
+WIDER = {"float32": np.float64, "float64": np.longdouble}
+# Where long double is only float64, the reference has an error of its own.
+LIMIT = {"float32": 4, "float64": 4 if np.finfo(np.longdouble).nmant > 52 else 6}
+
+
+def erf(x):
+    if x.dtype == np.float64:
+        return np.fromiter(map(math.erf, x.tolist()), x.dtype, x.size)
+    x = np.clip(x, -7, 7)
+    total = term = x
+    for n in range(1, 160):
+        term = term * 2 * x * x / (2 * n + 1)
+        total = total + term
+    return total * np.exp(-x * x) / np.sqrt(np.atan(x.dtype.type(1)))
+
+
+REFERENCES = {"erf": erf, "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x)))}
+
+
+@functools.cache
+def fused(name):
+    if name in REFERENCES:
+        return getattr(xops, name)
+    return xops.fuse(lambda *args: getattr(array_namespace(*args), name)(*args))
+
+
+def compute(backend, name, *args):
+    result = backend.to_numpy(fused(name)(*map(backend.asarray, args)))
+    assert result.dtype == args[0].dtype
+    return result
+
+
+def ulp_errors(result, exact, floor=0):
+    """Distances in the spacing at `exact`, or at `floor`. A wrong NaN, infinity or sign is infinitely far."""
+    info, rounded, size = np.finfo(result.dtype), exact.astype(result.dtype), np.fmax(abs(exact), floor)
+    spacing = np.ldexp(exact.dtype.type(info.eps), np.frexp(np.maximum(size, info.tiny))[1] - 1)
+    errors = np.where(np.isfinite(rounded) & np.isfinite(result), abs(result - exact) / spacing, np.inf)
+    errors[result == rounded] = 0
+    wrong_side = (np.signbit(result) != np.signbit(exact)) | ((exact == 0) & (result != 0))
+    errors[wrong_side & (size == abs(exact))] = np.inf
+    errors[np.isnan(exact) & np.isnan(result)] = 0
+    return errors
+
+
+def check(backend, name, *args):
+    """Asserts the limit, and gives the largest error."""
+    result, dtype = compute(backend, name, *args), args[0].dtype.name
+    with np.errstate(all="ignore"):
+        exact = (REFERENCES.get(name) or getattr(np, name))(*(x.astype(WIDER[dtype]) for x in args))
+        floor = 0
+        if name == "logaddexp":  # where its two terms cancel, it has float64's precision in those
+            floor = (exact - np.maximum(*args)) * (np.finfo("float64").eps / np.finfo(dtype).eps)
+        errors = ulp_errors(result, exact, floor)
+    at = errors.argmax()
+    assert errors[at] <= LIMIT[dtype], (
+        f"{name}{tuple(x[at] for x in args)} is {result[at]!r}, not {exact[at]}: {errors[at]:.2f} ULP"
+    )
+    return errors[at]
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, info.tiny, info.eps, 0.5, 1, 2, 3, 1 / info.eps, info.max, np.inf]
+    return np.array([*sizes, *(-size for size in sizes), -0.0, np.nan], dtype)
+
+
+def any_bits(rng, dtype, count):
+    x = np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
+    return np.where(np.isnan(x), np.nan, x)  # libraries differ over signalling NaN
+
+
+def samples(rng, dtype, count):
+    """Every magnitude, more of the usual ones, and the neighbours of each place where behaviour changes."""
+    info = np.finfo(dtype)
+    limits = np.log(np.array([info.max, info.tiny, info.smallest_subnormal], "float64"))
+    edges = np.array([0.5, 1, 2.0**24, 2.0**60, *limits, *limits + math.log(2), *limits - math.log(2)])
+    parts = [
+        2 ** rng.uniform(-12, 10, count),
+        rng.uniform(0, 4, count),
+        rng.choice(edges, count) * (1 + rng.normal(size=count) * info.eps ** rng.random(count)),
+        np.round(2 ** rng.uniform(0, 40, count)) * (math.pi / 2),
+    ]
+    signed = np.concatenate(parts) * rng.choice([-1, 1], len(parts) * count)
+    return rng.permutation(np.concatenate([signed.astype(dtype), any_bits(rng, dtype, count)]))
+
+
+def pairs(rng, name, dtype, count):
+    """Every two special values, unrelated samples, and pairs that are hard for this function."""
+    x, y, related = (samples(rng, dtype, count) for _ in range(3))
+    with np.errstate(all="ignore"):
+        partner = related * rng.normal(size=related.size)
+        if name == "pow":  # results all over the range, and whole exponents for the negative bases
+            partner = rng.uniform(-1.2, 1.1, related.size) * np.finfo(dtype).maxexp / np.log2(abs(related))
+            partner = np.where(related < 0, np.round(partner), partner)
+        if name == "logaddexp":  # probabilities that add up to one
+            partner = np.where(related < 0, np.log(-np.expm1(related)), partner)
+        partner = partner.astype(dtype)
+    left, right = (grid.ravel() for grid in np.meshgrid(*[special_values(dtype)] * 2))
+    return np.concatenate([left, x, related]), np.concatenate([right, y, partner])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", UNARY)
+def test_one_argument(backend, name, dtype, seeds):
+    drawn = samples(np.random.default_rng(seeds[0]), dtype, 250 * len(seeds))
+    check(backend, name, np.concatenate([special_values(dtype), drawn]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", BINARY)
+def test_two_arguments(backend, name, dtype, seeds):
+    check(backend, name, *pairs(np.random.default_rng(seeds[0]), name, dtype, 250 * len(seeds)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", EXACT)
+def test_exact_functions(backend, name, dtype, seeds):
+    x, y = pairs(np.random.default_rng(seeds[0]), name, dtype, 250 * len(seeds))
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x, y)
+    backend.check(fused(name)(backend.asarray(x), backend.asarray(y)), expected, signed_zeros=True)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_angles_nearest_to_multiples_of_a_quarter_turn(backend, name):
+    check(backend, name, np.array([252.89821, 4.712389, 21999384576, 16367173 * 2.0**72, 1], "float32"))
+
+
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_whole_results_are_exact(backend, dtype):
+    n = np.arange(11, dtype=dtype)
+    two, ten = (np.array([base**power for power in range(11)], dtype) for base in (2, 10))
+    np.testing.assert_array_equal(compute(backend, "log2", two), n)
+    np.testing.assert_array_equal(compute(backend, "log10", ten), n)
+    np.testing.assert_array_equal(compute(backend, "pow", np.full(11, 10, dtype), n), ten)
+    np.testing.assert_array_equal(compute(backend, "hypot", 3 * n, 4 * n), 5 * n)
+    for name in ("tanh", "erf", "sigmoid"):
+        np.testing.assert_array_equal(compute(backend, name, 40 * two), np.ones(11))
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_explain_names_the_functions_from_the_platform(backend):
+    def formula(x):
+        return np.sin(x) * np.exp(x) % x
+
+    assert "one element at a time: fmod, sin\n" in xops.explain(xops.broadcast, formula, np.ones(9))
+    assert "platform" not in xops.explain(xops.broadcast, formula, np.ones(9, "float32"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNARY)
+def test_dense_sweep_of_float32(backend, name, pytestconfig, record_property):
+    """Every 251st bit pattern; ``--rounds 251`` takes them all."""
+    stride, chunk = max(251 // pytestconfig.getoption("rounds"), 1), 1 << 16
+    worst = 0
+    for first in range(pytestconfig.getoption("seed") % stride, 1 << 32, stride * chunk):
+        codes = np.arange(first, min(first + stride * chunk, 1 << 32), stride).astype("uint32")
+        worst = max(worst, check(backend, name, codes.view("float32")))
+    record_property("worst ULP", float(worst))
