@@ -28,7 +28,6 @@ AWKWARD_TEXT = [
         "🙂",
         "\ud800",
     ),
-    *("\u0101", "\x01\x01"),  # the same bytes, so Python gives them the same hash
 ]
 LABEL_POOLS = [
     list(range(-3, 12)),

@@ -14,6 +14,8 @@ import xops
 from tests.matrix import COMPLEX, REAL, assert_same
 from xops import Tensor, peek
 
+from .model import AWKWARD_TEXT
+
 ENTRIES = {"a": 1, "b": 2, "c": 3, "d": 4}
 VESPA_CASES = [
     *(("a[64],b[64]", names) for names in ("ab", "a")),
@@ -73,17 +75,20 @@ def test_an_integer_is_its_decimal_text(backend, labels):
     backend.check(peek(tensor, {"a": backend.asarray([8, 9], "uint8")}), [2.0, 0])
 
 
-def test_many_strings_with_hashes_that_collide(backend):
-    twins = ["\u0101\u0101", "\x01\x01\x01\x01", "\U00010101"]
-    assert hash(twins[0]) == hash(twins[1])
-    labels = [*twins, "\u0202", *(f"user{n}" for n in range(40_000)), "12"]
+def test_many_strings(backend):
+    # Enough of them for some hashes to collide. A zero byte at the end never changes a hash.
+    numbers = np.random.default_rng(0).integers(2**40, size=120_000).tolist()
+    awkward = [*AWKWARD_TEXT, "long" * 99, "long" * 99 + "er"]
+    labels = [*awkward, *(f"u{n}" for n in dict.fromkeys(numbers)), "12"]
     tensor = numbered(labels, backend)
-    queries = [*labels, "\x02\x02", "user", None]
-    expected = np.append(np.arange(len(labels)) + 1.0, [0, 0, 0])
+    misses = ["ann\0", "\0", "long" * 98, labels[100] + "0" * 40, labels[100][:-1], "u", None]
+    queries, expected = labels + misses, np.append(np.arange(len(labels)) + 1.0, [0] * len(misses))
     backend.check(peek(tensor, {"a": queries}), expected)
-    for at in (0, 1, 2, 3, 100, -3, -2):
+    backend.check(peek(tensor, {"a": np.array(queries, object)[None]}), expected[None])
+    for at in range(-len(misses), len(awkward) + 5):
         backend.check(peek(tensor, {"a": queries[at]}), expected[at])
     backend.check(peek(tensor, {"a": backend.asarray([12, 13])}), [len(labels), 0.0])
+    labels = labels[:20_000]
     pairs = {"a": labels * 2, "b": [0] * len(labels) + [1] * len(labels)}
     tensor = Tensor.from_blocks("tensor(a{},b{})", pairs, backend.asarray(np.arange(2.0 * len(labels))))
     backend.check(peek(tensor, pairs), np.arange(2.0 * len(labels)))
@@ -148,19 +153,17 @@ def test_empty_batches_and_tensors(backend):
     backend.check(peek(backend.asarray(np.zeros((0, 2))), {0: 0.0}, default=4), [4.0, 4])
 
 
+@pytest.mark.no_kernel
 @pytest.mark.parametrize("label", ["bob", 7])
-def test_single_look_ups_on_the_default_route_are_copies(label):
-    tensor = Tensor.from_blocks("tensor(a{},x[2])", {"a": [3, label]}, [[1, 2], [3, 4]])
-    for _ in range(2):  # the second call takes a shortcut
-        for address, expected in [
-            ({"a": label}, [3.0, 4]),
-            ({"a": label, "x": 1}, 4.0),
-            ({"a": 5}, [0.0, 0]),
-        ]:
+def test_single_look_ups_on_the_default_route_are_copies(backend, label):
+    tensor = Tensor.from_blocks("tensor(a{},x[2])", {"a": [3, label]}, backend.asarray([[1.0, 2], [3, 4]]))
+    cases = [({"a": label}, [3.0, 4]), ({"a": label, "x": 1}, 4.0), ({"a": 5}, [0.0, 0])]
+    with xops.route("auto"):
+        for address, expected in cases * 2:  # the second time, one label takes a shortcut
             result = peek(tensor, address)
-            assert type(result) is np.ndarray and not np.shares_memory(result, tensor.values)
-            assert_same(result, expected)
-        assert_same(peek(tensor, {"x": 0}).values, [1.0, 3])
+            backend.check(result, expected)
+            result[...] = -1
+        backend.check(peek(tensor, {"x": 0}).values, [1.0, 3])
 
 
 def test_values_are_kept_and_labels_are_copied(backend):
@@ -195,7 +198,7 @@ def test_gradients_flow_to_the_values():
     assert Tensor.parse(str(tensor)).values.tolist() == values.tolist()
 
 
-def test_a_pickle_reads_in_a_process_with_other_string_hashes():
+def test_a_pickle_reads_in_another_process():
     labels = [f"user{n}" for n in range(40_000)]
     saved = pickle.dumps(Tensor.from_blocks("tensor(a{})", {"a": labels}, np.arange(40_000.0)))
     script = "import pickle, sys, xops; print(xops.peek(pickle.load(sys.stdin.buffer), {'a': 'user123'}))"
@@ -212,3 +215,22 @@ def test_threads_share_a_tensor_whose_index_is_not_built_yet():
 
     with ThreadPoolExecutor(8) as pool:
         assert_same(np.concatenate(list(pool.map(column, range(40)))), np.arange(2000.0))
+
+
+def test_jax_arrays_under_jit():
+    jax = pytest.importorskip("jax")
+    values = jax.numpy.asarray([[1.0, 2], [3, 4], [5, 6]])
+    tensor = Tensor.from_blocks("tensor<float>(a{},x[2])", {"a": [-7, 10**9, 2**32 + 5]}, values)
+    found = jax.jit(lambda labels: peek(tensor, {"a": labels, "x": 1}))(jax.numpy.asarray([10**9, 5, -7]))
+    assert found.tolist() == [4, 0, 2]
+    assert peek(tensor, {"a": [2**32 + 5, 5]}).tolist() == [[5, 6], [0, 0]]
+
+
+def test_integer_labels_are_looked_up_without_being_read_on_the_host():
+    torch = pytest.importorskip("torch")
+    labels = {"a": [10**12, 5, 5], "b": [1, 1, 2]}
+    # Reading a meta tensor raises, since it has no values.
+    tensor = Tensor.from_blocks("tensor<float>(a{},b{},x[2])", labels, torch.ones(3, 2, device="meta"))
+    entry = torch.zeros(9, dtype=torch.int64, device="meta")
+    result = peek(tensor, {"a": entry, "b": tensor.encode("b", entry)})
+    assert result.is_meta and result.shape == (9, 2)

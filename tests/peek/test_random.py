@@ -120,3 +120,19 @@ def test_more_label_combinations_than_64_bits_hold(backend):
     backend.check(peek(tensor, labels), np.arange(3000.0))
     backend.check(tensor.contains(labels | {"d": np.roll(labels["d"], 1)}), np.zeros(3000, bool))
     backend.check(peek(tensor, {name: int(column[17]) for name, column in labels.items()}), 17.0)
+
+
+@pytest.mark.parametrize("scale", [1, 1009, 2**33 + 1])
+def test_repeated_labels_in_a_large_tensor(scale):
+    rng = np.random.default_rng(0)
+    a, b = np.divmod(rng.permutation(400_000)[:100_000], 4)
+    tensor = Tensor.from_blocks("tensor(a{},b{})", {"a": a * scale, "b": b}, np.arange(100_000.0))
+    assert np.array_equal(peek(tensor, {"a": a * scale, "b": b}), np.arange(100_000.0))
+    for label in a[:50].tolist():
+        assert peek(tensor, {"a": label * scale}).values.tolist() == np.flatnonzero(a == label).tolist()
+    labels = rng.permutation(100_000) * scale
+    for first, second in np.sort(rng.choice(100_000, (5, 2), replace=False)):
+        repeated = labels.copy()
+        repeated[second] = repeated[first]
+        with pytest.raises(ValueError, match=f"at blocks {first} and {second}$"):
+            Tensor.from_blocks("tensor(a{})", {"a": repeated}, tensor.values)

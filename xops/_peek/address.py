@@ -73,12 +73,16 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: Any) -> Any:
     """The entry of a mapped dimension as a code: an int, or an array on the host or beside `values`."""
     if type(entry) is str or type(entry) is int:
         return vocabulary.find_one(entry)
+    if type(entry) is float and abs(entry) < 2.0**63:
+        return vocabulary.find_one(int(entry))
     what = f"address[{name!r}]"
     if type(entry) is Encoded:
         if entry._vocabulary is not vocabulary:
             raise ValueError(f"{what} was encoded for another tensor or dimension")
         return entry.codes
     if isinstance(entry, np.ndarray) or labels.is_sequence(entry):
+        if chunks := labels.text_chunks(entry):
+            return np.concatenate([code_of(chunk, name, vocabulary, values) for chunk in chunks])
         entry = labels.query_column(entry, what)
         if entry.dtype == object:
             return vocabulary.find(entry)

@@ -8,6 +8,7 @@ import contextlib
 import re
 import reprlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 Column = NDArray[Any]
 
+_CHUNK = 1 << 13
 _INTEGER_TEXT = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
@@ -26,6 +28,15 @@ def integer_of(label: str) -> int | None:
 def is_sequence(entry: object) -> bool:
     """Whether this is a Python sequence or a pandas column, which belong to no array library."""
     return isinstance(entry, list | tuple | range) or _is_pandas(entry)
+
+
+def text_chunks(entry: Any) -> Iterator[Any] | None:
+    """A long column of strings in pieces, so that each string is fetched from memory once for all passes."""
+    if not getattr(entry, "ndim", 1) or len(entry) <= _CHUNK:
+        return None
+    if entry.dtype.kind not in "OSTU" if hasattr(entry, "dtype") else not isinstance(entry[0], str):
+        return None
+    return (getattr(entry, "iloc", entry)[at : at + _CHUNK] for at in range(0, len(entry), _CHUNK))
 
 
 def stored_column(labels: Any, what: str) -> Column:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from xops._core import arguments, dtypes
+from xops._core import arguments, dtypes, graph
 from xops._core.control import Explanation, current_route
 from xops._core.dispatch import run
+from xops._core.operands import library_for
 from xops._peek import plan
 from xops._peek.address import Pattern, beside, code_of, index_of, names_of, to_host
 from xops._peek.index import BlockIndex
@@ -25,6 +26,7 @@ def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any)
     arrays = [code for code in codes if type(code) is not int]
     if not arrays:
         return [grouping.find_one(codes), *indexes]
+    graph.broadcast_shapes(tuple(code.shape) for code in arrays)  # so that the error is peek's own
     if all(type(code) is np.ndarray for code in arrays):
         return [beside(grouping.find(codes, arrays[0]), values), *indexes]
     return [grouping.find([beside(code, values) for code in codes], values), *indexes]
@@ -66,24 +68,29 @@ def peek_array(x: Any, address: Any, default: Any) -> Any:
 
 def read_cells(x: Any, axes: tuple[int, ...], indexes: Sequence[Any], default: Any) -> Any:
     """`x` at one int or array for each of `axes`."""
-    if type(x) is np.ndarray and x.dtype.isnative:
-        key: list[Any] = [slice(None)] * (axes[-1] + 1)
-        for axis, index in zip(axes, indexes):
-            if type(index) is not int or index == MISS:
-                break
-            key[axis] = index
-        else:
-            if _may_slice():
-                arguments.element(default, dtypes.resolve(x.dtype, "the array dtype"), "default")
-                return x[(*key, ...)].copy()
+    key: list[Any] = [slice(None)] * (axes[-1] + 1)
+    for axis, index in zip(axes, indexes):
+        if type(index) is not int or index == MISS:
+            break
+        key[axis] = index
+    else:
+        if (copy := copier(x)) and _may_slice():
+            arguments.element(default, dtypes.resolve(x.dtype, "the array dtype"), "default")
+            return copy(x[(*key, ...)])
     return run(plan.peek, (x, *indexes), (axes, default))
 
 
+def copier(x: Any) -> Callable[[Any], Any] | None:
+    """How to copy a slice of `x`, for libraries where that takes less than the launch of a kernel."""
+    if type(x) is np.ndarray:
+        return np.ndarray.copy if x.dtype.isnative else None
+    return type(x).clone if library_for(x).name == "torch" else None
+
+
 def _may_slice() -> bool:
-    """A slice of a NumPy array takes less than the launch of a kernel, so only a set route prevents it."""
     route = current_route.get()
     if isinstance(route, Explanation) and route.route == "auto":
-        route.parts.append("route: portable (one address in a NumPy array is a slice and a copy)")
+        route.parts.append("route: portable (a single address is a slice and a copy)")
         return True
     return route == "auto"
 

@@ -26,6 +26,7 @@ Positions = NDArray[np.intp]
 _DIRECT_SLOTS_PER_KEY = 6  # about where a direct table grows larger than a hash table
 _SLOTS_PER_KEY = 1.15  # on each side; two-slot cuckoo hashing breaks down at 1
 _MOST_TURNS = 400
+_CHUNK = 1 << 13
 
 
 class IntegerTable:
@@ -53,9 +54,11 @@ class IntegerTable:
         place = (library, library.device(like)) if library.is_concrete(like) else None
         slots = self._copies.get(place)
         if slots is None:
-            slots = library.from_host(self.slots, like)
-            if dtypes.resolve(slots.dtype).bits < 64 and not int32.min <= self.low <= self.high <= int32.max:
+            # JAX would silently cut 64-bit integers down to 32 bits.
+            has_int64 = dtypes.resolve(library.from_host(np.zeros(0, np.int64), like).dtype) is int64
+            if not has_int64 and not int32.min <= self.low <= self.high <= int32.max:
                 raise TypeError(f"these labels need int64, which {library.name} lacks; pass them on the host")
+            slots = library.from_host(self.slots, like)
             if place is not None:
                 self._copies[place] = slots
         return slots, *self._numbers
@@ -114,41 +117,43 @@ class _CuckooTable(IntegerTable):
         while True:
             # Drawn afresh, so that no set of labels can be bad twice or be made to be.
             factors = (np.frombuffer(os.urandom(4 * word.itemsize), word.numpy) | 1).tolist()
-            if self._fill(keys, members, word, bits, factors):
+            if self._fill(keys, members, bits, factors):
                 break
         super().__init__(low, high, bits, *factors)
         self.find_one = _scalar_probe(self.slots, low, high, bits, *factors)
 
-    def _fill(
-        self, keys: NDArray[Any], members: Positions | None, word: DType, bits: int, factors: list[int]
-    ) -> bool:
-        """All waiting keys jump at once to one side; those that lose or are pushed out try the other."""
-        self.slots, self.owners = np.zeros((2, 1 << bits), word.numpy), None
-        marks = np.arange(1, len(keys) + 1, dtype=word.numpy)
-        waiting, marks = (keys, marks) if members is None else (keys[members], marks[members])
-        mask = (1 << bits) - 1
+    def _fill(self, keys: NDArray[Any], members: Positions | None, bits: int, factors: list[int]) -> bool:
+        """Keys try the two sides in turn, many at once, until none is left without a slot."""
+        self.slots, self.owners = np.zeros((2, 1 << bits), keys.dtype), None
+        waiting = (np.arange(len(keys)) if members is None else members).astype(keys.dtype, copy=False)
         for turn in range(_MOST_TURNS):
-            side = self.slots[turn % 2]
-            entries = _hash(waiting, factors[turn % 2], factors[turn % 2 + 2], word)
-            places = _place(entries, bits, word).astype(np.intp, copy=False)
-            entries <<= bits
-            entries |= marks
-            before = side.take(places) if turn > 1 else None
-            side[places] = entries
-            entries ^= side.take(places)  # now 0 for the winner of a slot, and small for its equals
-            losers = np.flatnonzero(entries != 0)
-            differences, following = entries.take(losers), marks.take(losers)
-            repeats = differences >> bits == 0
-            if repeats.any():  # equal keys move together, so they all meet the one that wins
-                self.owners = np.arange(len(keys)) if self.owners is None else self.owners
-                self.owners[following[repeats] - 1] = (following ^ differences)[repeats] - 1
-                following = following[~repeats]
-            if before is not None:
-                following = np.concatenate([following, before[(entries == 0) & (before != 0)] & mask])
-            if not len(following):
+            # Equal keys move together until one gets a slot, where all the others meet it. That holds
+            # across chunks, which stay in the cache, only while nothing is pushed out.
+            evicts = turn > 1
+            chunks = [waiting] if evicts else np.split(waiting, range(_CHUNK, len(waiting), _CHUNK))
+            side = (self.slots[turn % 2], bits, factors[turn % 2 :: 2])
+            waiting = np.concatenate([self._settle(keys, chunk, *side, evicts) for chunk in chunks])
+            if not len(waiting):
                 return True
-            waiting, marks = keys.take(following - 1), following
         return False
+
+    def _settle(
+        self, keys: NDArray[Any], positions: Any, side: Any, bits: int, factors: list[int], evicts: bool
+    ) -> NDArray[Any]:
+        """Put the keys at `positions` in `side`. Returns the positions that lost or were pushed out."""
+        word, mask = dtypes.resolve(keys.dtype), (1 << bits) - 1
+        hashed = _hash(keys.take(positions), factors[0], factors[1], word)
+        places = _place(hashed, bits, word).astype(np.intp, copy=False)
+        entries, before = hashed << bits | positions + 1, side.take(places)
+        side[places] = entries if evicts else entries * (before == 0) | before
+        winners = side.take(places)
+        won = winners == entries
+        settled = (winners ^ entries) >> bits == 0
+        if (repeats := settled & ~won).any():
+            self.owners = np.arange(len(keys)) if self.owners is None else self.owners
+            self.owners[positions[repeats]] = (winners[repeats] & mask) - 1
+        losers = positions.compress(~settled)
+        return np.append(losers, (before[won & (before != 0)] & mask) - 1) if evicts else losers
 
     @staticmethod
     def probe(key: Node, slots: Node, low: Node, high: Node, bits: Node, *factors: Node) -> Node:
