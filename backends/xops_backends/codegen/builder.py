@@ -41,7 +41,9 @@ def _binary(signed: str, unsigned: str = "", floating: str = "", reflected: bool
     def operator(self: Vec, other: Any) -> Vec:
         a, b = self.builder.matched(*((other, self) if reflected else (self, other)))
         name = floating if a.is_float else signed if a.dtype.kind == "i" else unsigned or signed
-        return a.builder.value(f"{name} {a}, {b.ref}", bool_ if "cmp" in name else a.dtype, a.lanes)
+        result = a.builder.value(f"{name} {a}, {b.ref}", bool_ if "cmp" in name else a.dtype, a.lanes)
+        result.factors = (a, b) if name == "fmul" else ()
+        return result
 
     return operator
 
@@ -52,13 +54,14 @@ class Vec:
     `//` and `%` truncate, so they are for operands that are not negative.
     """
 
-    __slots__ = ("builder", "dtype", "lanes", "ref")
+    __slots__ = ("builder", "dtype", "factors", "lanes", "ref")
 
     def __init__(self, builder: Builder, ref: str, dtype: DType, lanes: int = 1) -> None:
         self.builder = builder
         self.ref = ref
         self.dtype = dtype
         self.lanes = lanes
+        self.factors: tuple[Vec, ...] = ()  # of a float product, which a sum may take in one step
 
     @property
     def type(self) -> str:

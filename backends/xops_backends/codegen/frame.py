@@ -67,7 +67,6 @@ class Frame:
         wanted: Sequence[int],
         site: Site,
         given: Mapping[int, Vec] = {},
-        checks: bool = True,
     ) -> dict[int, Vec]:
         """The values of the `wanted` instructions, and of those before them that they need."""
         values = dict(given)
@@ -77,7 +76,7 @@ class Frame:
             if instruction.kind != "Require":
                 values[number] = self._execute(instruction, program.data[number], args, site)
             else:
-                values[number] = self._require(args[0], args[1], site) if checks else args[0]
+                values[number] = self._require(args[0], args[1], site)
         return values
 
     def _execute(self, instruction: Instruction, item: Any, args: list[Vec], site: Site) -> Vec:
@@ -103,29 +102,3 @@ class Frame:
         live = site.live() if ok.lanes > 1 else None
         self.failed.set(self.failed.get() | (~ok if live is None else ~ok & live).any())
         return value
-
-    def prefetch(self, program: Program, site: Site, axis: int, length: Any) -> None:
-        """Ask for the rows that `program` gathers at `site`, which run `length` along `axis`."""
-        gathers = [n for n, step in enumerate(program.instructions) if step.kind in LOADS and step.args]
-        indices = [arg for number in gathers for arg in program.instructions[number].args]
-        values = self.evaluate(program, indices, site, checks=False)
-        for number in gathers:
-            (_, dtype, args, _), access = program.instructions[number], program.data[number]
-            memory = self.memory(access, dtype, is_input=True)
-            first = self.locate(access, site, [values[arg] for arg in args]).base
-            along = [
-                term
-                for term in access.terms
-                if term.axis == axis and type(term.step) is int and term.step > 0
-            ]
-            if not along or (type(length) is int and length == 1):
-                memory.prefetch(first)
-                continue
-            last = self.xp.minimum((length - 1) // along[0].repeat * along[0].step, _MOST_PREFETCHED)
-            with self.b.loop(0, last, 64) as ahead:
-                memory.prefetch(first + ahead)
-            memory.prefetch(first + last)
-
-
-# Past this many bytes of a row, the processor has seen the pattern and fetches ahead by itself.
-_MOST_PREFETCHED = 1023

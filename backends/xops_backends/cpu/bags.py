@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xops._core.program import BagTask, Program
+from xops._core.dtypes import int64
+from xops._core.program import LOADS, BagTask, Program
 from xops._pool.folds import Folding
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
@@ -23,7 +24,8 @@ from xops_backends.cpu.kernel import (
 )
 
 _REGISTERS = 8
-_ENTRIES_AHEAD = 16
+_ENTRIES_AHEAD = 12
+_MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
 
 
@@ -82,11 +84,34 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 ahead = Site((*site.at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
             else:
                 ahead = Site((*site.at, entry)).moved(s.bag_axis, later_bag)
-            k.prefetch(s.load, ahead, last, site.width)
+            _prefetch(k, s.load, ahead, last, site.width)
             row = k.run(s.load, site._replace(at=(*site.at, entry)))
-            for total, value in zip(totals, s.folding.combine(xp, [total.get() for total in totals], row)):
+            before = [total.get() for total in totals]
+            if s.folding.kinds == ("sum",) and row[0].factors:  # weighted or quantized rows
+                after = [b.intrinsic("fmuladd", *row[0].factors, before[0])]
+            else:
+                after = s.folding.combine(xp, before, row)
+            for total, value in zip(totals, after):
                 total.set(value)
         k.run(s.store, site, [total.get() for total in totals])
 
     with k.tiles(s.tiled) as ranges:
         sweep(b, ranges, s.lanes, fold_bag)
+
+
+def _prefetch(k: Kernel, program: Program, site: Site, axis: int, length: int) -> None:
+    """Ask for the rows that `program` gathers at `site`, which run `length` along `axis`."""
+    steps, varying, entry = program.instructions, axes.varying_axes(program), len(site.at) - 1
+    for step, access in zip(steps, program.data):
+        if step.kind not in LOADS or len(step.args) != 1:
+            continue
+        # A prefetch cannot fault, so the index as stored will do: the rule rarely changes it.
+        stored = [n for n in program.needed_by(step.args) if steps[n].kind in LOADS and entry in varying[n]]
+        if len(stored) != 1 or not steps[stored[0]].dtype.is_integer:
+            continue
+        index = k.xp.astype(k.evaluate(program, stored, site)[stored[0]], int64)
+        memory, first = k.memory(access, step.dtype, is_input=True), k.locate(access, site, [index]).base
+        along = [term for term in access.terms if term.axis == axis and type(term.step) is int and term.step > 0]
+        last = min((length - 1) // along[0].repeat * along[0].step, _MOST_PREFETCHED) if along else 0
+        for ahead in (*range(0, last, 64), last):
+            memory.prefetch(first + ahead)

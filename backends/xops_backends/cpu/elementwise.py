@@ -104,6 +104,8 @@ def _transposed_axis(program: Program, shape: Shape) -> int | None:
 
 def write(k: Kernel, s: MapSchedule) -> None:
     body: Any = lookup.tabulated(k, s.program) if s.style == "lookup" else lambda site: k.run(s.program, site)
+    if s.style != "transposed":
+        k.streamed_axes = set(range(len(s.tiled.axes)))
     with k.tiles(s.tiled) as ranges:
         if s.style == "transposed":
             _write_transposed(k, s, ranges)

@@ -7,14 +7,16 @@ import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import int64
+from xops._core.dtypes import DType, int64
 from xops._core.graph import Shape
 from xops._core.program import Access, Program, Term
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame
+from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Range
 
+_STREAM_AHEAD = 2048  # bytes
 NO_MEMORY = 2  # a status; 1 is a failed check
 
 
@@ -75,10 +77,33 @@ def fixed_steps(along: Container[int], channels: int = 0) -> Callable[[Term, int
     return is_fixed
 
 
+class _Stream(Memory):
+    """An array that is walked in order. Asking for it ahead beats the processor's own prefetcher."""
+
+    def _fetch_ahead(self, offset: Vec, lanes: int) -> None:
+        for line in range(0, lanes * self.stored.itemsize - 31, 64):
+            self.prefetch(offset + (_STREAM_AHEAD + line))
+
+    def load_run(self, offset: Vec, lanes: int) -> Vec:
+        self._fetch_ahead(offset, lanes)
+        return super().load_run(offset, lanes)
+
+    def store_run(self, offset: Vec, value: Vec) -> None:
+        self._fetch_ahead(offset, value.lanes)
+        super().store_run(offset, value)
+
+
 class Kernel(Frame):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
         self._scratch: str | None = None
+        self.streamed_axes: set[int] = set()  # an array that changes along all of these is a stream
+
+    def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
+        memory = super().memory(access, dtype, is_input)
+        if access.indexed or not {term.axis for term in access.terms} >= self.streamed_axes > set():
+            return memory
+        return _Stream(self.xp, memory.pointer, dtype, is_input=is_input, swapped=access.swapped)
 
     @contextlib.contextmanager
     def tiles(self, tiled: Tiling) -> Iterator[list[Range]]:

@@ -94,6 +94,8 @@ def write(k: Kernel, s: PoolSchedule) -> None:
         for dtype in s.folding.dtypes:
             arrays.append(Memory(k.xp, pointer, dtype))
             pointer = k.b.emit(f"getelementptr i8, ptr {pointer}, {elements * dtype.itemsize}")
+    if s.lanes.channels:
+        k.streamed_axes = {len(s.windows) - 2}
     padded_for = Variable(k.b.constant(-1))
     with k.tiles(s.tiled) as outputs:
         _Tile(k, s, arrays, outputs, padded_for).write()
@@ -211,7 +213,7 @@ class _Tile:
 
         def read_tap(site: Site, tap: Sequence[tuple[int, Any, Vec | None]]) -> Values:
             for axis, coordinate, _ in tap:
-                site = site.moved(axis, coordinate)
+                site = site.moved(axis, coordinate, self.windows[axis].stride)
             return functools.reduce(lambda values, part: self._only_if(part[2], values), tap, self.read(site))
 
         def body(site: Site) -> None:

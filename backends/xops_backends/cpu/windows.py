@@ -23,7 +23,7 @@ from xops_backends.cpu.passes import Pass, PoolSchedule, Stash
 
 _MOST_TAPS = 7  # unrolled in one pass
 _MOST_LINE_TAPS = 16
-_SCRATCH_BYTES = 16 << 10
+_SCRATCH_BYTES = 12 << 10
 _RUNNING_SCRATCH_BYTES = 256 << 10
 _TILE_BYTES = 128 << 10
 
@@ -37,7 +37,7 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     few = shape[-1] <= 4 or (shape[-1] in (6, 8, 16) and shape[-1] * itemsize <= 16)
     lanes = Lanes(width, shape[-1] if line == rank - 2 and few else 0)
 
-    steps = _choose_passes(task, lanes)
+    steps = _choose_passes(task, lanes, machine)
     work = math.prod(shape) * bytes_per_element(load)
     outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
     work += math.prod(outputs) * bytes_per_element(store)
@@ -89,8 +89,11 @@ def _bound(window: Window, axis: int, steps: Sequence[Pass], arguments: Argument
     return Window._make((*sized, 0, adaptive))
 
 
-def _choose_passes(task: WindowTask, lanes: Lanes) -> list[Pass]:
+def _choose_passes(task: WindowTask, lanes: Lanes, machine: Machine) -> list[Pass]:
     pooled = [(axis, window) for axis, window in enumerate(task.windows) if window]
+    costly = sum(step.kind == "Apply" for step in task.load.instructions) > 3
+    if lanes.channels == 1 and machine.masks(1) and not costly and _is_direct([w for _, w in pooled]):
+        return [Pass("taps", tuple(axis for axis, _ in pooled))]
     steps: list[Pass] = []
     for axis, window in pooled:
         step = _pass_for(axis, window, lanes, is_line=axis == pooled[-1][0])
@@ -107,7 +110,6 @@ def _choose_passes(task: WindowTask, lanes: Lanes) -> list[Pass]:
                 continue
         steps.append(step)
     window = pooled[0][1]
-    costly = sum(step.kind == "Apply" for step in task.load.instructions) > 3
     if steps[0].method == "line" or (
         costly and steps[0].method == "taps" and window.size > 2 * window.stride
     ):
@@ -115,6 +117,17 @@ def _choose_passes(task: WindowTask, lanes: Lanes) -> list[Pass]:
     if steps[-1].method in ("accumulate", "running"):
         steps.append(Pass("copy"))
     return steps
+
+
+def _is_direct(windows: Sequence[Window]) -> bool:
+    """Whether scratch would save no work: the windows are short and whole, and share no rows."""
+    *outer, line = windows
+    return (
+        all(window.is_whole for window in windows)
+        and all(window.size <= window.stride for window in outer)
+        and math.prod(window.size for window in windows) <= 8
+        and line.stride <= 4 < line.outputs
+    )
 
 
 def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
