@@ -13,6 +13,7 @@ from xops_backends.cache import BoundedCache
 from xops_backends.libraries import LIBRARY_BY_TYPE, Library
 
 _plans: BoundedCache[Any, Plan] = BoundedCache(2048)
+_derived: BoundedCache[Any, Any] = BoundedCache(2048)
 
 
 def run(
@@ -46,6 +47,16 @@ def options_key(options: tuple[Any, ...]) -> Any:
         return dumps(options)
     except Exception:  # no valid option fails to pickle, so planning will name the fault
         return object()
+
+
+def remembered(op: str, function: Callable[..., Any], *options: Any) -> Any:
+    """``function(*options)``, for what a call must know besides its plan."""
+    key = (function, options_key(options))
+    found = _derived.get(key)
+    if found is None:
+        with naming(op):
+            found = _derived.put(key, function(*options))
+    return found
 
 
 def _identify(

@@ -33,6 +33,8 @@ def locate(
         raise TypeError(f"indices of dtype {indices.dtype} need mode 'raise' or 'fill', not {mode!r}")
     indices, n = widened(indices), graph.constant(size)
     position = graph.apply(_from_start, int64, indices, n, options=(indices.dtype,))
+    if indices.dtype.is_integer and -size <= indices.dtype.min and indices.dtype.max < size:
+        return Located(position, None)  # a table of 256 at uint8 needs no check, and no wait for a GPU
     if size and mode == "clip":
         return Located(graph.apply(_clipped, int64, position, n), None)
     if size and mode == "wrap":
@@ -72,7 +74,7 @@ def _wrapped(xp: Any, position: Any, index: Any, n: Any, dtype: DType) -> Any:
         if dtype is uint64:
             return xp.astype(xp.remainder(index, xp.astype(n, uint64)), int64)
         signed = xp.astype(index, int64)
-        rest = xp.where(signed < 0, ~signed, signed) % n
+        rest = xp.remainder(xp.where(signed < 0, ~signed, signed), n)
         return xp.where(signed < 0, n - 1 - rest, rest)
 
     return xp.where_rare(~xp.below(position, n), modulo, position)

@@ -56,8 +56,8 @@ def bounds(xp: Any, i: Any, window: Any, dtype: DType = int64) -> tuple[Any, Any
     The fields of `window` are values of `xp`, except `dilation` and `adaptive`.
     """
     if window.adaptive:
-        first = i * window.length // window.outputs
-        return first, ((i + 1) * window.length + (window.outputs - 1)) // window.outputs - first
+        first = xp.floor_divide(i * window.length, window.outputs)
+        return first, xp.floor_divide((i + 1) * window.length + (window.outputs - 1), window.outputs) - first
     start, step = i * window.stride - window.before, window.dilation
     skipped = (xp.maximum(-start, xp.constant(0, dtype)) + (step - 1)) // step
     return start + skipped * step, xp.minimum(

@@ -60,6 +60,9 @@ class Lanes(NamedTuple):
     channels: int = 0
     ragged: bool = True
     aligned: bool = False
+    innermost: int | None = (
+        None  # an outer axis to loop over last, so that masks and bounds are set up less often
+    )
 
     @property
     def step(self) -> int:
@@ -104,13 +107,20 @@ def rounds(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[li
     if ragged:
         whole -= (stop - start) % step if step & step - 1 else (stop - start) & step - 1
     rest = [0] * bool(lanes.channels)
-    with loops(b, ranges[:axis]) as outer:
+    inside = [] if lanes.innermost is None else [lanes.innermost]
+
+    def one_round(outer: list[Vec], i: Any, remaining: Vec | None) -> None:
+        with loops(b, [ranges[a] for a in inside]) as inner:
+            cut = lanes.innermost or 0
+            body(lanes.sites([*outer[:cut], *inner, *outer[cut:], i, *rest], remaining))
+
+    with loops(b, [ranges[a] for a in range(axis) if a not in inside]) as outer:
         with b.loop(start, whole, step) as i:
-            body(lanes.sites([*outer, i, *rest], None))
+            one_round(outer, i, None)
         if ragged:
             remaining = b.constant(stop - whole)
             with b.when(remaining > 0):
-                body(lanes.sites([*outer, whole, *rest], remaining))
+                one_round(outer, whole, remaining)
 
 
 def sweep(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[Site], Any]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from xops._core import dtypes
-from xops._core.dtypes import DType, bool_, float16, float32, int64, uint64
+from xops._core.dtypes import DType, bool_, float16, float32, float64, int64, uint64
 from xops._core.program import Program
 from xops_backends.codegen import maths
 from xops_backends.codegen.builder import Builder, Variable, Vec, scalar_type, vector_type
@@ -19,7 +19,7 @@ class Vectors:
     differentiated = False
 
     add, subtract, multiply, divide = operator.add, operator.sub, operator.mul, operator.truediv
-    floor_divide, negative = operator.floordiv, operator.neg
+    negative = operator.neg
     equal, not_equal, less, less_equal = operator.eq, operator.ne, operator.lt, operator.le
     greater, greater_equal = operator.gt, operator.ge
     bitwise_and = logical_and = operator.and_
@@ -97,7 +97,9 @@ class Vectors:
         if not self.builder.machine.is_x86:
             return self.builder.intrinsic(f"{name}imum", a, b)
         # x86's own instruction gives b if either is NaN, which leaves only a to check.
-        if a.lanes * a.dtype.itemsize == self.builder.machine.vector_bytes == 64:  # then the check is its mask
+        if (
+            a.lanes * a.dtype.itemsize == self.builder.machine.vector_bytes == 64
+        ):  # then the check is its mask
             function = f"llvm.x86.avx512.{name}.p{'s' if a.dtype is float32 else 'd'}.512"
             plain = Vec(self.builder, self.builder.call(function, a.type, a, b, "i32 4"), a.dtype, a.lanes)
         else:  # the fence stops LLVM from merging the two choices into one that has no instruction
@@ -117,8 +119,19 @@ class Vectors:
             else self.builder.intrinsic("abs", x, flags=["i1 false"])
         )
 
+    def floor_divide(self, *operands: Any) -> Vec:
+        """No processor divides integer vectors, but a float quotient truncates right while the operands are exact."""
+        a, b = self.builder.matched(*operands)
+        if a.lanes == 1 or self.builder.machine.is_gpu:
+            return a // b
+        exact = float32 if a.dtype.bits <= 16 else float64
+        quotient = self.astype(self.astype(a, exact) / self.astype(b, exact), a.dtype)
+        return (
+            quotient if a.dtype.bits < 64 else self.where_rare((a | b) >> 52 != 0, lambda: a // b, quotient)
+        )
+
     def remainder(self, a: Vec, b: Vec) -> Vec:
-        return maths.evaluate(self, "fmod", a, b) if a.is_float else a % b
+        return maths.evaluate(self, "fmod", a, b) if a.is_float else a - self.floor_divide(a, b) * b
 
     def copysign(self, a: Vec, b: Vec) -> Vec:
         return self.builder.intrinsic("copysign", a, b)

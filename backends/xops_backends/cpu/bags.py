@@ -111,7 +111,9 @@ def _prefetch(k: Kernel, program: Program, site: Site, axis: int, length: int) -
             continue
         index = k.xp.astype(k.evaluate(program, stored, site)[stored[0]], int64)
         memory, first = k.memory(access, step.dtype, is_input=True), k.locate(access, site, [index]).base
-        along = [term for term in access.terms if term.axis == axis and type(term.step) is int and term.step > 0]
+        along = [
+            term for term in access.terms if term.axis == axis and type(term.step) is int and term.step > 0
+        ]
         last = min((length - 1) // along[0].repeat * along[0].step, _MOST_PREFETCHED) if along else 0
         for ahead in (*range(0, last, 64), last):
             memory.prefetch(first + ahead)

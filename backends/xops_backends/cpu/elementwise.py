@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from xops._core.graph import Shape
-from xops._core.program import LOADS, MapTask, Program
+from xops._core.program import MapTask, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
@@ -31,7 +31,7 @@ class MapSchedule(NamedTuple):
     program: Program
     tiled: Tiling
     lanes: Lanes
-    style: str  # "plain", "transposed" or "lookup"
+    style: str  # "plain", "unrolled", "transposed" or "lookup"
     staged: gathers.Staging | None
 
 
@@ -39,15 +39,24 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
     shape, program, ordered = axes.simplify_map(task)
     last, gathered = len(shape) - 1, axes.gathered_axes(program)
     large = math.prod(shape) >= _WORTH_SPECIALISING
-    lanes = _choose_lanes(program, shape, large, gathered, machine) if not ordered else Lanes(1)
+    # Stores that may collide go one at a time.
+    lanes = (
+        Lanes(1) if ordered and last in gathered else _choose_lanes(program, shape, large, gathered, machine)
+    )
     whole_rows = bool(lanes.channels) or not lanes.ragged
     style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
-    if large and not (whole_rows or gathered) and (across := _transposed_axis(program, shape)) is not None:
+    if large and last and last in gathered and shape[last] <= 12:
+        style, whole_rows = "unrolled", True
+    elif (
+        large
+        and not (whole_rows or gathered)
+        and (across := axes.transposed_axis(program, shape)) is not None
+    ):
         groups = [[axis] for axis in (*(a for a in range(last) if a != across), across, last)]
         shape, program, style = axes.sizes_of(groups, shape), axes.regrouped(program, groups), "transposed"
     elif not whole_rows and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(64)
-    elif not lanes.channels and not ordered and (staged := gathers.staging(program, len(shape))):
+    elif not lanes.channels and (staged := gathers.staging(program, len(shape), bool(ordered))):
         vector_axes.append(staged.axis)
 
     work = bytes_per_element(program)
@@ -57,12 +66,9 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
         # A tile holds all of an ordered axis, so that one thread writes it, in order.
         multiples = [size if axis in ordered else 1 for axis, size in enumerate(shape)]
         multiples[last] = shape[last] if last in ordered else 16 * lanes.width
-        limits = list(shape)
         if lanes.channels:
             multiples[last - 1] = lanes.step
-        if staged:
-            limits[staged.axis] = min(shape[staged.axis], gathers.BLOCK)
-        extents = extents_within(tuple(limits), _TILE_BYTES // work, multiples)
+        extents = extents_within(shape, _TILE_BYTES // work, multiples)
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
     program = arguments.program(program, fixed_steps(vector_axes, shape[last] * whole_rows))
     return Scheduled(write, MapSchedule(program, tiled, lanes, style, staged), tiles, math.prod(shape) * work)
@@ -72,13 +78,26 @@ def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int
     last, row = len(shape) - 1, shape[-1]
     if last in gathered:
         return Lanes(min(_width(program, [last], machine), 16), aligned=True)
-    if large and last - 1 in gathered and row * max(axes.itemsizes(program, [last])) <= 8 * machine.vector_bytes:
+    if (
+        large
+        and last - 1 in gathered
+        and row * max(axes.itemsizes(program, [last])) <= 8 * machine.vector_bytes
+    ):
         return Lanes(row, ragged=False, aligned=True)
     if large and last and row <= 16:
         width = _width(program, [last - 1, last], machine)
         few_vectors = row // math.gcd(row, width) <= 5
         return Lanes(width, row, aligned=True) if few_vectors else Lanes(row, ragged=False, aligned=True)
-    return Lanes(_width(program, [last], machine), aligned=True)
+    width = _width(program, [last], machine)
+    # A vector that never straddles the edge of a block of scales reads just one of them.
+    block = math.lcm(
+        *[term.repeat for access in program.accesses for term in access.terms if term.axis == last]
+    )
+    if block % width and width % block:
+        width = max(
+            size for size in range(1, 2 * width) if block % size == 0 or size % block == 0 and size <= width
+        )
+    return Lanes(width if width > 4 else _width(program, [last], machine), aligned=True)
 
 
 def _width(program: Program, along: list[int], machine: Machine) -> int:
@@ -88,20 +107,6 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
     return max(min(machine.vector_bytes // min(sizes), registers * machine.vector_bytes // max(sizes)), 1)
 
 
-def _transposed_axis(program: Program, shape: Shape) -> int | None:
-    """An outer axis along which an input is contiguous, if it is far from that along the last."""
-    for step, access in zip(program.instructions, program.data):
-        if (
-            step.kind in LOADS
-            and not step.args
-            and abs(access.step(len(shape) - 1)) > 4 * step.dtype.itemsize
-        ):
-            for term in access.terms:
-                if term.step == step.dtype.itemsize and term.repeat == 1 and shape[term.axis] >= _BLOCK:
-                    return term.axis
-    return None
-
-
 def write(k: Kernel, s: MapSchedule) -> None:
     body: Any = lookup.tabulated(k, s.program) if s.style == "lookup" else lambda site: k.run(s.program, site)
     if s.style != "transposed":
@@ -109,6 +114,10 @@ def write(k: Kernel, s: MapSchedule) -> None:
     with k.tiles(s.tiled) as ranges:
         if s.style == "transposed":
             _write_transposed(k, s, ranges)
+        elif s.style == "unrolled":  # a few elements gathered along the last axis, such as RGB to BGR
+            with loops(k.b, ranges[:-1]) as outer:
+                for column in range(ranges[-1][1]):
+                    body(Site((*outer, column)))
         elif s.staged:
             gathers.write(k, s.program, s.staged, ranges, s.lanes)
         else:

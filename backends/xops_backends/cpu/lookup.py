@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xops._core.dtypes import bool_, uint8
-from xops._core.program import LOADS, Access, Program
+from xops._core.program import Access, Program
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.machine import Machine
@@ -13,21 +13,19 @@ from xops_backends.codegen.sites import Site
 
 
 def _varying(program: Program) -> list[int]:
-    return [n for n, item in enumerate(program.data) if type(item) is Access and (item.terms or item.indexed)]
+    return [n for n, item in enumerate(program.data) if type(item) is Access and item.terms]
 
 
 def applies(program: Program, machine: Machine) -> bool:
-    steps = [program.instructions[number] for number in _varying(program)]
+    ends = [program.instructions[number] for number in _varying(program)]
     return (
         "avx512vbmi" in machine.features
-        and len(steps) == 2
-        and steps[0].kind in LOADS
-        and all(step.dtype.itemsize == 1 and step.dtype is not bool_ for step in steps)
+        and [(step.kind, len(step.args)) for step in ends] == [("Load", 0), ("Store", 1)]
+        and all(step.dtype.itemsize == 1 and step.dtype is not bool_ for step in ends)
         and all(step.kind != "Require" for step in program.instructions)
         and any(
-            step.kind == "Apply" and step.dtype.is_float and step.dtype.bits >= 32
-            for step in program.instructions
-        )
+            step.args and step.dtype.bits >= 32 for step in program.instructions
+        )  # else it is cheap as it is
     )
 
 

@@ -46,6 +46,7 @@ class Pass(NamedTuple):
     levels: int = 0  # line: runs go up to 4**levels taps
     stride: int = 1  # line
     width: int = 0  # within: the lanes of a vector
+    in_order: bool = False  # taps: their positions in the pooled axes ascend
     stash: Stash | None = None  # the last pass has none
 
 
@@ -171,15 +172,17 @@ class _Tile:
             return
         (start, stop), (_, channels) = ranges[-2:]
         flat = [*point(ranges, self.line, start)[:-1], (0, (stop - start) * channels)]
-        sweep(self.b, flat, Lanes(self.s.lanes.width), body)
+        sweep(self.b, flat, self.s.lanes._replace(channels=0), body)
 
-    def _fold(self, parts: Iterable[Values]) -> Values:
+    def _fold(self, parts: Iterable[Values], in_order: bool = False) -> Values:
         """Combine in a tree, so that no step waits for all before it."""
         parts = list(parts)
         if len(parts) == 1:
             return parts[0]
         half = (len(parts) + 1) // 2
-        return self.s.folding.combine(self.xp, self._fold(parts[:half]), self._fold(parts[half:]))
+        return self.s.folding.combine(
+            self.xp, self._fold(parts[:half], in_order), self._fold(parts[half:], in_order), in_order
+        )
 
     def _only_if(self, condition: Vec | None, values: Values) -> Values:
         if condition is None:
@@ -218,7 +221,7 @@ class _Tile:
 
         def body(site: Site) -> None:
             taps = itertools.product(*[taps_along(axis, site.at[axis]) for axis in step.axes])
-            self.keep(site, self._fold(read_tap(site, tap) for tap in taps))
+            self.keep(site, self._fold([read_tap(site, tap) for tap in taps], step.in_order))
 
         self._sweep(self.ranges, body)
 
@@ -284,35 +287,45 @@ class _Tile:
 
     def _line(self, step: Pass) -> None:
         line, k, window = self.line, self.k, self.windows[self.line]
+        if not step.levels:
+            self._fold_pieces(self.ranges, [(self.read, tap) for tap in range(window.size)])
+            return
         strides, starts = list(map(k.size, self.source.strides)), list(map(k.size, self.source.starts))
         origin = [first for first, _ in self.ranges]
         with loops(self.b, self.ranges[:line]) as outer:
-            row = starts[0] + sum([(i - first) * stride for i, first, stride in zip(outer, origin, strides)])
-            starts[0], origin[: line + 1] = row, [*outer, self.line_origin]
+            starts[0] += sum([(i - first) * stride for i, first, stride in zip(outer, origin, strides)])
+            origin[: line + 1] = [*outer, self.line_origin]
             first, stop = self.ranges[line]
             reach = (stop - 1 - first) * window.stride + window.span
             for level in range(step.levels):
                 gap = 4**level * window.dilation
                 reach -= 3 * gap
                 self._quadruple(starts[level], starts[level + 1], gap * strides[line], reach * strides[line])
-            runs = [Scratch(k, self.arrays, start, strides, origin) for start in starts]
-            taps, covered = [], 0
+            pieces, covered = [], 0
             for level in reversed(range(step.levels + 1)):
+                read = Scratch(k, self.arrays, starts[level], strides, origin).read
                 while covered + 4**level <= window.size:
-                    taps.append((runs[level], covered))
+                    pieces.append((read, covered))
                     covered += 4**level
                 if self.s.folding.is_idempotent and covered < window.size:  # then pieces may overlap
-                    taps.append((runs[level], window.size - 4**level))
+                    pieces.append((read, window.size - 4**level))
                     break
+            self._fold_pieces(self._box(outer), pieces)
 
-            def body(site: Site) -> None:
-                at = site.at[line] * window.stride - window.before
-                sites = [
-                    (run, site.moved(line, at + tap * window.dilation, window.stride)) for run, tap in taps
-                ]
-                self.keep(site, self._fold(run.read(where) for run, where in sites))
+    def _fold_pieces(
+        self, ranges: Sequence[Range], pieces: Sequence[tuple[Callable[..., Values], int]]
+    ) -> None:
+        """Each piece is a way to read a run of a line's taps, and the tap where it starts."""
+        line, window = self.line, self.windows[self.line]
 
-            sweep(self.b, self._box(outer), self.s.lanes, body)
+        def body(site: Site) -> None:
+            at = site.at[line] * window.stride - window.before
+            parts = [
+                read(site.moved(line, at + tap * window.dilation, window.stride)) for read, tap in pieces
+            ]
+            self.keep(site, self._fold(parts))
+
+        sweep(self.b, ranges, self.s.lanes, body)
 
     def _quadruple(self, source: Any, target: Any, gap: Any, size: Any) -> None:
         """Runs of four times the taps, over a whole line at once."""

@@ -23,6 +23,7 @@ from xops_backends.cpu.passes import Pass, PoolSchedule, Stash
 
 _MOST_TAPS = 7  # unrolled in one pass
 _MOST_LINE_TAPS = 16
+_SMALL_PLANE_BYTES = 4 << 10
 _SCRATCH_BYTES = 12 << 10
 _RUNNING_SCRATCH_BYTES = 256 << 10
 _TILE_BYTES = 128 << 10
@@ -38,6 +39,14 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     lanes = Lanes(width, shape[-1] if line == rank - 2 and few else 0)
 
     steps = _choose_passes(task, lanes, machine)
+    if folding.kinds[0] == "argmax" and steps[0].method == "taps":
+        positions = load.data[load.results[1]]
+        order = [positions.step(axis) for axis in steps[0].axes]
+        steps[0] = steps[0]._replace(in_order=order == sorted(order, reverse=True))
+    first = min(axis for axis, window in enumerate(windows) if window)
+    small = math.prod(shape[first:]) * itemsize <= _SMALL_PLANE_BYTES and shape[line] * shape[-1] <= 3 * width
+    if first and small and lanes.channels and shape[first - 1] >= 16:
+        lanes = lanes._replace(innermost=first - 1)
     work = math.prod(shape) * bytes_per_element(load)
     outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
     work += math.prod(outputs) * bytes_per_element(store)
@@ -137,7 +146,8 @@ def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
     if size <= _MOST_TAPS and not in_lanes and not window.adaptive:
         return Pass("taps", (axis,), window.is_whole)
     if is_line and not window.adaptive and window.before + window.overhang <= 2 * window.length + 64:
-        if size <= _MOST_LINE_TAPS and (stride <= 8 and window.outputs > 1 if in_lanes else overlapping):
+        most = _MOST_LINE_TAPS if window.outputs < 8 * lanes.width or not overlapping else 8
+        if size <= most and (stride <= 8 and window.outputs > 1 if in_lanes else overlapping):
             return Pass("line", (axis,), window.is_whole, stride=stride)
         if overlapping:
             return Pass("line", (axis,), window.is_whole, levels=(size.bit_length() - 1) // 2, stride=stride)
@@ -159,6 +169,7 @@ def _choose_extents(
     rank, element = len(outputs), sum(dtype.itemsize for dtype in task.folding.dtypes)
     running = [step.axes[0] for step in steps if step.method == "running"]
     budget = (_RUNNING_SCRATCH_BYTES if running else _SCRATCH_BYTES) // element
+    budget *= 1 if lanes.innermost is None else 2
     extents = list(outputs)
 
     def scratch() -> int:
