@@ -12,7 +12,7 @@ import numpy as np
 from mpmath import mp
 
 mp.dps = 80
-GRID, ROUNDS = 600, 12
+GRID, ROUNDS = 900, 12
 
 
 class Problem(NamedTuple):
@@ -43,6 +43,14 @@ PROBLEMS = {
         -0.347,
         0.347,
         {"float32": 5, "float64": 11},
+    ),
+    "COTH": Problem(
+        "x / tanh(x) = 1 + x**2 * P(x**2) for |x| <= 0.174",
+        lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z)) - 1) / z,
+        lambda z: z,
+        0,
+        0.174**2,
+        {"float32": 2, "float64": 5},
     ),
     "ERF": Problem(
         "erf(x) = -expm1(-x - x * P(x)) for 0 <= x <= ERF_IS_ONE",
@@ -92,6 +100,16 @@ def fit(problem, dtype):
     return rounded, max(map(abs, errors([mp.mpf(float(np.dtype(dtype).type(c))) for c in rounded])))
 
 
+def erf_pieces():
+    """The polynomials about each eighth. The first has no constant term, and the last is exactly 1."""
+    first = Problem("", lambda x: mp.erf(x) / x, lambda x: 1, 0, 1 / 16, {"float32": 4})
+    yield [0.0, *fit(first, "float32")[0]]
+    for centre in np.arange(1, 31) / 8:
+        piece = Problem("", lambda x, c=centre: mp.erf(c + x), lambda x: 1, -1 / 16, 1 / 16, {"float32": 5})
+        yield fit(piece, "float32")[0]
+    yield [1.0, 0.0, 0.0, 0.0, 0.0]
+
+
 def main():
     print('"""Minimax polynomials P, lowest power first. Written by tools/fit_polynomials.py."""\n')
     print("from xops._core.dtypes import float32, float64\n\n# fmt: off")
@@ -104,7 +122,10 @@ def main():
             print(textwrap.indent(textwrap.fill(", ".join(map(repr, coefficients)) + ",", 100), " " * 8))
             print("    ),")
         print("}")
-    print("# fmt: on")
+    print("\n# erf(n / 8 + x) = P[n](x) for |x| <= 1 / 16, in float32\nERF_PIECES = (")
+    for coefficients in erf_pieces():
+        print(f"    {tuple(coefficients)},")
+    print(")\n# fmt: on")
 
 
 if __name__ == "__main__":

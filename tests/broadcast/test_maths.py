@@ -2,12 +2,19 @@
 
 import functools
 import math
+import re
 
 import numpy as np
 import pytest
 from array_api_compat import array_namespace
 
 import xops
+from xops._core import dtypes
+from xops._core.program import Unsupported
+from xops_backends.codegen.builder import Builder
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.vectors import Vectors
+from xops_backends.cpu import jit
 
 UNARY = """exp expm1 sinh cosh tanh sigmoid erf log log2 log10 log1p asinh acosh atanh
     sin cos tan asin acos atan""".split()  # noqa: SIM905
@@ -156,12 +163,44 @@ def test_whole_results_are_exact(backend, dtype):
 
 
 @pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize("name", ["erf", "sin"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_values_do_not_depend_on_the_vector_width(backend, name, dtype):
+    x = np.random.default_rng(0).normal(size=(1024, 9)).astype(dtype)
+    expected = compute(backend, name, x)
+    backend.check(fused(name)(x[:, :7]), expected[:, :7])
+    backend.check(fused(name)(x.T), expected.T)
+    backend.check(fused(name)(x[3, 3, ...]), expected[3, 3])
+
+
+@pytest.mark.rows("numpy-kernel")
 def test_explain_names_the_functions_from_the_platform(backend):
     def formula(x):
         return np.sin(x) * np.exp(x) % x
 
     assert "one element at a time: fmod, sin\n" in xops.explain(xops.broadcast, formula, np.ones(9))
     assert "platform" not in xops.explain(xops.broadcast, formula, np.ones(9, "float32"))
+
+
+def gpu_assembly(name, dtype):
+    machine = Machine("nvptx64-nvidia-cuda", "sm_75", frozenset())
+    b = Builder(machine)
+    operands = [b.constant(0, dtypes.named(dtype)) for _ in range(1 if name in UNARY else 2)]
+    operands = [b.value(f"load volatile {x.type}, ptr %place", x.dtype) for x in operands]
+    b.do(f"store {getattr(Vectors(b), name)(*operands)}, ptr %place\nret void")
+    text = jit.module_text([b.function("ptx_kernel void @kernel(ptr %place)")], b.declarations)
+    with jit.lock:
+        return jit.target_machine(machine).emit_assembly(jit.optimised(text, machine))
+
+
+@pytest.mark.parametrize("name", [*UNARY, "pow", "hypot", "atan2", *EXACT])
+def test_gpu_code_has_no_call_and_no_approximate_instruction(name):
+    for dtype in DTYPES:
+        if dtype == "float64" and name in ("sin", "cos", "tan", "pow", "remainder"):
+            with pytest.raises(Unsupported, match="float64"):
+                gpu_assembly(name, dtype)
+        else:
+            assert not re.search(r"\bcall\b|\.approx|\.full|\.ftz", gpu_assembly(name, dtype))
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
 """Transcendental functions on vectors, within 4 ULP, for every device.
 
 They are polynomials, divisions and bit operations, because LLVM's own exp, log, sin and frem become
-a call for each lane on a CPU, and fail or lose accuracy on a GPU. Four float64 functions would need
-arithmetic wider than float64, and pow too: those come from the platform's maths library, on CPUs only.
+a call for each lane on a CPU, and fail or lose accuracy on a GPU. A few of the float32 functions work
+in float64 inside. Nothing is wider than that, so their float64 forms come from the platform's maths
+library, on CPUs only.
 """
 
 from __future__ import annotations

@@ -6,19 +6,20 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xops._core.dtypes import float32, float64
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.maths.floats import (
     LN2,
     at_least,
     at_most,
     bias,
+    bits,
     fraction_bits,
     multiply_add,
     nearest_whole,
     polynomial,
     with_exponent,
 )
-from xops_backends.polynomials import ERF, ERF_IS_ONE, EXPM1
+from xops_backends.polynomials import COTH, ERF, ERF_IS_ONE, ERF_PIECES, EXPM1
 
 if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors
@@ -30,28 +31,30 @@ _LN2_PARTS = {
 }
 
 
-def _split(
-    xp: Vectors, x: Vec, offset: int, ln2: Sequence[float] = (), terms: Sequence[float] = ()
-) -> tuple[Vec, Vec]:
-    """p and the exponent field of ``2**(n + offset)``, where ``exp(x) = 2**n * (1 + p)``."""
+def _reduced(xp: Vectors, x: Vec, offset: int, ln2: Sequence[float] = ()) -> tuple[Vec, Vec]:
+    """r and the exponent field of ``2**(n + offset)``, where ``x = n * log(2) + r``."""
     n, field = nearest_whole(xp, x, 1 / LN2, bias(x) + offset)
     for part in ln2 or _LN2_PARTS[x.dtype]:
         x = multiply_add(n, -part, x)
-    return multiply_add(x * x, polynomial(x, terms or EXPM1[x.dtype]), x), field
+    return x, field
+
+
+def _small_expm1(r: Vec, terms: Sequence[float] = ()) -> Vec:
+    return multiply_add(r * r, polynomial(r, terms or EXPM1[r.dtype]), r)
 
 
 def _scaled_exp(xp: Vectors, x: Vec, offset: int, terms: Sequence[float] = ()) -> Vec:
     """``exp(x) * 2**offset``, where that is normal."""
-    p, field = _split(xp, x, offset, terms=terms)
+    r, field = _reduced(xp, x, offset)
     scale = with_exponent(xp, field, x)
-    return multiply_add(scale, p, scale)
+    return multiply_add(scale, _small_expm1(r, terms), scale)
 
 
 def _scaled_expm1(xp: Vectors, x: Vec, offset: int, ln2: Sequence[float] = ()) -> Vec:
     """``expm1(x) * 2**offset``. A function that levels off as |x| grows can do with log(2) in one part."""
-    p, field = _split(xp, x, offset, ln2)
+    r, field = _reduced(xp, x, offset, ln2)
     scale = with_exponent(xp, field, x)
-    return multiply_add(scale, p, scale - 2.0**offset)
+    return multiply_add(scale, _small_expm1(r), scale - 2.0**offset)
 
 
 def _overflowing(x: Vec) -> float:
@@ -67,10 +70,10 @@ def _vanishing(x: Vec) -> float:
 def exp(xp: Vectors, x: Vec) -> Vec:
     x = at_most(xp, at_least(xp, x, _vanishing(x)), _overflowing(x))
     # 2**n may be out of range, so it comes in two factors. Each field holds about half of n and one bias.
-    p, fields = _split(xp, x, bias(x))
+    r, fields = _reduced(xp, x, bias(x))
     half = fields >> 1
     scale = with_exponent(xp, half, x)
-    return multiply_add(scale, p, scale) * with_exponent(xp, fields - half, x)
+    return multiply_add(scale, _small_expm1(r), scale) * with_exponent(xp, fields - half, x)
 
 
 def narrow_exp(xp: Vectors, x: Vec) -> Vec:
@@ -100,18 +103,52 @@ def cosh(xp: Vectors, x: Vec) -> Vec:
     return multiply_add(quarter, 2, 0.125 / quarter)
 
 
+def _exp_numerator(r: Vec, k: int) -> Vec:
+    """p, where ``exp(k * r) = p / (p - r)``. For a function that divides anyway, that takes fewer steps."""
+    rest = polynomial(r * r, [term * (k / 2) ** (2 * i + 2) / k for i, term in enumerate(COTH[r.dtype])])
+    return multiply_add(multiply_add(rest, r, 0.5), r, 1 / k)
+
+
 def tanh(xp: Vectors, x: Vec) -> Vec:
-    grown = _scaled_expm1(xp, at_most(xp, xp.abs(x + x), 40), 0, [LN2])
-    return xp.copysign(grown / (grown + 2), x)
+    size = at_most(xp, xp.abs(x), 20)
+    n, field = nearest_whole(xp, size, 2 / LN2, bias(x))
+    r = multiply_add(n, -LN2 / 2, size)  # tanh levels off as n grows, so log(2) can be in one part
+    p = _exp_numerator(r, 2)
+    grown = multiply_add(with_exponent(xp, field, x) - 1, p, r)  # expm1(2 * size) * (p - r)
+    return xp.copysign(grown / multiply_add(p - r, 2, grown), x)
 
 
 def sigmoid(xp: Vectors, x: Vec) -> Vec:
-    # Both sides of the fraction are 2**64 times too large, so that only the quotient can be subnormal.
-    small = _scaled_exp(xp, at_least(xp, -xp.abs(x), _vanishing(x)), 64)
-    return xp.where(x < 0, small, 2.0**64) / (small + 2.0**64)
+    # Both sides of the fraction are 2**64 times too small, so that exp(-x) cannot overflow.
+    r, field = _reduced(xp, -at_most(xp, at_least(xp, x, _vanishing(x)), 40), -64)
+    p = _exp_numerator(r, 1)
+    one = xp.bitcast(bits(xp, p - r) - (64 << fraction_bits(x)), x.dtype)
+    return one / multiply_add(with_exponent(xp, field, x), p, one)
 
 
 def erf(xp: Vectors, x: Vec) -> Vec:
+    if x.dtype is float32 and "avx512bw" in xp.builder.machine.features:
+        return xp.copysign(_erf_by_pieces(xp, xp.abs(x)), x)
     size = at_most(xp, xp.abs(x), ERF_IS_ONE[x.dtype])
     exponent = multiply_add(size, polynomial(size, ERF[x.dtype]), size)
     return xp.copysign(_scaled_expm1(xp, -exponent, 0, [LN2]), x)
+
+
+def _erf_by_pieces(xp: Vectors, x: Vec) -> Vec:
+    """Nearly twice as fast, where one instruction picks from 32 coefficients."""
+    x = at_most(xp, x, 31 / 8)
+    shifted = x + 2.0**20  # floats of this size are an eighth apart
+    coefficients = [_look_up(column, bits(xp, shifted)) for column in zip(*ERF_PIECES)]
+    return polynomial(x - (shifted - 2.0**20), coefficients)
+
+
+def _look_up(table: Sequence[float], index: Vec) -> Vec:
+    """``table[index % 32]`` as float32, with AVX-512."""
+    b, parts = index.builder, []
+    low, high = b.constants(table[:16], float32), b.constants(table[16:], float32)
+    for first in range(0, index.lanes, 16):
+        picks = index.shuffle([lane % index.lanes for lane in range(first, first + 16)])
+        parts.append(
+            Vec(b, b.call("llvm.x86.avx512.vpermi2var.ps.512", low.type, low, picks, high), float32, 16)
+        )
+    return concatenated(parts).shuffle(range(index.lanes))

@@ -33,7 +33,7 @@ def multiply_add(a: Vec, b: Any, c: Any) -> Vec:
     return a.builder.intrinsic("fmuladd", a, b, c)
 
 
-def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+def polynomial(x: Vec, coefficients: Sequence[float | Vec]) -> Vec:
     total = x.builder.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
