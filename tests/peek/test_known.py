@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import array_api_compat
 import numpy as np
 import pytest
 
@@ -162,7 +163,8 @@ def test_single_look_ups_on_the_default_route_are_copies(backend, label):
         for address, expected in cases * 2:  # the second time, one label takes a shortcut
             result = peek(tensor, address)
             backend.check(result, expected)
-            result[...] = -1
+            if array_api_compat.is_writeable_array(result):
+                result[...] = -1
         backend.check(peek(tensor, {"x": 0}).values, [1.0, 3])
 
 
@@ -224,6 +226,7 @@ def test_jax_arrays_under_jit():
     found = jax.jit(lambda labels: peek(tensor, {"a": labels, "x": 1}))(jax.numpy.asarray([10**9, 5, -7]))
     assert found.tolist() == [4, 0, 2]
     assert peek(tensor, {"a": [2**32 + 5, 5]}).tolist() == [[5, 6], [0, 0]]
+    assert str(Tensor.parse("tensor<bfloat16>(x[1]):[1.5]", like=values)) == "tensor<bfloat16>(x[1]):[1.5]"
 
 
 def test_integer_labels_are_looked_up_without_being_read_on_the_host():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xops._core import dtypes
+from xops._core.operands import library_for
 from xops._peek import labels
 from xops._peek.tables import MISS
 from xops._peek.tensor_type import TensorType
@@ -72,9 +73,11 @@ def names_of(address: Any) -> tuple[Any, ...]:
 def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: Any) -> Any:
     """The entry of a mapped dimension as a code: an int, or an array on the host or beside `values`."""
     if type(entry) is str or type(entry) is int:
-        return vocabulary.find_one(entry)
+        return vocabulary.finders[type(entry)](entry)
     if type(entry) is float and abs(entry) < 2.0**63:
-        return vocabulary.find_one(int(entry))
+        return vocabulary.finders[int](int(entry))
+    if type(entry) is np.ndarray and entry.dtype.kind in "iu":
+        return vocabulary.find(entry)
     what = f"address[{name!r}]"
     if type(entry) is Encoded:
         if entry._vocabulary is not vocabulary:
@@ -88,7 +91,7 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: Any) -> Any:
             return vocabulary.find(entry)
     elif library_of(entry) is None:
         label = labels.scalar_label(entry, what)
-        return MISS if label is None else vocabulary.find_one(label)
+        return MISS if label is None else vocabulary.finders[type(label)](label)
     else:
         _check_beside(entry, what, values)
     return vocabulary.find(_numeric(entry, what))
@@ -119,14 +122,12 @@ def index_of(entry: Any, name: str | int, size: int, values: Any) -> Any:
 
 def beside(x: Any, values: Any) -> Any:
     """`x` in the library and on the device of `values`, if it is a NumPy array."""
-    library = library_of(values)
-    assert library is not None
-    return library.from_host(x, values) if type(x) is np.ndarray else x
+    is_elsewhere = type(x) is np.ndarray and type(values) is not np.ndarray
+    return library_for(values).from_host(x, values) if is_elsewhere else x
 
 
 def to_host(x: Any) -> Any:
-    library = library_of(x)
-    assert library is not None
+    library = library_for(x)
     return library.to_host(library.admit(x))
 
 
@@ -141,8 +142,7 @@ def _numeric(array: Any, what: str) -> Any:
 
 
 def _check_beside(array: Any, what: str, values: Any) -> None:
-    own, other = library_of(values), library_of(array)
-    assert own is not None and other is not None
+    own, other = library_for(values), library_for(array)
     if other is not own:
         raise TypeError(f"{what} is a {other.name} array, but the cells are in a {own.name} array")
     devices = own.device(array), own.device(values)

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from xops._core.dtypes import bfloat16, float32, float64, int8
 from xops._peek.tensor_type import DIGITS, TensorType
 
 # A short text can name one cell of a huge block, so the zeros that it implies are limited.
@@ -19,7 +19,7 @@ MAX_IMPLIED_CELLS = 2**28
 NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan)", re.ASCII | re.I)
 HEX = re.compile(r"[0-9A-Fa-f]+")
 
-_HOST_DTYPES = {"double": np.float64, "float": np.float32, "bfloat16": ml_dtypes.bfloat16, "int8": np.int8}
+_HOST_DTYPES = {"double": float64, "float": float32, "bfloat16": bfloat16, "int8": int8}
 _INT8_VALUES = frozenset(range(-128, 128))
 
 
@@ -86,7 +86,7 @@ class ContentsBuilder:
         return tuple(address[name] for name in self.type.mapped)
 
     def cells_from_hex(self, digits: str) -> list[float]:
-        dtype = np.dtype(_HOST_DTYPES[self.type.cell])
+        dtype = _HOST_DTYPES[self.type.cell].numpy
         count = 2 * dtype.itemsize * self.type.block_cells
         if len(digits) != count or not HEX.fullmatch(digits):
             raise ContentError(f"expected {count} hex digits, found {reprlib.repr(digits)}")
@@ -99,7 +99,7 @@ class ContentsBuilder:
         implied = count * size - len(self._whole_cells) - len(self._single_cells)
         if implied > MAX_IMPLIED_CELLS:
             raise ContentError(f"expected at most {MAX_IMPLIED_CELLS:,} cells left out, found {implied:,}")
-        cells = np.zeros((count, size), _HOST_DTYPES[self.type.cell])
+        cells = np.zeros((count, size), _HOST_DTYPES[self.type.cell].numpy)
         cells[sorted(self._whole_blocks)] = self._narrow(self._whole_cells).reshape(-1, size)
         cells.reshape(-1)[list(self._single_cells)] = self._narrow(list(self._single_cells.values()))
         values = _reorder(cells.reshape(count, *self.type.block_shape), self.type, self._written_type)
@@ -116,7 +116,7 @@ class ContentsBuilder:
 
     def _narrow(self, cells: Sequence[float]) -> NDArray[Any]:
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(cells, np.float64).astype(_HOST_DTYPES[self.type.cell])
+            return np.asarray(cells, np.float64).astype(_HOST_DTYPES[self.type.cell].numpy)
 
 
 def _duplicate(address: Mapping[str, str]) -> ContentError:

@@ -26,6 +26,8 @@ def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any)
     arrays = [code for code in codes if type(code) is not int]
     if not arrays:
         return [grouping.find_one(codes), *indexes]
+    if len(codes) == 1:
+        return [beside(codes[0], values), *indexes]
     graph.broadcast_shapes(tuple(code.shape) for code in arrays)  # so that the error is peek's own
     if all(type(code) is np.ndarray for code in arrays):
         return [beside(grouping.find(codes, arrays[0]), values), *indexes]

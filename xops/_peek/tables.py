@@ -26,7 +26,7 @@ Positions = NDArray[np.intp]
 _DIRECT_SLOTS_PER_KEY = 6  # about where a direct table grows larger than a hash table
 _SLOTS_PER_KEY = 1.15  # on each side; two-slot cuckoo hashing breaks down at 1
 _MOST_TURNS = 400
-_CHUNK = 1 << 13
+_CHUNK = 1 << 14
 
 
 class IntegerTable:
@@ -51,7 +51,7 @@ class IntegerTable:
         if type(like) is np.ndarray:
             return self.slots, *self._numbers
         library = library_for(like)
-        place = (library, library.device(like)) if library.is_concrete(like) else None
+        place = (library, library.device(like), library.stream(like)) if library.is_concrete(like) else None
         slots = self._copies.get(place)
         if slots is None:
             # JAX would silently cut 64-bit integers down to 32 bits.
@@ -124,7 +124,8 @@ class _CuckooTable(IntegerTable):
 
     def _fill(self, keys: NDArray[Any], members: Positions | None, bits: int, factors: list[int]) -> bool:
         """Keys try the two sides in turn, many at once, until none is left without a slot."""
-        self.slots, self.owners = np.zeros((2, 1 << bits), keys.dtype), None
+        # Not `zeros`, whose pages would fault twice: when first read, and again when first written.
+        self.slots, self.owners = np.full((2, 1 << bits), 0, keys.dtype), None
         waiting = (np.arange(len(keys)) if members is None else members).astype(keys.dtype, copy=False)
         for turn in range(_MOST_TURNS):
             # Equal keys move together until one gets a slot, where all the others meet it. That holds
@@ -185,7 +186,7 @@ def _scalar_probe(slots: NDArray[Any], low: int, high: int, bits: int, *factors:
     width = 8 * slots.itemsize
     everything, half, rest, size = (1 << width) - 1, width // 2, width - bits, 1 << bits
     unsigned = slots.view(dtypes.integer("u", width).numpy)
-    sides = [(unsigned[side].data, factors[side], factors[side + 2]) for side in range(2)]
+    sides = [(unsigned[at].data, factors[at] & everything, factors[at + 2] & everything) for at in range(2)]
 
     def find_one(key: int) -> int:
         if low <= key <= high:

@@ -47,7 +47,7 @@ class Tensor:
     _index: BlockIndex
     _values: Any
     _patterns: dict[tuple[str, ...], Pattern]
-    _shortcut: tuple[str, Any, Any] | None  # the only mapped dimension, its `find_one`, and the `copier`
+    _shortcut: tuple[str, Any, Any] | None  # the only mapped dimension, its `finders`, and the `copier`
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("Tensor: make one with Tensor.parse, Tensor.from_json or Tensor.from_blocks")
@@ -246,10 +246,10 @@ def peek(t: Any, address: Mapping[Any, Any], *, default: complex = 0) -> Any:
             return lookup.peek_array(library_for(t).admit(t), address, default)
     # One label is the call that people put in a loop, so it skips all that it does not need.
     if t._shortcut and type(address) is dict and len(address) == 1 and type(default) is int and not default:
-        name, find_one, copy = t._shortcut
+        name, finders, copy = t._shortcut
         label = address.get(name)
-        if (type(label) is int or type(label) is str) and current_route.get() == "auto":
-            block = find_one(label)
+        if type(label) in finders and current_route.get() == "auto":
+            block = finders[type(label)](label)
             if block >= 0:
                 return copy(t._values[block, ...])
     with naming("peek"):
@@ -258,7 +258,7 @@ def peek(t: Any, address: Mapping[Any, Any], *, default: complex = 0) -> Any:
             return _peek_part(t, pattern, address, default)
         indexes = lookup.full_address(t._index, t._values, pattern, address)
         if t._shortcut is None and len(pattern.mapped) == 1 and (copy := lookup.copier(t._values)):
-            t._shortcut = (pattern.mapped[0], t._index.vocabulary(pattern.mapped[0]).find_one, copy)
+            t._shortcut = (pattern.mapped[0], t._index.vocabulary(pattern.mapped[0]).finders, copy)
         return lookup.read_cells(t._values, (0, *pattern.axes), indexes, default)
 
 

@@ -22,7 +22,7 @@ class Vocabulary:
 
     codes: Positions | None
     labels: Column
-    find_one: Callable[[Any], int]
+    finders: dict[type, Callable[[Any], int]]  # the code of one `int` or one `str`
 
     def __init__(self) -> None:
         self._tables: dict[DType, IntegerTable] = {}
@@ -61,18 +61,19 @@ class _IntegerVocabulary(Vocabulary):
         keys = column.view(np.int64) if is_huge else column.astype(np.int64, copy=False)
         keys, self.codes, table = distinct(keys, build_table)
         self.labels = keys.view(dtype.numpy)
-        self._tables[dtype], self._find_key = table, table.find_one
+        self._tables[dtype] = table
+        self.finders = {int: self._find_unsigned if is_huge else table.find_one, str: self._find_decimal}
         for other in () if is_huge else (int32, uint32, uint64):
             if table.low >= other.min and table.high < 1 << other.bits - 1:
                 self._tables[other] = table
 
-    def find_one(self, label: str | int) -> int:
-        number = integer_of(label) if isinstance(label, str) else label
-        if number is None:
-            return MISS
-        if self._dtype is int64:
-            return self._find_key(number)
-        return self._find_key(number - (number >> 63 << 64)) if 0 <= number <= uint64.max else MISS
+    def _find_unsigned(self, label: int) -> int:
+        key = label - (label >> 63 << 64)
+        return self._tables[uint64].find_one(key) if 0 <= label <= uint64.max else MISS
+
+    def _find_decimal(self, label: str) -> int:
+        number = integer_of(label)
+        return MISS if number is None else self.finders[int](number)
 
     @property
     def _integers(self) -> tuple[Positions, Column]:
@@ -90,9 +91,8 @@ class _TextVocabulary(Vocabulary):
     def __init__(self, column: Column) -> None:
         super().__init__()
         self.labels, self.codes, self._text = distinct(column, build_text_table)
-
-    def find_one(self, label: str | int) -> int:
-        return self._text.find_one(str(label))
+        find_one = self._text.find_one
+        self.finders = {int: lambda label: find_one(str(label)), str: find_one}
 
     @cached_property
     def _integers(self) -> tuple[Positions, Column]:
