@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from xops._core.dtypes import int32, uint8
 from xops_backends.codegen.builder import Builder, Vec
+from xops_backends.codegen.vectors import Vectors
 
 # From and below which coordinate a loop runs: Python ints or int64 scalars.
 Range = tuple[Any, Any]
@@ -60,6 +61,7 @@ class Lanes(NamedTuple):
     channels: int = 0
     ragged: bool = True
     aligned: bool = False
+    overlaps: bool = False  # the last vector may repeat elements, where that is quicker than a partial one
     innermost: int | None = (
         None  # an outer axis to loop over last, so that masks and bounds are set up less often
     )
@@ -104,7 +106,9 @@ def rounds(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[li
     start, stop = ranges[axis]
     ragged = lanes.ragged and step > 1
     whole = stop
-    if ragged:
+    if ragged and lanes.overlaps:
+        whole = Vectors(b).where(b.constant(stop - start) < step, start, stop)
+    elif ragged:
         whole -= (stop - start) % step if step & step - 1 else (stop - start) & step - 1
     rest = [0] * bool(lanes.channels)
     inside = [] if lanes.innermost is None else [lanes.innermost]
@@ -116,7 +120,7 @@ def rounds(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[li
 
     with loops(b, [ranges[a] for a in range(axis) if a not in inside]) as outer:
         with b.loop(start, whole, step) as i:
-            one_round(outer, i, None)
+            one_round(outer, b.intrinsic("smin", i, stop - step) if ragged and lanes.overlaps else i, None)
         if ragged:
             remaining = b.constant(stop - whole)
             with b.when(remaining > 0):

@@ -65,7 +65,7 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
     else:
         # A tile holds all of an ordered axis, so that one thread writes it, in order.
         multiples = [size if axis in ordered else 1 for axis, size in enumerate(shape)]
-        multiples[last] = shape[last] if last in ordered else 16 * lanes.width
+        multiples[last] = shape[last] if whole_rows or last in ordered else 16 * lanes.width
         if lanes.channels:
             multiples[last - 1] = lanes.step
         extents = extents_within(shape, _TILE_BYTES // work, multiples)
@@ -84,9 +84,9 @@ def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int
         and row * max(axes.itemsizes(program, [last])) <= 8 * machine.vector_bytes
     ):
         return Lanes(row, ragged=False, aligned=True)
-    if large and last and row <= 16:
+    if large and last and row <= (32 if machine.masks(1) else 64):
         width = _width(program, [last - 1, last], machine)
-        few_vectors = row // math.gcd(row, width) <= 5
+        few_vectors = row <= 16 and row // math.gcd(row, width) <= 5
         return Lanes(width, row, aligned=True) if few_vectors else Lanes(row, ragged=False, aligned=True)
     width = _width(program, [last], machine)
     # A vector that never straddles the edge of a block of scales reads just one of them.
@@ -95,7 +95,7 @@ def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int
     )
     if block % width and width % block:
         width = max(
-            size for size in range(1, 2 * width) if block % size == 0 or size % block == 0 and size <= width
+            size for size in range(1, 2 * width) if block % size == 0 or (size % block == 0 and size <= width)
         )
     return Lanes(width if width > 4 else _width(program, [last], machine), aligned=True)
 

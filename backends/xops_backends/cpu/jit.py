@@ -61,14 +61,14 @@ def module_text(functions: Iterable[str], declarations: Iterable[str]) -> str:
     return "\n".join([*functions, *sorted(declarations), METADATA])
 
 
-def optimised(text: str, machine: Machine) -> Any:
+def optimised(text: str, machine: Machine, level: int = 1) -> Any:
     """An LLVM module. Hold `lock` while using it."""
     target = target_machine(machine)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(target.target_data)
     module.verify()
     # Schedules say where vectors and unrolling go.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(target, options)
     passes.getModulePassManager().run(module, passes)
@@ -80,11 +80,11 @@ def linker() -> Any:
     return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
 
 
-def load(text: str, exports: Sequence[str], counted: bool = True) -> Any:
+def load(text: str, exports: Sequence[str], is_kernel: bool = True) -> Any:
     """Machine code, indexed by the names of `exports` for their addresses."""
     with lock:
-        counters.compilations += counted
-        image = target_machine(host()).emit_object(optimised(text, host()))
+        counters.compilations += is_kernel
+        image = target_machine(host()).emit_object(optimised(text, host(), level=int(is_kernel)))
         library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in exports:
             library.export_symbol(name)

@@ -58,6 +58,7 @@ class PoolSchedule(NamedTuple):
     passes: tuple[Pass, ...]
     tiled: Tiling
     lanes: Lanes
+    pixel: int  # the channels, if they are compiled in and make one short vector
     flat_scratch: bool  # the last two axes are one run in scratch,
     flat_input: bool  # and in the input too
     scratch: Size
@@ -166,13 +167,14 @@ class _Tile:
             lambda site: run.write(site, self.identities),
         )
 
-    def _sweep(self, ranges: Sequence[Range], body: Callable[[Site], Any]) -> None:
+    def _sweep(self, ranges: Sequence[Range], body: Callable[[Site], Any], repeatable: bool = True) -> None:
+        lanes = self.s.lanes._replace(overlaps=self.s.lanes.overlaps and repeatable)
         if not self.is_flat:
-            sweep(self.b, ranges, self.s.lanes, body)
+            sweep(self.b, ranges, Lanes(self.s.pixel, ragged=False) if self.s.pixel else lanes, body)
             return
         (start, stop), (_, channels) = ranges[-2:]
         flat = [*point(ranges, self.line, start)[:-1], (0, (stop - start) * channels)]
-        sweep(self.b, flat, self.s.lanes._replace(channels=0), body)
+        sweep(self.b, flat, lanes._replace(channels=0), body)
 
     def _fold(self, parts: Iterable[Values], in_order: bool = False) -> Values:
         """Combine in a tree, so that no step waits for all before it."""
@@ -250,7 +252,7 @@ class _Tile:
                     seed = self._only_if(start > first, self.kept.read(site))
                     self.keep(site, self._with_rows(site, axis, start, stop, seed))
 
-                self._sweep(self._box(at), body)
+                self._sweep(self._box(at), body, repeatable=False)
 
     def _running(self, step: Pass) -> None:
         (axis,), b, xp = step.axes, self.b, self.xp
@@ -283,7 +285,7 @@ class _Tile:
                     self.keep(spare, so_far)
                     self.keep(site, self._fold([self.kept.read(site), so_far]))
 
-                self._sweep(self._box([*outer, i]), prefix)
+                self._sweep(self._box([*outer, i]), prefix, repeatable=False)
 
     def _line(self, step: Pass) -> None:
         line, k, window = self.line, self.k, self.windows[self.line]
@@ -325,7 +327,7 @@ class _Tile:
             ]
             self.keep(site, self._fold(parts))
 
-        sweep(self.b, ranges, self.s.lanes, body)
+        self._sweep(ranges, body)
 
     def _quadruple(self, source: Any, target: Any, gap: Any, size: Any) -> None:
         """Runs of four times the taps, over a whole line at once."""

@@ -170,7 +170,7 @@ def _runtime() -> dict[str, Any]:
     declarations: set[str] = set()
     parts = (_work, _worker, _run_own, _openmp_member, _run_openmp)
     text = jit.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
-    code = jit.load(text, ("worker", "run_own", "run_openmp"), counted=False)
+    code = jit.load(text, ("worker", "run_own", "run_openmp"), is_kernel=False)
     for kept in (code, jit.linker()):  # workers run this code until the process ends
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
     word = ctypes.c_int64

@@ -7,6 +7,7 @@ writes the result, and between them a tile's partial results stay in scratch tha
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from xops._core.program import WindowTask
 from xops._pool.window import Window
 from xops_backends.codegen import axes
-from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu import passes
@@ -32,47 +33,22 @@ _TILE_BYTES = 128 << 10
 def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Scheduled:
     task = axes.simplify_windows(task)
     shape, windows, folding, load, store = task
-    rank, line = len(shape), max(axis for axis, window in enumerate(windows) if window)
-    itemsize = max(dtype.itemsize for dtype in folding.dtypes)
-    width = machine.vector_bytes // itemsize
-    few = shape[-1] <= 4 or (shape[-1] in (6, 8, 16) and shape[-1] * itemsize <= 16)
-    lanes = Lanes(width, shape[-1] if line == rank - 2 and few else 0)
+    rank, line, channels = len(shape), _pooled(task)[-1], shape[-1]
+    outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
+    work = math.prod(shape) * bytes_per_element(load) + math.prod(outputs) * bytes_per_element(store)
 
+    lanes = _choose_lanes(task, machine)
+    pixel = channels if not lanes.channels and channels < lanes.width and work > _TILE_BYTES else 0
     steps = _choose_passes(task, lanes, machine)
     if folding.kinds[0] == "argmax" and steps[0].method == "taps":
-        positions = load.data[load.results[1]]
-        order = [positions.step(axis) for axis in steps[0].axes]
+        order = [load.data[load.results[1]].step(axis) for axis in steps[0].axes]
         steps[0] = steps[0]._replace(in_order=order == sorted(order, reverse=True))
-    first = min(axis for axis, window in enumerate(windows) if window)
-    small = math.prod(shape[first:]) * itemsize <= _SMALL_PLANE_BYTES and shape[line] * shape[-1] <= 3 * width
-    if first and small and lanes.channels and shape[first - 1] >= 16:
-        lanes = lanes._replace(innermost=first - 1)
-    work = math.prod(shape) * bytes_per_element(load)
-    outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
-    work += math.prod(outputs) * bytes_per_element(store)
     extents = _choose_extents(task, steps, lanes, outputs, work)
-    tiled, tiles = tiling(arguments, outputs, extents, fixed_last=bool(lanes.channels))
-
-    used = 0  # elements of scratch, for each channel of the fold
-    for number, step in enumerate(steps[:-1]):
-        strides, size = _stash_layout(task, steps, number, lanes, extents)
-        following = steps[number + 1]
-        starts = [used]
-        # Vectors that start within a stash may read on past it, by up to one round of a line's taps.
-        slack = _rounded_up(width * max(lanes.channels, 1) * (following.stride + 1), 64)
-        used += size + slack
-        row = strides[line - 1] if line else size
-        for _ in range(following.levels):
-            starts.append(used)
-            used += row + slack
-        fixed = [*map(arguments.integer, strides[:-1]), 1]
-        if lanes.channels:
-            fixed[-2] = lanes.channels
-        stash = Stash(tuple(map(arguments.integer, starts)), tuple(fixed), arguments.integer(size))
-        steps[number] = step._replace(stash=stash)
+    tiled, tiles = tiling(arguments, outputs, extents, fixed_last=bool(lanes.channels or pixel))
+    steps, scratch = _with_stashes(task, steps, lanes, extents, arguments)
 
     # A line's channels and pixels are one run, unless the load program tells them apart.
-    flat = line == rank - 2 and shape[-1] > 1 and extents[-1] == shape[-1]
+    flat = line == rank - 2 and channels > 1 and extents[-1] == channels
     is_fixed = fixed_steps(range(rank - 1 - bool(lanes.channels), rank), lanes.channels)
     bound = PoolSchedule(
         folding,
@@ -82,11 +58,52 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
         tuple(steps),
         tiled,
         lanes,
+        pixel,
         flat,
-        flat and axes.is_contiguous(load.accesses, line, line + 1, shape[-1]),
-        arguments.integer(used),
+        flat and axes.is_contiguous(load.accesses, line, line + 1, channels),
+        arguments.integer(scratch),
     )
     return Scheduled(passes.write, bound, tiles, work)
+
+
+def _pooled(task: WindowTask) -> list[int]:
+    return [axis for axis, window in enumerate(task.windows) if window]
+
+
+def _choose_lanes(task: WindowTask, machine: Machine) -> Lanes:
+    shape, (first, *_), line = task.shape, _pooled(task), _pooled(task)[-1]
+    itemsize = max(dtype.itemsize for dtype in task.folding.dtypes)
+    lanes = Lanes(machine.vector_bytes // itemsize, overlaps=not machine.masks(1))
+    few = shape[-1] <= 4 or (shape[-1] in (6, 8, 16) and shape[-1] * itemsize <= 16)
+    if line != len(shape) - 2 or not few:
+        return lanes
+    lanes, row = lanes._replace(channels=shape[-1]), shape[line] * shape[-1]
+    small = math.prod(shape[first:]) * itemsize <= _SMALL_PLANE_BYTES and row <= 3 * lanes.width
+    if not (first and small and shape[first - 1] >= 16):
+        return lanes
+    # Many small planes: a row is too short to pay for its set-up, so each is done for all planes at once.
+    half = row * itemsize <= 32 < machine.vector_bytes
+    return lanes._replace(width=lanes.width >> half, innermost=first - 1)
+
+
+def _with_stashes(
+    task: WindowTask, steps: list[Pass], lanes: Lanes, extents: list[int], arguments: Arguments
+) -> tuple[list[Pass], int]:
+    """`steps` with their places in scratch, and its size in elements of each channel of the fold."""
+    placed, used, line = [], 0, _pooled(task)[-1]
+    for number, (step, following) in enumerate(itertools.pairwise(steps)):
+        strides, size = _stash_layout(task, steps, number, lanes, extents)
+        # Vectors that start within a stash may read on past it, by up to one round of a line's taps.
+        slack = _rounded_up(lanes.width * max(lanes.channels, 1) * (following.stride + 1), 64)
+        starts = []
+        for length in (size, *[strides[line - 1] if line else size] * following.levels):
+            starts.append(arguments.integer(used))
+            used += length + slack
+        fixed: list[Size] = [*map(arguments.integer, strides[:-1]), 1]
+        if lanes.channels:
+            fixed[-2] = lanes.channels
+        placed.append(step._replace(stash=Stash(tuple(starts), tuple(fixed), arguments.integer(size))))
+    return [*placed, steps[-1]], used
 
 
 def _bound(window: Window, axis: int, steps: Sequence[Pass], arguments: Arguments) -> Any:
@@ -202,7 +219,7 @@ def _stash_layout(
     """The strides and size, in elements, of what pass `number` leaves in scratch."""
     folded = {axis for step in steps[: number + 1] for axis in step.axes}
     following = steps[number + 1]
-    line = max(axis for axis, window in enumerate(task.windows) if window)
+    line = _pooled(task)[-1]
     strides, size = [0] * len(extents), 1
     for axis in reversed(range(len(extents))):
         window, extent = task.windows[axis], extents[axis]
