@@ -1,6 +1,8 @@
 """One test matrix: a test that takes `backend` runs on every array library, on every route."""
 
 import functools
+import random
+import re
 
 import pytest
 
@@ -23,6 +25,9 @@ def pytest_addoption(parser):
     )
     group.addoption("--rounds", type=int, default=1, help="multiply the rounds of every property test")
     group.addoption("--seed", type=int, default=0, help="draw other cases in the property tests")
+    group.addoption(
+        "--sample", type=float, default=1, help="run this fraction of the tests on the slow rows, by --seed"
+    )
     group.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
@@ -60,9 +65,17 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(config, item)])
+    items[:] = [item for item in items if is_wanted(config, item)]
+
+
+def is_wanted(config, item):
+    if item.get_closest_marker("slow"):
+        return config.getoption("slow")
+    row = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    if row not in ROWS or not ROWS[row][0].is_slow or item.get_closest_marker("rows"):
+        return True
+    return random.Random(f"{config.getoption('seed')} {item.nodeid}").random() < config.getoption("sample")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -82,7 +95,10 @@ def backend(request):
     row = load(request.param)
     if isinstance(row, Exception):
         pytest.skip(f"{request.param} cannot load: {row!r}")
-    with xops.route(row.route):
+    for pattern, reason in row.inapplicable:
+        if re.search(pattern, request.node.nodeid):
+            pytest.skip(f"on {row.name}, {reason}")
+    with xops.route(row.route), row.context():
         yield row
 
 

@@ -3,6 +3,9 @@
 To add a row, subclass `Backend` and add it to `BACKENDS`.
 """
 
+import contextlib
+from unittest import mock
+
 import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with NumPy by name)
 import numpy as np
 import pytest
@@ -24,6 +27,8 @@ class Backend:
     name: str
     routes = ("portable", "kernel")
     missing_dtypes = ()
+    inapplicable = ()  # pairs of a pattern of test ids, and why they mean nothing on this row
+    is_slow = False  # whether --sample thins this row out
 
     def __init__(self, route):
         self.route = route
@@ -31,6 +36,10 @@ class Backend:
 
     def load(self):
         raise NotImplementedError
+
+    def context(self):
+        """The library's settings for the length of a test."""
+        return contextlib.nullcontext()
 
     def owns(self, array):
         """Whether `array` is an array of this library, on this row's device."""
@@ -195,4 +204,98 @@ class CuPy(Backend):
         return array.get()
 
 
-BACKENDS = (NumPy, Strict, Torch, TorchCuda, CuPy)
+class CudaHost(Backend):
+    """The CUDA kernels on a simulated GPU: see tests/cuda/simulator.py."""
+
+    name = "cuda-host"
+    routes = ("kernel",)
+
+    def load(self):
+        from tests.cuda import simulator
+
+        self.xp, self.simulator = np, simulator
+
+    def context(self):
+        return self.simulator.installed()
+
+    def owns(self, array):
+        return type(array) is self.simulator.DeviceArray
+
+    def upload(self, array):
+        return self.simulator.upload(array)
+
+    def download(self, array):
+        return array.view(np.ndarray)
+
+
+class Jax(Backend):
+    name = "jax"
+    routes = ("portable",)
+    is_slow = True
+    inapplicable = (("test_out.py::(?!test_inputs|test_a_second)|xnnpack_max_pool", "arrays are immutable"),)
+
+    def load(self):
+        import jax
+
+        self.jax, self.xp = jax, jax.numpy
+
+    def context(self):
+        return self.jax.enable_x64(True)
+
+    def owns(self, array):
+        return isinstance(array, self.jax.Array)
+
+    def upload(self, array):
+        return self.xp.array(array.astype(array.dtype.name))
+
+    def download(self, array):
+        return np.asarray(array)
+
+
+class Dask(Backend):
+    name = "dask"
+    is_slow = True
+    inapplicable = (
+        ("around_it_is_written.*(inset|spaced)|xnnpack_max_pool|overlapping", "a slice is no view"),
+        ("a_new_size_compiles_nothing", "other chunks have other borders"),
+    )
+
+    def load(self):
+        import dask.array
+
+        self.dask, self.xp = dask, dask.array
+
+    @contextlib.contextmanager
+    def context(self):
+        """Computes the chunks of each call at once, so that a bad index raises where the tests expect it."""
+        from xops_backends.libraries.dask import DaskPlan
+
+        def at_once(plan, operands, lazily=DaskPlan.compute):
+            return list(self.dask.persist(*lazily(plan, operands)))
+
+        with self.dask.config.set(scheduler="synchronous"), mock.patch.object(DaskPlan, "compute", at_once):
+            yield
+
+    def owns(self, array):
+        return type(array) is self.xp.Array
+
+    def upload(self, array):
+        """Up to three uneven chunks along each of up to three axes, drawn anew for each shape."""
+        rng = np.random.default_rng([array.itemsize, *array.shape])
+        chunks = [(size,) for size in array.shape]
+        for axis in rng.permutation(array.ndim)[:3]:
+            if size := array.shape[axis]:
+                chunks[axis] = tuple(np.diff(np.unique([0, size, *rng.integers(0, size, 2)])).tolist())
+        return self.xp.from_array(array.copy("K"), tuple(chunks), name=False)
+
+    def download(self, array):
+        """Chunk by chunk, since Dask would not notice one whose shape or dtype is not as declared."""
+        blocks = self.dask.compute(*array.to_delayed().flat)
+        result, slices = np.empty(array.shape, array.dtype), self.xp.core.slices_from_chunks(array.chunks)
+        for block, place in zip(blocks, slices, strict=True):
+            assert (block.shape, block.dtype) == (result[place].shape, array.dtype)
+            result[place] = block
+        return result
+
+
+BACKENDS = (NumPy, Strict, Torch, TorchCuda, CuPy, CudaHost, Jax, Dask)

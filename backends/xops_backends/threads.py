@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextvars import ContextVar
 
 forked = False  # whether this process is a fork of the one that imported xops
 _limit: int | None = None
+# Set in the tasks of a scheduler that already keeps every CPU busy.
+alone = ContextVar("xops.alone", default=False)
 
 
 def set_limit(count: int | None) -> None:
@@ -15,6 +18,8 @@ def set_limit(count: int | None) -> None:
 
 
 def limit() -> int:
+    if alone.get():
+        return 1
     if _limit is not None:
         return _limit
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

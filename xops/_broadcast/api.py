@@ -102,7 +102,7 @@ def _stand_in(trace: Trace, arg: Any) -> Any:
     if kind in LIBRARY_BY_TYPE or (kind is not Traced and library_of(arg)):
         return Traced(trace, trace.node_of(arg))
     if kind is QArray:
-        return wrap(_stand_in(trace, arg._data), arg._qtype, arg._length)
+        return wrap(_stand_in(trace, arg._data), arg._qtype, arg._length, _stand_in(trace, arg._real))
     return arg
 
 
@@ -134,7 +134,9 @@ def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
         type(x) is Traced or library_of(x) or isinstance(x, np.generic | int | float) for x in arrays
     ):
         raise TypeError(f"broadcast: fn must return an array or a tuple of arrays, not {returned!r}")
-    recorded = _Recorded(map(trace.node_of, arrays))
+    # The real values of QArrays that carry a gradient come last.
+    reals = [x._real for x in results if type(x) is QArray and x._real is not None and out is None]
+    recorded = _Recorded(map(trace.node_of, arrays + reals))
     if out is not None:
         outs = out if isinstance(out, tuple | list) else (out,)
         written = run(
@@ -144,8 +146,12 @@ def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
             return out
     else:
         written = run(recorded, trace.operands, ())
+    real = iter(written[len(results) :])
     finished = [
-        wrap(x, like._qtype, like._length) if type(like) is QArray else x for x, like in zip(written, results)
+        wrap(x, like._qtype, like._length, None if like._real is None else next(real, None))
+        if type(like) is QArray
+        else x
+        for x, like in zip(written, results)
     ]
     return getattr(returned, "_make", tuple)(finished) if several else finished[0]
 

@@ -177,6 +177,9 @@ class Traced(Symbolic):
     def beside(self) -> Any:
         return next(operand for operand in self._trace.operands if library_of(operand))
 
+    def sources(self) -> Sequence[Any]:
+        return self._trace.operands
+
     def concrete(self, argument: str) -> Any:
         if type(self._node.op) is not graph.Input:
             raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
@@ -259,17 +262,17 @@ class Traced(Symbolic):
 _TORCH_OPERATORS = {"add", "sub", "mul", "div", "remainder", "pow", "lt", "le", "gt", "ge", "eq", "ne"}
 _UFUNC_NAMES = {ufunc: name for name, ufunc in reversed(functions.UFUNCS.items())}
 
-_ARITHMETIC = {
+ARITHMETIC = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
     "mod": "remainder", "pow": "pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
     "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
 }  # fmt: skip
-_OTHER_OPERATORS = {
+OTHER_OPERATORS = {
     "neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert", "eq": "equal",
     "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
 }  # fmt: skip
-for _symbol, _name in (_ARITHMETIC | _OTHER_OPERATORS).items():
+for _symbol, _name in (ARITHMETIC | OTHER_OPERATORS).items():
     setattr(Traced, f"__{_symbol}__", _operator(_name))
-for _symbol, _name in _ARITHMETIC.items():
+for _symbol, _name in ARITHMETIC.items():
     setattr(Traced, f"__r{_symbol}__", _operator(_name, reflected=True))
     setattr(Traced, f"__i{_symbol}__", _in_place(_name))

@@ -10,6 +10,7 @@ from xops._cast.qtype import QType
 from xops._core import dtypes
 from xops._core.dispatch import run
 from xops._core.typing import Array, DTypeLike
+from xops._gradients.straight_through import following, is_differentiated, made_from
 
 Rounding = Literal["trunc", "floor", "ceil", "half_even", "half_away"]
 Overflow = Literal["saturate", "ieee", "wrap", "raise"]
@@ -84,9 +85,14 @@ def cast(x: Any, dtype: Any, *, rounding: Any = None, overflow: Any = None, out:
         return run(plan.cast, (x,), (dtypes.resolve(dtype, "cast: dtype").name, rounding, overflow), out)
     if type(dtype) is not QType:
         target = (dtypes.resolve(dtype, "cast: dtype").name, None, None)
-        return run(
+        result = run(
             quantized.cast, (*source, None, None), (form, length, target, False, rounding, overflow), out
         )
+        return following(result, x, plan.cast, (), ("float32", None, None), out)
     options = (form, length, dtype._form, needs_bits(source[0], dtype), rounding, overflow)
     data = run(quantized.cast, (*source, dtype._scale, dtype._zero), options, data_of_out("cast", out, dtype))
-    return finished(data, dtype, x.shape[-1] if dtypes.BY_NAME[dtype._form[0]].bits == 4 else None, out)
+    origin = x if form is None else x._real
+    q = finished(data, dtype, x.shape[-1] if dtypes.BY_NAME[dtype._form[0]].bits == 4 else None, out)
+    if is_differentiated(origin) or (type(dtype._scale) is not float and is_differentiated(dtype._scale)):
+        return made_from(q, cast(x, "float32") if origin is None else origin)
+    return q

@@ -37,10 +37,11 @@ class QArray:
     array([0.5, 1. , 1.5], dtype=float32)
     """
 
-    __slots__ = ("_data", "_length", "_qtype")
+    __slots__ = ("_data", "_length", "_qtype", "_real")
     _data: Any
     _qtype: QType
     _length: int | None  # the last axis, if the data is packed
+    _real: Any  # the real values, while their gradient is recorded; else None
 
     def __init__(self, data: Any, qtype: QType, *, shape: Sequence[int] | None = None) -> None:
         with naming("QArray"):
@@ -66,6 +67,7 @@ class QArray:
                 raise ValueError(f"shape {real} does not match {storage} data of shape {stored}")
             check_fit(qtype._form, tuple(getattr(qtype._scale, "shape", ())), real)
         self._data, self._qtype, self._length = data, qtype, real[-1] if packed else None
+        self._real = None
 
     @classmethod
     def from_torch(cls, tensor: Any) -> QArray:
@@ -122,10 +124,10 @@ def _rebuild(data: Any, qtype: QType, shape: tuple[int, ...]) -> QArray:
     return QArray(data, qtype, shape=shape)
 
 
-def wrap(data: Any, qtype: QType, length: int | None) -> QArray:
+def wrap(data: Any, qtype: QType, length: int | None, real: Any = None) -> QArray:
     """A QArray of a result, which needs no checks. `length` is its last axis, if packed."""
     q = object.__new__(QArray)
-    q._data, q._qtype, q._length = data, qtype, length
+    q._data, q._qtype, q._length, q._real = data, qtype, length, real
     return q
 
 
@@ -151,4 +153,7 @@ def data_of_out(op: str, out: Any, qtype: QType) -> Any:
 
 
 def finished(data: Any, qtype: QType, length: int | None, out: Any) -> QArray:
-    return out if type(out) is QArray else wrap(data, qtype, length)
+    if type(out) is not QArray:
+        return wrap(data, qtype, length)
+    out._real = None
+    return out

@@ -27,6 +27,10 @@ class Symbolic:
         """A real array of the library and device that the call will run on."""
         raise NotImplementedError
 
+    def sources(self) -> Sequence[Any]:
+        """The real arrays and numbers that this may be computed from."""
+        raise NotImplementedError
+
     def concrete(self, argument: str) -> Any:
         """The real array that this stands for, or a `TypeError` if it is yet to be computed."""
         raise NotImplementedError
@@ -53,7 +57,7 @@ class HostData:
         """These numbers in the library and on the device of `like`."""
         if not library.is_concrete(like):
             return library.from_host(self.array, like)
-        key = (library, library.device(like))
+        key = (library, library.device(like), library.stream(like))
         if key not in self._copies:
             self._copies[key] = library.from_host(self.array, like)
         return self._copies[key]
@@ -117,4 +121,5 @@ def node_for(slot: int, operand: Any) -> Node | None:
         return None
     if type(operand) in NUMBER_DTYPES:
         return Node(graph.Number(slot), (), (), NUMBER_DTYPES[type(operand)])
-    return Node(graph.Input(slot), (), tuple(operand.shape), dtypes.resolve(operand.dtype, "the array dtype"))
+    shape = tuple(map(int, operand.shape))  # a tracer's sizes are symbols
+    return Node(graph.Input(slot), (), shape, dtypes.resolve(operand.dtype, "the array dtype"))

@@ -44,7 +44,7 @@ class Evaluation:
 def _evaluate(xp: Any, node: Node, args: list[Any], operands: Sequence[Any]) -> Any:
     match node.op:
         case graph.Apply(function, options):
-            return function(xp, *args, *options)
+            return xp.rounded(function(xp, *args, *options))
         case graph.Input(slot):
             return xp.operand(operands[slot])
         case graph.Number(slot):

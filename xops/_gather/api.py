@@ -8,6 +8,7 @@ from xops._cast.qarray import QArray, operands_of
 from xops._core.dispatch import run
 from xops._core.typing import Array
 from xops._gather import bags, plan, quantized
+from xops._gradients.straight_through import following
 from xops._pool.api import Clamp, Poolable
 
 Mode = Literal["raise", "clip", "wrap", "fill"]
@@ -178,4 +179,8 @@ def gather_reduce(
         (operands_of(x), (x._qtype._form, x._length)) if type(x) is QArray else ((x, None, None), None)
     )
     options = (quantization, op, padding_index, mode, fill_value, clamp)
-    return run(bags.gather_reduce, (*table, indices, offsets, weights), options, out)
+    result = run(bags.gather_reduce, (*table, indices, offsets, weights), options, out)
+    if type(x) is not QArray:
+        return result
+    others = (None, None, indices, offsets, weights)
+    return following(result, x, bags.gather_reduce, others, (None, *options[1:]), out)

@@ -11,13 +11,14 @@ from xops._cast.qarray import QArray, data_of_out, finished, operands_of
 from xops._cast.qtype import QType
 from xops._cast.quantized import Form
 from xops._core import arguments, graph
-from xops._core.dispatch import run
+from xops._core.dispatch import remembered, run
 from xops._core.dtypes import float32, int64
 from xops._core.graph import Along, Node, Shape
 from xops._core.operands import HostData, Symbolic, is_plain
 from xops._core.plans import naming
 from xops._gather import plan
 from xops._gather.plan import Selection
+from xops._gradients.straight_through import following
 from xops_backends.libraries import library_of
 
 
@@ -29,13 +30,15 @@ class QuantizedGather:
         self._select = select
 
     def run(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
-        with naming(self.__name__):
-            if not (is_plain(indices) or isinstance(indices, Symbolic) or library_of(indices)):
+        result = self._gather(q, indices, options, fill_value, out)
+        return following(result, q, getattr(plan, self.__name__), (indices,), (*options, fill_value), out)
+
+    def _gather(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
+        if not (isinstance(indices, Symbolic) or library_of(indices) or is_plain(indices)):
+            with naming(self.__name__):
                 indices = HostData(indices)
-            sample = graph.Node(graph.Input(0), (), tuple(getattr(indices, "shape", ())), int64)
-            selection = self._select(q.shape, sample, *options)
-        shape = graph.take(graph.ramp(q.shape, [0] * q.ndim), selection.axis, selection.positions).shape
-        form = result_form(q.qtype._form, q.shape, selection, shape)
+        shapes = q.shape, tuple(getattr(indices, "shape", ()))
+        form, shape = remembered(self.__name__, self._result, q.qtype._form, *shapes, options)
         operands, described = (
             (*operands_of(q), indices),
             (q.qtype._form, q._length, options, fill_value, form),
@@ -47,6 +50,11 @@ class QuantizedGather:
             qtype = QType._unchecked(form, *run(self, operands, (*described, "scales")))
         data = run(self, operands, (*described, "codes"), data_of_out(self.__name__, out, qtype))
         return finished(data, qtype, None if q._length is None else shape[-1], out)
+
+    def _result(self, form: Form, source: Shape, indices: Shape, options: Any) -> tuple[Form | None, Shape]:
+        selection = self._select(source, Node(graph.Input(0), (), indices, int64), *options)
+        shape = graph.take(graph.ramp(source, [0] * len(source)), selection.axis, selection.positions).shape
+        return result_form(form, source, selection, shape), shape
 
     def __call__(self, data: Node, scale: Node, zero: Node, indices: Node, *described: Any) -> Any:
         form, length, options, fill_value, result, part = described

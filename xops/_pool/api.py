@@ -13,6 +13,7 @@ from xops._core.dispatch import run
 from xops._core.operands import library_for, unify
 from xops._core.plans import naming
 from xops._core.typing import Array, DTypeLike, HasDType
+from xops._gradients.straight_through import following
 from xops._pool import plan, quantized
 from xops._pool.window import pooled_axes
 
@@ -90,9 +91,11 @@ def pool(
     """
     geometry = (window, axes, stride, padding, dilation, ceil_mode)
     name = None if dtype is None else dtypes.resolve(dtype, "pool: dtype").name
+    options = (op, geometry, count_include_pad, skipna, p, clamp, name)
     if type(x) is QArray:
-        return quantized.pool("pool", x, op, geometry, (name, skipna, count_include_pad, p), clamp, out)
-    return run(plan.pool, (x,), (op, geometry, count_include_pad, skipna, p, clamp, name), out)
+        result = quantized.pool("pool", x, op, geometry, (name, skipna, count_include_pad, p), clamp, out)
+        return following(result, x, plan.pool, (), options, out)
+    return run(plan.pool, (x,), options, out)
 
 
 def argmax_pool(
@@ -126,7 +129,8 @@ def argmax_pool(
     """
     geometry = (window, axes, stride, padding, dilation, ceil_mode)
     if type(x) is QArray:
-        return quantized.pool("argmax_pool", x, "max", geometry, (None,), None, None)
+        result = quantized.pool("argmax_pool", x, "max", geometry, (None,), None, None)
+        return following(result, x, plan.argmax_pool, (), (geometry,), None)
     return run(plan.argmax_pool, (x,), (geometry,))
 
 
@@ -159,9 +163,11 @@ def adaptive_pool(
     array([2., 4.])
     """
     name = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype").name
+    options = (op, size, axes, skipna, name)
     if type(x) is QArray:
-        return quantized.pool("adaptive_pool", x, op, (size, axes), (name, skipna), None, out)
-    return run(plan.adaptive_pool, (x,), (op, size, axes, skipna, name), out)
+        result = quantized.pool("adaptive_pool", x, op, (size, axes), (name, skipna), None, out)
+        return following(result, x, plan.adaptive_pool, (), options, out)
+    return run(plan.adaptive_pool, (x,), options, out)
 
 
 def unpool(values: Array, indices: Any, shape: Sequence[int], *, axes: Sizes) -> Array:

@@ -31,11 +31,16 @@ class Folding(NamedTuple):
         """The values that change nothing, which is what padding is."""
         return [xp.constant(identity(kind, dtype), dtype) for kind, dtype in zip(self.kinds, self.dtypes)]
 
-    def combine(self, xp: Any, earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
+    def combine(
+        self, xp: Any, earlier: Sequence[Any], later: Sequence[Any], in_order: bool = False
+    ) -> list[Any]:
+        """`in_order` promises that no element of `later` comes before one of `earlier`."""
         if self.kinds[0] == "argmax":
             (a, i), (b, j) = earlier, later
             dtype = self.dtypes[0]
-            wins = xp.where(j < i, ~_beats(xp, a, b, "max", dtype), _beats(xp, b, a, "max", dtype))
+            wins = beats(xp, b, a, "max", dtype)
+            if not in_order:
+                wins = xp.where(j < i, ~beats(xp, a, b, "max", dtype), wins)
             return [xp.where(wins, b, a), xp.where(wins, j, i)]
         return [_combine(xp, *channel) for channel in zip(earlier, later, self.kinds, self.dtypes)]
 
@@ -56,7 +61,7 @@ def identity(kind: str, dtype: DType) -> Any:
     return low if kind.endswith("max") else high
 
 
-def _beats(xp: Any, challenger: Any, holder: Any, kind: str, dtype: DType) -> Any:
+def beats(xp: Any, challenger: Any, holder: Any, kind: str, dtype: DType) -> Any:
     """Whether `challenger` is strictly better. NaN is the best, or for nanmax and nanmin the worst."""
     at_most = xp.less_equal if kind.endswith("max") else xp.greater_equal
     better = ~at_most(challenger, holder)
@@ -68,8 +73,6 @@ def _beats(xp: Any, challenger: Any, holder: Any, kind: str, dtype: DType) -> An
 def _combine(xp: Any, a: Any, b: Any, kind: str, dtype: DType) -> Any:
     if kind == "sum":
         return a + b
-    if kind.startswith("nan") or (
-        xp.differentiated and dtype.is_float
-    ):  # `maximum` would split a tie's gradient
-        return xp.where(_beats(xp, b, a, kind, dtype), b, a)
+    if kind.startswith("nan"):
+        return xp.where(beats(xp, b, a, kind, dtype), b, a)
     return xp.maximum(a, b) if kind == "max" else xp.minimum(a, b)

@@ -8,7 +8,7 @@ from typing import Any
 
 from xops._cast.plan import convert
 from xops._core import arguments, graph
-from xops._core.dtypes import bool_, int32, int64
+from xops._core.dtypes import bool_, int64
 from xops._core.graph import Node, Shape
 from xops._pool import reductions
 from xops._pool.folds import Folding
@@ -45,7 +45,8 @@ def reduced(
         lambda folding, channels: folding.over_windows(channels, windows),
         counts(windows, shape, include_pad) if counted and op == "mean" else [],
         most,
-        most,
+        # Sliding windows are summed one axis at a time; only global ones make a single long sum.
+        max([w.size if w.outputs > 1 else most for w in windows if w], default=1),
     )
     return reductions.reduce(x, op, groups, reductions.optional_dtype(dtype), skipna, p)
 
@@ -59,15 +60,8 @@ def argmax_pool(x: Node, geometry: Any) -> tuple[Node, Node]:
 
 
 def first_maxima(x: Node, windows: Windows) -> tuple[Node, Node]:
-    steps, size = [0] * x.ndim, 1
-    for axis in reversed(range(x.ndim)):
-        if windows[axis]:
-            steps[axis] = size
-            size *= x.shape[axis]
-    values, positions = (
-        reductions.comparable(x),
-        graph.ramp(x.shape, steps, int32 if size < int32.max else int64),
-    )
+    values = reductions.comparable(x)
+    positions = graph.positions_in(x.shape, [axis for axis, window in enumerate(windows) if window])
     folding = Folding(("argmax", "position"), (values.dtype, positions.dtype))
     values, positions = folding.over_windows([values, positions], windows)
     return convert(values, x.dtype, overflow="ieee" if x.dtype.is_float else None), convert(positions, int64)

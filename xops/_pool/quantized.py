@@ -10,10 +10,9 @@ from xops._cast.plan import constant, convert
 from xops._cast.qarray import QArray, data_of_out, finished, operands_of
 from xops._cast.quantized import Form, Scales
 from xops._core import graph
-from xops._core.dispatch import run
+from xops._core.dispatch import remembered, run
 from xops._core.dtypes import DType, float32, int16, int32, int64
-from xops._core.graph import Node
-from xops._core.plans import naming
+from xops._core.graph import Node, Shape
 from xops._pool import plan, reductions
 from xops._pool.window import adaptive_windows, sliding_windows
 
@@ -26,29 +25,33 @@ _GEOMETRY: dict[str, Callable[..., plan.Windows]] = {
 
 def pool(name: str, q: QArray, op: Any, geometry: Any, options: tuple[Any, ...], clamp: Any, out: Any) -> Any:
     """Run the pool `name`. `options` are those of `plan.reduced` from `dtype` on."""
-    with naming(name):
-        windows = _GEOMETRY[name](q.shape, *geometry)
-    stays = op in ("max", "min", "mean") and options[0] is None and _has_one_scale(q, windows)
+    shape, has_one_scale = remembered(name, _result, name, q.qtype._form, q.shape, geometry)
+    stays = op in ("max", "min", "mean") and options[0] is None and has_one_scale
     described = (q.qtype._form, q._length, op, geometry, options, clamp, stays)
     result = run(
         _DEFINITIONS[name], operands_of(q), described, data_of_out(name, out, q.qtype) if stays else out
     )
     if not stays:
         return result
-    length = q._length and plan.pooled_shape(q.shape, windows)[-1]
+    length = q._length and shape[-1]
     if name == "argmax_pool":
         return finished(result[0], q.qtype, length, None), result[1]
     return finished(result, q.qtype, length, out)
 
 
-def _has_one_scale(q: QArray, windows: plan.Windows) -> bool:
-    _, axis, block = q.qtype._form
+def _result(name: str, form: Form, shape: Shape, geometry: Any) -> tuple[Shape, bool]:
+    windows = _GEOMETRY[name](shape, *geometry)
+    return plan.pooled_shape(shape, windows), _has_one_scale(form, windows)
+
+
+def _has_one_scale(form: Form, windows: plan.Windows) -> bool:
+    _, axis, block = form
     if axis is None:
         return True
     moving = {i: w for i, w in enumerate(windows) if w and (w.size > 1 or w.outputs != w.length)}
     if block is None:
-        return axis % q.ndim not in moving
-    return all(i == axis % q.ndim and max(w.length, w.outputs) <= block for i, w in moving.items())
+        return axis % len(windows) not in moving
+    return all(i == axis % len(windows) and max(w.length, w.outputs) <= block for i, w in moving.items())
 
 
 def _definition(name: str) -> Callable[..., Any]:

@@ -124,7 +124,12 @@ def whole_power(xp: Any, x: Any, exponent: int) -> Any:
 
 
 def _root(xp: Any, total: Any, inverse: Any, p: float | None) -> Any:
-    return total if p == 1 else xp.sqrt(total) if p == 2 else xp.pow(total, inverse)
+    if p == 1:
+        return total
+    # The slope at zero is infinite, which would make the gradient of a window of zeros NaN.
+    base = xp.where(total == 0, inverse, total) if xp.differentiated else total
+    root = xp.sqrt(base) if p == 2 else xp.pow(base, inverse)
+    return xp.where(total == 0, xp.detach(total), root) if xp.differentiated else root
 
 
 def _of_integers(x: Node, op: str, groups: Groups, target: DType, wraps: bool) -> Node:

@@ -14,7 +14,7 @@ from xops_backends.libraries.numpy import NumPy
 __all__ = ["LIBRARY_BY_TYPE", "Library", "library_of"]
 
 # The module and class of each library's arrays, and the module here that holds its `LIBRARY`.
-_ADAPTERS = (("torch", "Tensor", "torch"),)
+_ADAPTERS = (("torch", "Tensor", "torch"), ("cupy", "ndarray", "cupy"), ("jax", "Array", "jax"), ("dask.array", "Array", "dask"),)
 
 # The types that need no `admit`, for one look-up on the hot path.
 LIBRARY_BY_TYPE: dict[type, Library] = {np.ndarray: NumPy()}

@@ -13,6 +13,7 @@ from xops_backends.libraries.elements import Elements
 
 if TYPE_CHECKING:
     from xops._core.dtypes import DType
+    from xops._core.plans import PortablePlan
     from xops._core.stages import Allocation
 
 # Runs a call's kernels on its packed operands. It returns true if a check failed.
@@ -46,9 +47,23 @@ class Library:
         """The device of `x`, or None where it is not yet decided."""
         return array_api_compat.device(x)
 
+    def stream(self, like: Any) -> Hashable:
+        """The queue that work on `like` now goes to. A copy made on one is not safe to use on another."""
+        return None
+
     def is_concrete(self, x: Any) -> bool:
         """Whether the values of `x`, and of arrays made beside it, can be read and kept."""
         return not array_api_compat.is_lazy_array(x)
+
+    def is_differentiated(self, x: Any) -> bool:
+        """Whether the gradient of what is computed from `x` may be taken."""
+        return False
+
+    def own_plan(
+        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+    ) -> PortablePlan:
+        """The library's own way to run the graph of `portable`, if it has one for this call."""
+        return portable
 
     def elements(self, arrays: Sequence[Any]) -> Elements:
         """The namespace that computes on `arrays`."""

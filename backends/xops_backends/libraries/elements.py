@@ -47,6 +47,10 @@ class Elements:
         """A value as it is returned: an array, and with `copy` one that has memory of its own."""
         return self.xp.asarray(x, copy=True) if copy else x
 
+    def rounded(self, x: Any) -> Any:
+        """The value of a node, which a library that compiles must not merge with the next operation."""
+        return x
+
     def quietly(self) -> AbstractContextManager[Any]:
         """Overflow and NaN have defined results in xops, and the kernels do not warn either."""
         return np.errstate(all="ignore")
@@ -94,12 +98,21 @@ class Elements:
     def where_rare(self, condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
         return self.where(condition, compute(), otherwise)
 
+    def is_capturing(self) -> bool:
+        """Whether a CUDA graph is recording the calls, so that none of them runs yet."""
+        return False
+
     def largest(self, counts: Any, bound: int) -> int:
         """The largest of `counts`, or `bound` where their values cannot be seen."""
-        return int(self.xp.max(counts))
+        return bound if self.is_capturing() else int(self.xp.max(counts))
 
     def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
         """`value`, or the requirement's error for the first place where `ok` is false."""
+        if self.is_capturing():
+            raise ValueError(
+                f"the check that {requirement.argument} asks for must wait for the GPU, "
+                "which is not possible during graph capture"
+            )
         if bool(self.xp.all(ok)):
             return value
         position, values = self.first_failure(ok, *witnesses)

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import torch
 
+from xops._core.dtypes import bfloat16
 from xops._core.program import Task, Unsupported
+from xops_backends import cuda
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
+from xops_backends.libraries.torch_checks import HiddenElements
 from xops_backends.libraries.torch_elements import TorchElements
 
 if TYPE_CHECKING:
+    from xops._core.plans import PortablePlan
     from xops._core.stages import Allocation
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_COMPILER_TYPES = ("FakeTensor", "FunctionalTensor")
 _HUGE_BYTES = 4 << 20
 
 
-def _private_probes() -> tuple[Callable[[], Any], Callable[[Any], bool]]:
-    """Whether a transform or tracer is active, and whether a tensor is a wrapper with no memory.
+def _private_probes() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[Any], bool]]:
+    """Whether a transform or tracer is active; a transform is; a tensor is a wrapper with no memory.
 
     torch has no public way to ask. If these names go, every call counts as traced, which is safe.
     """
@@ -33,14 +38,24 @@ def _private_probes() -> tuple[Callable[[], Any], Callable[[Any], bool]]:
         traced, has_storage, functional = state._is_tracing, state._has_storage, torch._is_functional_tensor
         forward_ad._current_level  # noqa: B018
     except AttributeError:
-        return lambda: True, lambda x: True
+        return lambda: True, lambda: True, lambda x: True
     return (
         lambda: transformed() or modes() or traced() or forward_ad._current_level >= 0,
+        lambda: transformed() or forward_ad._current_level >= 0,
         lambda x: not has_storage(x) or functional(x),
     )
 
 
-_is_transforming, _is_wrapper = _private_probes()
+_is_transforming, _is_functional, _is_wrapper = _private_probes()
+
+
+def _needs_gradient(x: Any) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+def _is_only_compiling() -> bool:
+    """Whether torch.compile is tracing a graph for this process, with no `torch.func` transform in it."""
+    return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or _is_functional())
 
 
 def _obstacle(x: Any) -> str | None:
@@ -58,7 +73,7 @@ def _obstacle(x: Any) -> str | None:
 
 class Torch(Library):
     def context(self) -> Hashable:
-        return None if _is_transforming() else self
+        return _is_only_compiling() if _is_transforming() else self
 
     def inspect(self, x: Any) -> tuple[Hashable, int]:
         obstacle = _obstacle(x)
@@ -66,7 +81,7 @@ class Torch(Library):
             return (x.shape, x.stride(), x.dtype, x.device), pointer
         if x.is_nested or x.layout is not torch.strided:
             return "not strided", 0
-        return (str(x.shape), str(x.stride()), x.dtype, x.device, obstacle), 0
+        return (str(x.shape), str(x.stride()), x.dtype, x.device, obstacle, _needs_gradient(x)), 0
 
     def is_writable(self, x: Any) -> bool:
         return True
@@ -83,24 +98,54 @@ class Torch(Library):
     def device(self, x: Any) -> Any:
         return x.device
 
+    def stream(self, like: Any) -> Hashable:
+        return _stream_of(like.device.index)() if like.is_cuda else None
+
     def is_concrete(self, x: Any) -> bool:
         return type(x) in _PLAIN_TYPES and not (x.is_meta or _is_transforming() or _is_wrapper(x))
 
     def elements(self, arrays: Sequence[Any]) -> Elements:
-        differentiated = _is_transforming() or (
-            torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
-        )
-        return TorchElements(arrays[0].device, differentiated)
+        hidden = not all(map(self.is_concrete, arrays))
+        kind = HiddenElements if hidden else TorchElements
+        return kind(arrays[0].device, any(map(self.is_differentiated, arrays)))
+
+    def is_differentiated(self, x: Any) -> bool:
+        # A traced graph may be differentiated later, but torch.compile knows by now.
+        return _needs_gradient(x) or (_is_transforming() and not _is_only_compiling())
+
+    def own_plan(
+        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+    ) -> PortablePlan:
+        arrays = [x for x in operands if isinstance(x, torch.Tensor)]
+        if route == "portable" or portable.is_empty:
+            return portable
+        compiling = _is_only_compiling() and all(type(x).__name__ in _COMPILER_TYPES for x in arrays)
+        if not any(map(_needs_gradient, arrays)):
+            if compiling and not arrays[0].is_meta:
+                from xops_backends.libraries.torch_opaque import OpaquePlan
+
+                return OpaquePlan(portable, operands)
+        elif compiling or all(map(self.is_concrete, arrays)):
+            from xops_backends.libraries.torch_autograd import TrainingPlan
+
+            with contextlib.suppress(Unsupported):
+                return TrainingPlan(portable, operands)
+        return portable
 
     def from_host(self, values: Any, like: Any) -> Any:
+        if like.is_cuda and self.is_concrete(like):
+            cuda.check_copy(self.elements([like]).is_capturing())
+            with torch.inference_mode(False):  # from pinned memory, the copy does not wait for the stream
+                staged = self.from_host(values, torch.empty(0, device="cpu")).pin_memory()
+                return staged.to(like.device, non_blocking=True)
         with torch.inference_mode(False):  # the copy may be kept, and used later under autograd
-            if values.dtype == ml_dtypes.bfloat16:  # torch and NumPy exchange it only as bits
+            if values.dtype.name == "bfloat16":  # torch and NumPy exchange it only as bits
                 return torch.tensor(values.view("int16"), device=like.device).view(torch.bfloat16)
             return torch.tensor(values, device=like.device)
 
     def to_host(self, x: Any) -> Any:
         if x.dtype is torch.bfloat16:
-            return x.resolve_neg().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+            return x.resolve_neg().view(torch.int16).numpy(force=True).view(bfloat16.numpy)
         return x.numpy(force=True)
 
     def assign(self, out: Any, values: Any) -> None:
@@ -115,12 +160,18 @@ class Torch(Library):
         for x in arrays:
             if obstacle := _obstacle(x):
                 raise Unsupported(obstacle)
-            if not x.is_cpu:
+            if x.is_cuda and not torch.version.hip:
+                cuda.check_route(forced)
+            elif not x.is_cpu:
                 raise Unsupported(f"xops has no kernels for the device {x.device}")
             if x.numel() and not x.data_ptr():
                 raise Unsupported("a tensor has no memory of its own")
 
     def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+        if like.is_cuda:
+            from xops_backends.cuda.launch import prepare
+
+            return prepare(tasks, slots, self, like, like.device.index, _stream_of(like.device.index))
         from xops_backends.cpu import launch
 
         return launch.prepare(tasks, slots, _torch_team())
@@ -139,6 +190,11 @@ class Torch(Library):
 
     def mark_written(self, outs: Sequence[Any]) -> None:
         torch.autograd.graph.increment_version(outs)
+
+
+def _stream_of(ordinal: int) -> Callable[[], int]:
+    """What torch's own compiled code asks. The public `current_stream` builds an object each time."""
+    return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal)
 
 
 def _allocate_huge(allocate: Callable[[], Any], nbytes: int) -> Any:

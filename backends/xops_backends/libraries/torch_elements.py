@@ -69,6 +69,12 @@ class TorchElements(Elements):
             return functools.partial(_for_any_dtype, name)
         return getattr(self.xp, name)
 
+    def is_capturing(self) -> bool:
+        if self.device.type != "cuda":
+            return False
+        with torch.cuda.device(self.device):
+            return torch.cuda.is_current_stream_capturing()
+
     def has(self, dtype: DType) -> bool:
         return dtype.bits != 4 and hasattr(torch, dtype.name)
 

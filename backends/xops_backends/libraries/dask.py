@@ -1,0 +1,75 @@
+"""Dask arrays. A call stays lazy, and each task runs its part of the graph on the chunks' own library."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat.dask.array
+import dask.array as da
+import numpy as np
+
+from xops._core.plans import PortablePlan
+from xops_backends.libraries.base import Library
+from xops_backends.libraries.dask_tasks import TaskBuilder
+from xops_backends.libraries.elements import Elements
+from xops_backends.libraries.numpy import NumPyElements
+
+
+class DaskPlan(PortablePlan):
+    is_final = True
+
+    def __init__(self, portable: PortablePlan, route: str) -> None:
+        super().__init__(portable.op, portable.library, portable.results, portable.single)
+        self._route = route
+
+    def compute(self, operands: Sequence[Any]) -> list[Any]:
+        return TaskBuilder(self.op, self._route, operands).arrays(self.results)
+
+    def describe(self) -> str:
+        route = "portable" if self._route == "portable" else "kernel"
+        return super().describe().replace("portable ()", f"{route} (in each task of a lazy Dask array)", 1)
+
+
+class DaskElements(NumPyElements):
+    """For what little happens outside a plan, such as the transposes of `unpool`."""
+
+    def result(self, x: Any, copy: bool) -> Any:
+        return x
+
+
+class Dask(Library):
+    def admit(self, x: Any) -> Any:
+        if any(map(math.isnan, x.shape)):
+            raise ValueError(f"a Dask array of shape {x.shape} needs compute_chunk_sizes() first")
+        if isinstance(x._meta, np.ma.MaskedArray):
+            raise TypeError("a masked array would lose its mask; pass dask.array.ma.filled(x) instead")
+        return x
+
+    def device(self, x: Any) -> Any:
+        return None
+
+    def is_concrete(self, x: Any) -> bool:
+        return False
+
+    def own_plan(
+        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+    ) -> PortablePlan:
+        return DaskPlan(portable, route)
+
+    def elements(self, arrays: Sequence[Any]) -> Elements:
+        return DaskElements(array_api_compat.dask.array, None)
+
+    def from_host(self, values: Any, like: Any) -> Any:
+        """Dask takes NumPy arrays as they are. Knowing a gather's indices spares it unread chunks."""
+        return values
+
+    def to_host(self, x: Any) -> Any:
+        return np.asarray(x)
+
+    def assign(self, out: da.Array, values: da.Array) -> None:
+        out[...] = values
+
+
+LIBRARY = Dask("dask")

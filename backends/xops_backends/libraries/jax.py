@@ -1,0 +1,165 @@
+"""JAX arrays. A call is the portable route under `jax.jit`, so it works under every transformation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from xops._cast.plan import convert
+from xops._cast.qarray import QArray, wrap
+from xops._cast.qtype import QType
+from xops._core import dtypes
+from xops._core.graph import Node, Require
+from xops._core.operands import HostData
+from xops._core.plans import PortablePlan, naming
+from xops._core.rewriting import called
+from xops_backends.libraries.base import Library
+from xops_backends.libraries.elements import Elements
+from xops_backends.libraries.jax_elements import JaxElements, Outcome
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+class JaxPlan(PortablePlan):
+    def __init__(self, portable: PortablePlan) -> None:
+        self._has_x64 = jax.config.jax_enable_x64
+        results = portable.results if self._has_x64 else [_in_32_bits(node) for node in portable.results]
+        super().__init__(portable.op, portable.library, results, portable.single)
+        self._requirements: list[Require] = []
+        self._exact = jax.jit(self._evaluate)
+
+    def _evaluate(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
+        xp = JaxElements(False, True)
+        results = self.evaluation(xp, operands)
+        self._requirements = xp.requirements
+        return results, xp.outcomes
+
+    def _run(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
+        with jax.enable_x64(True):
+            return self._exact(operands)
+
+    def compute(self, operands: Sequence[Any]) -> list[Any]:
+        operands = [np.asarray(x) if isinstance(x, int | float) else x for x in operands]
+        results, outcomes = (self._transformable if any(map(_is_traced, operands)) else self._run)(operands)
+        for requirement, outcome in zip(self._requirements, outcomes):
+            check = functools.partial(_check, self.op, requirement)
+            if _is_traced(outcome.passed):
+                # A callback is an effect, which neither `grad` nor the compiler drops.
+                with jax.enable_x64(True):
+                    jax.lax.cond(
+                        outcome.passed, lambda _: None, functools.partial(jax.debug.callback, check), outcome
+                    )
+            else:
+                check(outcome)
+        return results
+
+    def _transformable(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
+        """The exact values, with the derivative of the graph in which a tie has one winner."""
+        concrete = [None if _is_traced(x) else x for x in operands]
+
+        def merged(traced: Sequence[Any]) -> list[Any]:
+            return [x if x is not None else other for x, other in zip(traced, concrete)]
+
+        @jax.custom_jvp  # type: ignore[untyped-decorator]
+        def values(traced: Sequence[Any]) -> Any:
+            return self._run(merged(traced))
+
+        def smooth(traced: Sequence[Any]) -> list[Any]:
+            return self.differentiable(JaxElements(True, self._has_x64), merged(traced))
+
+        def derivative(primals: Any, tangents: Any) -> Any:
+            results, outcomes = values(*primals)
+            return (results, outcomes), (
+                jax.jvp(smooth, primals, tangents)[1],
+                jax.tree.map(_no_change, outcomes),
+            )
+
+        values.defjvp(derivative)
+        results, outcomes = values([x if _is_traced(x) else None for x in operands])
+        return results, jax.lax.stop_gradient(outcomes)
+
+
+def _no_change(x: Any) -> Any:
+    return np.zeros(x.shape, x.dtype if dtypes.resolve(x.dtype).is_float else jax.dtypes.float0)
+
+
+def _check(op: str, requirement: Require, outcome: Outcome) -> None:
+    if not outcome.passed:
+        with naming(op):
+            raise requirement.error(tuple(map(int, outcome.position)), *(x.item() for x in outcome.witnesses))
+
+
+def _in_32_bits(result: Node) -> Node:
+    """As JAX's own results are, unless 64 bits are enabled. An integer that does not fit raises."""
+    dtype = result.dtype
+    if dtype.bits != 64 or dtype.kind == "c":
+        return result
+    if dtype.is_float:
+        return convert(result, dtypes.float32)
+    narrow = dtypes.integer(dtype.kind, 32)
+    if (
+        called(result) == "convert"
+        and result.args[0].dtype.is_integer
+        and result.args[0].dtype.max <= narrow.max
+    ):
+        return convert(result, narrow)
+    return convert(result, narrow, overflow="raise")
+
+
+class Jax(Library):
+    def context(self) -> Hashable:
+        return self, jax.config.jax_enable_x64
+
+    def is_writable(self, x: Any) -> bool:
+        return False
+
+    def device(self, x: Any) -> Any:
+        return None  # JAX places the computation, and objects to a mix of devices itself
+
+    def is_concrete(self, x: Any) -> bool:
+        return not _is_traced(x)
+
+    def is_differentiated(self, x: Any) -> bool:
+        return _is_traced(x)  # a traced function may be differentiated later
+
+    def own_plan(
+        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+    ) -> PortablePlan:
+        return JaxPlan(portable)
+
+    def elements(self, arrays: Sequence[Any]) -> Elements:
+        return JaxElements(any(map(_is_traced, arrays)), jax.config.jax_enable_x64)
+
+    def from_host(self, values: Any, like: Any) -> Any:
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return jax.numpy.asarray(values)
+
+    def to_host(self, x: Any) -> Any:
+        return np.asarray(x)
+
+
+def _flatten_qtype(qtype: QType) -> tuple[list[Any], Any]:
+    numbers = (qtype._scale, qtype._zero)
+    # A number stays a number: as a traced array it would be rounded to 32 bits, and weakly typed.
+    fixed = tuple(x if isinstance(x, int | float) else None for x in numbers)
+    leaves = [x.array if isinstance(x, HostData) else x for x, known in zip(numbers, fixed) if known is None]
+    return leaves, (qtype._form, fixed)
+
+
+def _unflatten_qtype(static: Any, leaves: Sequence[Any]) -> QType:
+    (form, fixed), arrays = static, (HostData(x) if type(x) is np.ndarray else x for x in leaves)
+    return QType._unchecked(form, *(next(arrays) if x is None else x for x in fixed))
+
+
+jax.tree_util.register_pytree_node(QType, _flatten_qtype, _unflatten_qtype)
+jax.tree_util.register_pytree_node(
+    QArray, lambda q: ((q._data, q._qtype), q._length), lambda length, parts: wrap(parts[0], parts[1], length)
+)
+
+LIBRARY = Jax("jax")

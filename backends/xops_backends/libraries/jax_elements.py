@@ -1,0 +1,90 @@
+"""The portable route's namespace for JAX, which keeps XLA's optimiser from changing any rounding."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from xops._core import dtypes
+from xops._core.dtypes import DType
+from xops_backends.libraries.elements import Elements
+
+if TYPE_CHECKING:
+    from xops._core.graph import Require
+
+
+class Outcome(NamedTuple):
+    """What a check found: whether it passed, and if not, where it first failed and the witnesses there."""
+
+    passed: Any
+    position: tuple[Any, ...]
+    witnesses: list[Any]
+
+
+class JaxElements(Elements):
+    """Plans use 64-bit dtypes inside, so they run with those enabled.
+
+    JAX transposes a gradient later, when float64 may be gone again. So `differentiated` code,
+    which gives only the gradient, uses float32 in its place unless the user has enabled it.
+    """
+
+    def __init__(self, differentiated: bool, has_float64: bool) -> None:
+        super().__init__(jnp, None)
+        self.differentiated = differentiated
+        self._narrows = differentiated and not has_float64
+        self.requirements: list[Require] = []
+        self.outcomes: list[Outcome] = []
+
+    def quietly(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(True)
+
+    def native(self, dtype: DType) -> Any:
+        return super().native(dtypes.float32 if self._narrows and dtype is dtypes.float64 else dtype)
+
+    def converts(self, dtype: DType) -> bool:
+        return self.differentiated and self.has(dtype)  # XLA drops a narrowing that is widened again
+
+    def operand(self, x: Any) -> Any:
+        return jnp.asarray(x, self.native(dtypes.resolve(x.dtype)))  # no longer weakly typed
+
+    def result(self, x: Any, copy: bool) -> Any:
+        return x
+
+    def detach(self, x: Any) -> Any:
+        return jax.lax.stop_gradient(x)
+
+    def rounded(self, x: Any) -> Any:
+        """XLA would fuse a product into a sum, and regroup constants. It cannot see through this."""
+        if self.differentiated or x.dtype not in (jnp.float32, jnp.float64):
+            return x
+        return jnp.where(jnp.isnan(x), jnp.copysign(jnp.nan, x), x)
+
+    def divide(self, x: Any, divisor: Any) -> Any:
+        """XLA would multiply by the reciprocal of a divisor that is constant or broadcast."""
+        return x / (divisor if self.differentiated else jnp.where(jnp.isnan(x), x, divisor))
+
+    def abs(self, x: Any) -> Any:
+        size = jnp.abs(x)
+        return jnp.where(x == 0, self.detach(size), size) if self.differentiated else size  # torch's slope
+
+    def bitcast(self, x: Any, dtype: DType) -> Any:
+        return jax.lax.bitcast_convert_type(self.detach(x), self.native(dtype))
+
+    def take(self, x: Any, positions: Any, axis: int) -> Any:
+        return jnp.take(x, positions, axis=axis, mode="clip")
+
+    def largest(self, counts: Any, bound: int) -> int:
+        return bound
+
+    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+        if ok.size:
+            position = jnp.unravel_index(jnp.argmin(ok), ok.shape)
+            self.requirements.append(requirement)
+            self.outcomes.append(Outcome(ok[position], position, [x[position] for x in witnesses]))
+        return value
+
+    def last_writer(self, places: Any, size: int) -> Any:
+        return jnp.full(size, -1).at[places].max(self.arange(len(places)))

@@ -1,0 +1,153 @@
+"""Pools and bags under torch's autograd, with kernels for the forward and the backward pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from xops._cast.plan import convert
+from xops._core import graph
+from xops._core.control import route
+from xops._core.dispatch import run
+from xops._core.dtypes import int64
+from xops._core.graph import Node, Shape
+from xops._core.plans import PortablePlan
+from xops._core.program import Unsupported
+from xops._core.rewriting import Definition, as_input, called, is_fold, rewritten
+from xops._gradients.reverse import External, gradients, varying
+
+
+class TrainingPlan(PortablePlan):
+    """Raises `Unsupported` for a graph whose gradient is better left to torch."""
+
+    is_final = True
+
+    def __init__(self, portable: PortablePlan, operands: Sequence[Any]) -> None:
+        super().__init__(portable.op, portable.library, portable.results, portable.single)
+        results, nodes = list(self.differentiable.results), self.differentiable.nodes
+        slots = [slot for slot, x in enumerate(operands) if getattr(x, "requires_grad", False)]
+        active = varying(nodes, slots)
+        if not any(is_fold(node) for node in active):
+            raise Unsupported("a tensor requires gradients")
+        self.varying = [number for number, node in enumerate(results) if node in active]
+
+        # The backward pass reads the operands, the results' gradients, and where each maximum was.
+        seeds = [as_input(results[number], len(operands) + i) for i, number in enumerate(self.varying)]
+        argmaxes = [node for node in nodes if is_fold(node) and node.op.folding.kinds[0] == "argmax"]
+        self.winners = [_add_winners(results, fold) for fold in argmaxes]
+        count = len(operands) + len(seeds)
+        saved = [as_input(results[number], count + i) for i, number in enumerate(self.winners)]
+        found = gradients([results[i] for i in self.varying], seeds, slots, dict(zip(argmaxes, saved)))
+        self.slots = list(found)
+        self.forward = Definition(self.op, results)
+        self.backward = _Steps(self.op, list(found.values()), count + len(saved))
+
+    def compute(self, operands: Sequence[Any]) -> list[Any]:
+        return list(_Kernels.apply(self, *operands)[: len(self.results)])
+
+    def describe(self) -> str:
+        return "route: kernel (forward and backward, under torch's autograd)"
+
+
+def _add_winners(results: list[Node], fold: Node) -> int:
+    """Makes the positions that `fold` finds a result, unless they are one. Gives its number."""
+    for number, node in enumerate(results):
+        inner = node.args[0] if called(node) == "convert" and node.dtype is int64 else node
+        if type(inner.op) is graph.Folded and inner.op.channel == 1 and inner.args[0] is fold:
+            return number
+    winners = Node(graph.Folded(1), (fold,), fold.shape, fold.args[1].dtype)
+    results.append(convert(winners, int64) if type(fold.op) is graph.Windows else winners)
+    return len(results) - 1
+
+
+class _Kernels(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, plan: TrainingPlan, *operands: Any) -> Any:
+        results = run(plan.forward, operands, ())
+        ctx.plan = plan
+        ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in operands]
+        tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
+        ctx.save_for_backward(*tensors, *(results[number] for number in plan.winners))
+        ctx.mark_non_differentiable(*(x for number, x in enumerate(results) if number not in plan.varying))
+        ctx.set_materialize_grads(len(plan.varying) > 1)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> Any:
+        plan, saved, count = ctx.plan, ctx.saved_tensors, len(ctx.numbers)
+        operands = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
+        seeds = tuple(seeds[number] for number in plan.varying)
+        if seeds[0] is None:
+            return (None,) * (count + 1)
+        # A gradient gets its operand's layout, unless torch has to follow how it is made.
+        plain = not torch.is_grad_enabled() and all(map(plan.library.is_concrete, seeds))
+        with route("auto"):
+            likes = [operands[slot] for slot in plan.slots] if plain else None
+            found = dict(zip(plan.slots, plan.backward([*operands, *seeds, *saved[count:]], likes)))
+        return None, *map(found.get, range(count))
+
+
+class _Steps:
+    """A graph with `External` nodes, which run in turn and join the first `count` operands."""
+
+    def __init__(self, op: str, results: Sequence[Node], count: int) -> None:
+        self._externals: list[tuple[External, _Values]] = []
+
+        def as_operand(node: Node) -> Node:
+            if type(node.op) is not External:
+                return node
+            self._externals.append((node.op, _Values(op, node.args)))
+            return as_input(node, count + len(self._externals) - 1)
+
+        self._results = _Values(op, rewritten(results, as_operand))
+
+    def __call__(self, operands: list[Any], likes: Sequence[Any] | None) -> list[Any]:
+        for (name, options), args in self._externals:
+            operands.append(_EXTERNALS[name](*args(operands), *options))
+        return self._results(operands, likes)
+
+
+class _Values:
+    """The values of some nodes. One that is an operand is not copied."""
+
+    def __init__(self, op: str, nodes: Sequence[Node]) -> None:
+        self._slots = [node.op.slot if type(node.op) is graph.Input else None for node in nodes]
+        self._computed = Definition(op, [node for node, slot in zip(nodes, self._slots) if slot is None])
+
+    def __call__(self, operands: Sequence[Any], likes: Sequence[Any] | None = None) -> list[Any]:
+        outs = likes and tuple(torch.empty_like(x) for x, slot in zip(likes, self._slots) if slot is None)
+        computed = iter(run(self._computed, operands, (), outs) if self._computed.results else ())
+        return [next(computed) if slot is None else operands[slot] for slot in self._slots]
+
+
+def _added_at(values: Any, positions: Any, shape: Shape, axes: tuple[int, ...]) -> Any:
+    # The memory order of `positions`, which is the input's, but with the pooled axes side by side.
+    kept = sorted(set(range(len(shape))) - set(axes), key=lambda axis: -positions.stride(axis))
+    first = sum(positions.stride(axis) > max(map(positions.stride, axes)) for axis in kept)
+    order = [*kept[:first], *axes, *kept[first:]]
+    outer, inner = [shape[axis] for axis in kept[:first]], [shape[axis] for axis in kept[first:]]
+    values, positions = (x.permute(order).reshape(*outer, -1, *inner) for x in (values, positions))
+    zeros = values.new_zeros((*outer, math.prod(shape[axis] for axis in axes), *inner))
+    added = zeros.scatter_add_(first, positions, values).view([shape[axis] for axis in order])
+    return added.permute([order.index(axis) for axis in range(len(shape))])
+
+
+def _run_starts(keys: Any, size: int) -> Any:
+    keys = keys.reshape(-1)
+    return keys.new_zeros(size + 1).index_add_(0, keys + 1, torch.ones_like(keys)).cumsum(0)
+
+
+def _run_of_entry(starts: Any, entries: int) -> Any:
+    return _run_starts(starts, entries + 1)[1:-1] - 1
+
+
+_EXTERNALS: dict[str, Any] = {
+    "stored": lambda x: x,
+    "added_at": _added_at,
+    "stable_order": lambda keys: keys.reshape(-1).sort(stable=True).indices,
+    "run_starts": _run_starts,
+    "run_of_entry": _run_of_entry,
+}

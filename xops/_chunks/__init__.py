@@ -1,0 +1,1 @@
+"""A graph in pieces, for arrays that are stored in chunks."""

@@ -1,0 +1,1 @@
+"""What gradients need beyond a library's own differentiation of the portable route."""
