@@ -4,11 +4,15 @@ To add a row, subclass `Backend` and add it to `BACKENDS`.
 """
 
 import contextlib
+import re
+from unittest import mock
 from unittest import mock
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with NumPy by name)
 import numpy as np
 import pytest
+
+from xops._core import dispatch
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -178,12 +182,40 @@ class Torch(Backend):
         return tensor.numpy().view(name)
 
 
-class TorchCuda(Torch):
+class OnGpu(Backend):
+    """What the rows with CUDA kernels share."""
+
+    is_slow = True
+
+    @property
+    def inapplicable(self):
+        on_kernels = (
+            ("-(sin|cos|tan|pow|remainder|division)-float64", "this function has no kernel"),
+            ("test_new_sizes_and_numbers", "rows of a multiple of 16 bytes have a wider kernel"),
+        )
+        return on_kernels if self.route == "kernel" else ()
+
+    def context(self):
+        """A random case may draw one of the few float64 functions that only the portable route has."""
+        make_plan = dispatch.make_plan
+
+        def kernel_or_portable(*args):
+            try:
+                return make_plan(*args)
+            except TypeError as refusal:
+                if not re.search("no GPU kernel for .* of float64", str(refusal)):
+                    raise
+                return make_plan(*args[:-1], "portable")
+
+        return mock.patch.object(dispatch, "make_plan", kernel_or_portable)
+
+
+class TorchCuda(OnGpu, Torch):
     name = "torch-cuda"
     device = "cuda"
 
 
-class CuPy(Backend):
+class CuPy(OnGpu):
     name = "cupy"
     missing_dtypes = ("bfloat16", *FLOAT8)
 
@@ -204,7 +236,7 @@ class CuPy(Backend):
         return array.get()
 
 
-class CudaHost(Backend):
+class CudaHost(OnGpu):
     """The CUDA kernels on a simulated GPU: see tests/cuda/simulator.py."""
 
     name = "cuda-host"
@@ -215,8 +247,10 @@ class CudaHost(Backend):
 
         self.xp, self.simulator = np, simulator
 
+    @contextlib.contextmanager
     def context(self):
-        return self.simulator.installed()
+        with super().context(), self.simulator.installed():
+            yield
 
     def owns(self, array):
         return type(array) is self.simulator.DeviceArray

@@ -140,6 +140,20 @@ def gathered_axes(program: Program) -> set[int]:
     }
 
 
+def transposed_axis(program: Program, shape: Shape) -> int | None:
+    """An outer axis along which an input is contiguous, if it is far from that along the last."""
+    for step, access in zip(program.instructions, program.data):
+        if (
+            step.kind in LOADS
+            and not step.args
+            and abs(access.step(len(shape) - 1)) > 4 * step.dtype.itemsize
+        ):
+            for term in access.terms:
+                if term.step == step.dtype.itemsize and term.repeat == 1 and shape[term.axis] >= 8:
+                    return term.axis
+    return None
+
+
 def itemsizes(program: Program, axes: Sequence[int]) -> list[int]:
     """The sizes of the values that change along any of `axes`. Booleans count only in memory."""
     return [

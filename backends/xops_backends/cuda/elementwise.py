@@ -1,0 +1,71 @@
+"""The CUDA schedule of a map: casts, fused programs, gathers and the passes of a scatter."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xops._core.dtypes import int64
+from xops._core.graph import Shape
+from xops._core.program import LOADS, MapTask, Program
+from xops_backends.codegen import axes
+from xops_backends.codegen.arguments import Argument
+from xops_backends.cuda.grid import Grid, box, lanes_along, lay_out, own_tiles
+from xops_backends.cuda.kernel import MOST_CHANNELS, AlignedArguments, Kernel, Scheduled
+
+_BYTES_IN_FLIGHT = 32  # for each thread; a full GPU then has several megabytes under way
+_MOST_ROUNDS = 4
+_MOST_CODE = 256  # lanes times instructions
+
+
+class MapSchedule(NamedTuple):
+    program: Program
+    grid: Grid
+    rest: tuple[Argument, Argument] | None  # the part of the first axis that whole tiles leave
+
+
+def schedule(task: MapTask, arguments: AlignedArguments) -> Scheduled:
+    shape, program, ordered = axes.simplify_map(task)
+    most = 1 << max(_MOST_CODE // len(program.instructions), 2).bit_length() - 1
+    across = None if ordered else axes.transposed_axis(program, shape)
+    tile = [1] * len(shape) if ordered else _tile(program, shape, across, most)
+    lanes = math.prod(tile)
+    loaded = max([step.dtype.itemsize for step in program.instructions if step.kind in LOADS], default=4)
+    if len(shape) - 1 not in axes.gathered_axes(program):
+        loaded = min(loaded, 16 // lanes_along(program, len(shape) - 1))
+    rounds = max(min(_BYTES_IN_FLIGHT // (lanes * loaded), _MOST_ROUNDS, most // lanes), 1)
+    grid, blocks = lay_out(arguments, shape, tile, rounds, across)
+    rest = None
+    if tile[0] > 1 and across is None:
+        rest = arguments.integer(shape[0] - shape[0] % tile[0]), arguments.integer(shape[0])
+    return Scheduled(write, MapSchedule(arguments.bind(program, grid.spanned), grid, rest), blocks)
+
+
+def _tile(program: Program, shape: Shape, across: int | None, most: int) -> list[int]:
+    """Extents that divide `shape`, except that the first may leave a rest if the others are whole axes."""
+    last, tile = len(shape) - 1, [1] * len(shape)
+    lanes = min(lanes_along(program, last), most)
+    tile[last] = math.gcd(lanes, shape[last]) if last else lanes
+    if across is not None:
+        tile[last], tile[across] = math.gcd(tile[last], 4), math.gcd(lanes, shape[across], 4)
+    elif last and tile[last] < lanes and shape[last] <= MOST_CHANNELS:  # such as pixels of three channels
+        tile[last] = shape[last]
+        if last - 1 not in axes.gathered_axes(program):
+            pixels = min(lanes // math.gcd(lanes, shape[last]), 4)
+            tile[last - 1] = math.gcd(pixels, shape[last - 1]) if last > 1 else pixels
+    return tile
+
+
+def write(k: Kernel, s: MapSchedule) -> None:
+    program = s.program
+    operands = [arg for store in program.results for arg in program.instructions[store].args]
+    with own_tiles(k, s.grid) as tiles:
+        computed = k.evaluate_together(program, operands, [site for site, _ in tiles])
+        for (site, live), values in zip(tiles, computed):
+            with k.b.when(live):
+                k.evaluate(program, program.results, site, values)
+    if s.rest:
+        (start, stop), inner = map(k.size, s.rest), s.grid.tile[1:]
+        row = start + k.xp.astype(k.thread, int64)
+        with k.b.when((k.block == 0) & (row < stop)):
+            k.run(program, box((row, *[0] * len(inner)), (1, *inner), {a + 1: 0 for a in range(len(inner))}))

@@ -1,0 +1,133 @@
+"""What all CUDA kernels share. Each takes one block of words by value, and no thread waits for another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from xops._core.dtypes import DType, uint32
+from xops._core.program import LOADS, Access, Instruction, Program, Term
+from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.builder import Builder, Vec
+from xops_backends.codegen.frame import Frame
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.sites import Site
+from xops_backends.cpu import jit
+from xops_backends.cuda.memory import POINTER, WIDEST, GlobalMemory
+
+MOST_CHANNELS = 8  # a last axis of up to this many elements can lie within one thread
+
+
+class Scheduled(NamedTuple):
+    """``write(kernel, schedule)`` gives the code, which `blocks` blocks of threads must run."""
+
+    write: Callable[[Kernel, Any], None]
+    schedule: Any
+    blocks: int
+
+
+class AlignedArguments(Arguments):
+    """Also notes, for each access, the alignment that its arguments will have."""
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots)
+        self.alignments: dict[Access, int] = {}
+
+    def bind(self, program: Program, spanned: Container[int] = ()) -> Program:
+        """`program` for lanes along the `spanned` axes, where short steps are compiled in."""
+
+        def is_fixed(term: Term, itemsize: int) -> bool:
+            short = term.step % itemsize == 0 and abs(term.step) <= MOST_CHANNELS * itemsize
+            return term.step == itemsize or (short and term.axis in spanned)
+
+        bound = self.program(program, is_fixed)
+        for step, access, key in zip(program.instructions, program.data, bound.data):
+            if type(access) is Access and access.slot is not None:
+                size = step.dtype.itemsize
+                wide = any(term.axis in spanned and is_fixed(term, size) for term in access.terms)
+                loose = [term.step for term in access.terms if not is_fixed(term, size)]
+                known = self.alignments.get(key, 0), access.start, *(term.step for term in access.indexed)
+                self.alignments[key] = math.gcd(WIDEST if wide else size, *known, *loose)
+        return bound
+
+
+class Kernel(Frame):
+    """Besides the usual instructions it has two for single lanes, which `passes` uses.
+
+    StoreMaximum is an atomic maximum, and StoreIf takes a condition before its value.
+    """
+
+    def __init__(self, builder: Builder, alignments: Mapping[Access, int]) -> None:
+        super().__init__(builder)
+        self._alignments = alignments
+        self.thread, self.block = (
+            Vec(builder, builder.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32"), uint32)
+            for name in ("tid", "ctaid")
+        )
+
+    def read_word(self, word: int, kind: str) -> str:
+        address = self.b.at_entry(f"getelementptr i64, ptr %arguments, i64 {word}")
+        return self.b.at_entry(f"load {kind}, ptr {address}, align 8")
+
+    def memory(self, access: Access, dtype: DType, is_input: bool) -> GlobalMemory:
+        assert access.slot is not None
+        return GlobalMemory(self.xp, self.word(access.slot, POINTER), dtype, access, self._alignments[access])
+
+    def evaluate_together(
+        self, program: Program, wanted: Sequence[int], sites: Sequence[Site]
+    ) -> list[dict[int, Vec]]:
+        """`evaluate` at each site, with the loads of all sites first, so that they are in flight at once."""
+        loads = [n for n in program.needed_by(wanted) if program.instructions[n].kind in LOADS]
+        direct = [n for n in loads if not program.instructions[n].args]
+        values: list[dict[int, Vec]] = [{} for _ in sites]
+        for stage in (direct, *([n] for n in loads if program.instructions[n].args), wanted):
+            values = [self.evaluate(program, stage, site, given) for site, given in zip(sites, values)]
+        return values
+
+    def run_together(self, program: Program, sites: Sequence[Site]) -> list[list[Vec]]:
+        values = self.evaluate_together(program, program.results, sites)
+        return [[found[n].splat(site.width) for n in program.results] for site, found in zip(sites, values)]
+
+    def _execute(self, instruction: Instruction, item: Any, args: list[Vec], site: Site) -> Vec:
+        if instruction.kind == "StoreMaximum":
+            self.memory(item, instruction.dtype, False).store_maximum(self.locate(item, site, args), args[-1])
+        elif instruction.kind == "StoreIf":
+            with self.b.when(args[-2]):
+                super()._execute(instruction._replace(kind="Store"), item, args, site)
+        else:
+            return super()._execute(instruction, item, args, site)
+        return args[-1]
+
+
+class Variant(NamedTuple):
+    """All that a kernel's code depends on. `status` is the word that points to where a failed check is told."""
+
+    write: Callable[[Kernel, Any], None]
+    schedule: Any
+    alignments: tuple[tuple[Access, int], ...]
+    words: int
+    status: int | None
+    machine: Machine
+
+    def source(self) -> str:
+        """The LLVM IR."""
+        k = Kernel(Builder(self.machine), dict(self.alignments))
+        self.write(k, self.schedule)
+        if self.status is not None:
+            with k.b.when(k.failed.get()):
+                k.b.do(f"store i32 1, {POINTER} {k.word(self.status, POINTER)}, align 4")
+        k.b.do("ret void")
+        header = f"ptx_kernel void @kernel(ptr byval([{self.words} x i64]) align 8 %arguments) nounwind"
+        return jit.module_text([k.b.function(header)], k.b.declarations)
+
+
+def machine_for(capability: int) -> Machine:
+    """The driver compiles PTX for any later GPU, so a few targets serve. PTX 8.1 allows long arguments."""
+    target = max(known for known in (75, 80, 90) if known <= capability)
+    return Machine("nvptx64-nvidia-cuda", f"sm_{target}", frozenset({"ptx81"}))
+
+
+def ptx(source: str, machine: Machine) -> str:
+    with jit.lock:
+        return jit.target_machine(machine).emit_assembly(jit.optimised(source, machine))

@@ -1,0 +1,177 @@
+"""Splits tasks into passes whose threads are many and independent. Temporary arrays link the passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from xops._core.dtypes import bool_, uint32, uint64
+from xops._core.graph import Apply, Shape
+from xops._core.program import LOADS, Access, BagTask, Instruction, MapTask, Program, Task, Term, WindowTask
+from xops._core.stages import Allocation
+from xops._pool.folds import Folding
+from xops._pool.window import Window
+from xops_backends.codegen import axes
+
+MOST_TAPS = 36  # of a window that is unrolled
+_ENOUGH = 1 << 19  # results, to keep a large GPU busy
+_LONG = 128  # elements of a window or bag, from which it pays to share it out
+_SHORTEST_PART = 32
+
+
+class Fold(NamedTuple):
+    """A simplified task, whose `store` runs over an extra axis of `parts` before the last.
+
+    Part p folds the elements p, p + parts, ... of a bag, or of a window along the last pooled axis.
+    `chunks` loads the folds of every `chunk` neighbours along that axis, if an earlier pass made them.
+    """
+
+    task: Any
+    parts: int = 1
+    chunks: Program | None = None
+    chunk: int = 1
+
+
+Pass = MapTask | Fold
+
+
+def pooled_shape(task: WindowTask) -> Shape:
+    return tuple([window.outputs if window else size for window, size in zip(task.windows, task.shape)])
+
+
+def with_parts(shape: Sequence[Any], parts: Any) -> tuple[Any, ...]:
+    return (*shape[:-1], parts, shape[-1])
+
+
+class Passes:
+    """`temporaries` holds the bytes of each array that follows the call's `slots` operands."""
+
+    def __init__(self, tasks: Sequence[Task], slots: int) -> None:
+        self.temporaries: list[int] = []
+        self.passes: list[Pass] = []
+        self._slots = slots
+        for number, task in enumerate(tasks):
+            if isinstance(task, WindowTask):
+                self.passes += self._windows(task)
+            elif isinstance(task, BagTask):
+                self.passes += self._bags(task)
+            elif task.ordered:  # the task before it fills the same array with zeros
+                self.passes += self._scatter(task, math.prod(tasks[number - 1].shape))
+            else:
+                self.passes.append(task)
+
+    def _temporary(self, nbytes: int) -> int:
+        self.temporaries.append(nbytes)
+        return self._slots + len(self.temporaries) - 1
+
+    def _partials(self, shape: Shape, folding: Folding) -> tuple[Program, Program]:
+        """Programs that store a fold's channels in new arrays, and that load them again."""
+        accesses = []
+        for dtype in folding.dtypes:
+            array = Allocation(shape, dtype, tuple(range(len(shape))))
+            terms = [Term(axis, 1, step) for axis, step in enumerate(array.strides) if shape[axis] != 1]
+            accesses.append(Access(self._temporary(array.nbytes), 0, tuple(terms)))
+        count, channels = len(accesses), list(enumerate(folding.dtypes))
+        folded = [Instruction("Folded", dtype, (), channel) for channel, dtype in channels]
+        stores = [Instruction("Store", dtype, (channel,)) for channel, dtype in channels]
+        loads = [Instruction("Load", dtype) for dtype in folding.dtypes]
+        return (
+            Program((*folded, *stores), (*[None] * count, *accesses), tuple(range(count, 2 * count))),
+            Program(tuple(loads), tuple(accesses), tuple(range(count))),
+        )
+
+    def _windows(self, task: WindowTask) -> Iterator[Pass]:
+        task = axes.simplify_windows(task)
+        pooled = {axis: window for axis, window in enumerate(task.windows) if window}
+        outputs, (line, window) = pooled_shape(task), max(pooled.items())
+        results, taps = math.prod(outputs), math.prod([window.most for window in pooled.values()])
+        rereads = results * taps / math.prod(task.shape)
+        if len(pooled) > 1 and taps > MOST_TAPS and (rereads > 3 or (results < _ENOUGH and taps > 2 * _LONG)):
+            yield from self._axis_by_axis(task, pooled)
+        elif window.most >= _LONG and rereads >= 16 and window.dilation == 1:
+            chunk = 1 << (window.most.bit_length() - 1) // 2
+            whole = Window(window.length, window.length // chunk, chunk, chunk)
+            first = task._replace(windows=tuple([w and whole for w in task.windows]))
+            store, load = self._partials(pooled_shape(first), task.folding)
+            yield from self._windows(first._replace(store=store))
+            yield Fold(_over_parts(task), 1, load, chunk)
+        else:
+            # Threads whose windows lie far apart would each read a cache line of their own.
+            apart = rereads < 2 and math.prod(task.shape[line + 1 :]) < 8
+            yield from self._in_parts(task, outputs, window.most, least=32 if apart else 1)
+
+    def _axis_by_axis(self, task: WindowTask, pooled: dict[int, Window]) -> Iterator[Pass]:
+        """The axis that shrinks most goes first, which keeps the temporaries small."""
+        order = sorted(pooled, key=lambda axis: pooled[axis].outputs / pooled[axis].length)
+        shape, load = task.shape, task.load
+        for axis in order:
+            windows = tuple([pooled[axis] if a == axis else None for a in range(len(shape))])
+            step = WindowTask(shape, windows, task.folding, load, task.store)
+            shape = pooled_shape(step)
+            if axis != order[-1]:
+                store, load = self._partials(shape, task.folding)
+                step = step._replace(store=store)
+            yield from self._windows(step)
+
+    def _bags(self, task: BagTask) -> Iterator[Pass]:
+        task = axes.simplify_bags(task)
+        typical = task.entries // math.prod(task.shape[: task.bag_rank]) if task.bounds else task.entries
+        yield from self._in_parts(task, task.shape, typical, least=1)
+
+    def _in_parts(
+        self, task: WindowTask | BagTask, outputs: Shape, length: int, least: int
+    ) -> Iterator[Pass]:
+        wanted = min(max(_ENOUGH // math.prod(outputs), least), length // _SHORTEST_PART)
+        if length < _LONG or wanted < 4:
+            yield Fold(_over_parts(task))
+            return
+        parts = 1 << wanted.bit_length() - 1
+        shape = with_parts(outputs, parts)
+        store, load = self._partials(shape, task.folding)
+        yield Fold(task._replace(store=store), parts)
+        windows = with_parts([None] * len(outputs), Window(parts, 1, parts))
+        yield from self._windows(WindowTask(shape, windows, task.folding, load, _over_parts(task).store))
+
+    def _scatter(self, task: MapTask, places: int) -> Iterator[Pass]:
+        """Each write clears its place in a temporary, raises it to its own turn, and stores if that stayed."""
+        shape, program, ordered = task
+        (store,) = program.results
+        step, target = program.instructions[store], program.data[store]
+        turns = Allocation(tuple([shape[axis] for axis in ordered]), bool_, tuple(range(len(ordered))))
+        dtype = uint32 if turns.nbytes <= uint32.max else uint64
+
+        def rescaled(terms: Sequence[Term]) -> tuple[Term, ...]:
+            return tuple([t._replace(step=t.step // step.dtype.itemsize * dtype.itemsize) for t in terms])
+
+        place = Access(
+            self._temporary(places * dtype.itemsize), 0, rescaled(target.terms), rescaled(target.indexed)
+        )
+        turn = Access(None, 0, tuple([Term(axis, 1, stride) for axis, stride in zip(ordered, turns.strides)]))
+        (*indices, value), n = step.args, len(program.instructions)
+        added = [
+            (Instruction("Constant", dtype), 0),
+            (Instruction("Index", dtype), turn),
+            (Instruction("Load", dtype, tuple(indices)), place),
+            (Instruction("Apply", bool_, (n + 1, n + 2), Apply(_equal, ())), None),
+            (Instruction("Store", dtype, (*indices, n)), place),
+            (Instruction("StoreMaximum", dtype, (*indices, n + 1)), place),
+            (Instruction("StoreIf", step.dtype, (*indices, n + 3, value)), target),
+        ]
+        instructions, data = zip(*added)
+        extended = Program(program.instructions + instructions, program.data + data, ())
+        read = next((a for s, a in zip(program.instructions, program.data) if s.kind in LOADS), target)
+        groups = [[axis] for axis in sorted(range(len(shape)), key=lambda axis: -abs(read.step(axis)))]
+        for result in range(n + 4, n + 7):
+            # Calling every axis ordered keeps them as they are now, in the memory order of the input.
+            one_pass = axes.regrouped(extended.only([result]), groups)
+            yield MapTask(axes.sizes_of(groups, shape), one_pass, tuple(range(len(shape))))
+
+
+def _over_parts(task: WindowTask | BagTask) -> Any:
+    groups = with_parts([[axis] for axis in range(len(task.shape))], [])
+    return task._replace(store=axes.regrouped(task.store, list(groups)))
+
+
+def _equal(xp: Any, a: Any, b: Any) -> Any:
+    return a == b

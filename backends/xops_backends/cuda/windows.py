@@ -1,0 +1,97 @@
+"""The CUDA schedule of a pool. Short windows are unrolled by `taps`; here a thread loops over its window."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any, NamedTuple
+
+from xops._core.program import Program
+from xops._pool.folds import Folding
+from xops._pool.window import Window, bounds
+from xops_backends.codegen.arguments import Argument
+from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.sites import Site
+from xops_backends.cuda import taps
+from xops_backends.cuda.folds import Totals, fold_lanes, folded
+from xops_backends.cuda.grid import Grid, box, lay_out
+from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
+from xops_backends.cuda.passes import Fold, pooled_shape, with_parts
+
+
+class LoopSchedule(NamedTuple):
+    folding: Folding
+    load: Program
+    store: Program
+    grid: Grid
+    windows: tuple[tuple[int, Window], ...]  # by axis, with arguments for their sizes
+    parts: Argument
+    chunks: Program | None
+    chunk_bits: Argument
+
+
+def schedule(fold: Fold, arguments: AlignedArguments) -> Scheduled:
+    shape, windows, folding, load, store = task = fold.task
+    if fold.parts == 1 and not fold.chunks and taps.applies(task):
+        return taps.schedule(task, arguments)
+    pooled = [(axis, window) for axis, window in enumerate(windows) if window]
+    last, (line, window) = len(shape) - 1, pooled[-1]
+    lanes, along_line = math.gcd(fold_lanes(load, folding, last), shape[last]), 1
+    if shape[last] == 1 and window.is_whole and window.dilation == 1:  # then lanes can be neighbouring parts
+        starts = window.stride if window.outputs > 1 else 0
+        along_line = math.gcd(fold_lanes(load, folding, line), fold.parts, window.size, starts)
+    tile = [*[1] * last, along_line, lanes]
+    grid, blocks = lay_out(arguments, with_parts(pooled_shape(task), fold.parts), tile)
+    spanned = [line] * (along_line > 1) + [last] * (lanes > 1)
+    bound = LoopSchedule(
+        folding,
+        arguments.bind(load, spanned),
+        arguments.bind(store, grid.spanned),
+        grid,
+        tuple([(axis, _bound(window, arguments)) for axis, window in pooled]),
+        arguments.integer(fold.parts),
+        fold.chunks and arguments.bind(fold.chunks, spanned),
+        arguments.integer(fold.chunk.bit_length() - 1),
+    )
+    return Scheduled(write, bound, blocks)
+
+
+def _bound(window: Window, arguments: AlignedArguments) -> Window:
+    names = ("length", "outputs", "size", "stride", "before")
+    sizes: dict[str, Any] = {name: arguments.integer(getattr(window, name)) for name in names}
+    return window._replace(after=0, **sizes)
+
+
+def write(k: Kernel, s: LoopSchedule) -> None:
+    *outer, (line, window) = [(axis, Window._make(map(k.size, window))) for axis, window in s.windows]
+    with folded(k, s.grid, s.folding, s.store) as totals, contextlib.ExitStack() as nest:
+        at, multiples = list(totals.site.at), dict(totals.site.multiples)
+        first, count = bounds(k.xp, at[line], window)
+        spans = [(axis, w.dilation, *bounds(k.xp, at[axis], w)) for axis, w in outer]
+        for axis, dilation, start, rows in spans:
+            at[axis], multiples[axis] = (
+                nest.enter_context(k.b.loop(start, start + rows * dilation, dilation)),
+                1,
+            )
+        tile = [*[1] * (len(at) - 1), s.grid.tile[-1]]
+        tile[line] = multiples[line] = s.grid.tile[-2]
+
+        def site_at(i: Vec) -> Site:
+            return box((*at[:line], i, *at[line + 1 :]), tile, multiples)
+
+        if s.chunks:
+            _add_by_chunks(k, s, totals, site_at, first, first + count)
+        else:
+            start, stop = (first + taps * window.dilation for taps in (totals.part, count))
+            totals.add(s.load, site_at, start, stop, k.size(s.parts) * window.dilation)
+
+
+def _add_by_chunks(k: Kernel, s: LoopSchedule, totals: Totals, site_at: Any, start: Vec, stop: Vec) -> None:
+    """The whole chunks within a window, and the single elements on either side."""
+    assert s.chunks
+    bits = k.size(s.chunk_bits)
+    low = k.xp.minimum((start + (1 << bits) - 1) >> bits << bits, stop)
+    high = k.xp.maximum(stop >> bits << bits, low)
+    totals.add(s.load, site_at, start, low)
+    totals.add(s.chunks, site_at, low >> bits, high >> bits)
+    totals.add(s.load, site_at, high, stop)

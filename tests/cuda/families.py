@@ -1,0 +1,155 @@
+"""One call for each kind of CUDA kernel, at shapes that let it use its widest accesses."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+import xops
+from tests import draw
+from tests.calls import as_tuple, rounding_error
+
+rng = draw.generator(0, "cuda")
+
+
+class Family(NamedTuple):
+    """`wide` says whether it loads ("l") and stores ("s") 16 bytes at once, and `launches` how often."""
+
+    function: Callable
+    arrays: tuple
+    wide: str
+    launches: int = 1
+
+
+def data(*shape, dtype="float32"):
+    return draw.values(rng, shape, dtype)
+
+
+def positions(size, *shape):
+    return rng.integers(0, size, shape)
+
+
+def results_of(function, arrays):
+    return [x.data if isinstance(x, xops.QArray) else x for x in as_tuple(function(*arrays))]
+
+
+def check(backend, function, arrays, place=None):
+    """Compares with NumPy's portable route, which the oracle checks, since the oracle is too slow for these."""
+    with xops.route("portable"):
+        expected = results_of(function, arrays)
+    backend.require(*(x.dtype for x in (*arrays, *expected)))
+    actual = results_of(function, [(place or backend.asarray)(x) for x in arrays])
+    for result, right in zip(actual, expected, strict=True):
+        backend.check(result, right, **rounding_error(arrays[0], right.dtype))
+
+
+def pool(op, window, **options):
+    return lambda x: xops.pool(x, op, window, **options)
+
+
+def cast(dtype):
+    return lambda x: xops.cast(x, dtype)
+
+
+def bags(op, **options):
+    return lambda x, indices: xops.gather_reduce(x, indices, op, **options)
+
+
+def ragged_bags(x, indices, offsets):
+    return xops.gather_reduce(x, indices, "sum", offsets=offsets)
+
+
+def quantized_bags(table, scale, indices):
+    return xops.gather_reduce(xops.QArray(table, xops.QType("int4", scale, axis=0)), indices, "sum")
+
+
+def by_blocks(x, scale):
+    return xops.cast(x, xops.QType("int8", scale, axis=1, block=32))
+
+
+def requantize(x):
+    return xops.cast(xops.QArray(x, xops.QType("int8", 0.5)), xops.QType("int8", 0.2))
+
+
+def peek(cells, labels):
+    tensor = xops.Tensor.from_blocks("tensor<float>(id{},x[8])", {"id": np.arange(50) * 1001}, cells)
+    return xops.peek(tensor, {"id": labels})
+
+
+@xops.fuse
+def affine(x, gain, bias):
+    return (x - bias) * gain + bias
+
+
+@xops.fuse
+def gate(x, y):
+    return array_namespace(x).tanh(x) * xops.sigmoid(y)
+
+
+@xops.fuse
+def ratio(x, y):
+    return array_namespace(x).sqrt(abs(x)) / y
+
+
+@xops.fuse
+def chain(image, gain):
+    pooled = xops.pool(xops.cast(image, "float32") * gain, "max", 2, axes=(0, 1))
+    return xops.cast(pooled, xops.QType("int8", 4.0))
+
+
+NHWC = {"axes": (1, 2)}
+FAMILIES = {
+    "cast to half": Family(cast("float16"), (data(5003),), "l"),
+    "cast from bytes": Family(cast("float32"), (data(5003, dtype="uint8"),), "s"),
+    "cast to float8": Family(cast("float8_e4m3fn"), (data(5003, dtype="bfloat16"),), "l"),
+    "cast from double": Family(cast("int64"), (data(5003, dtype="float64"),), "ls"),
+    "checked cast": Family(lambda x: xops.cast(x, "int32", overflow="raise"), (data(5003),), "ls"),
+    "requantize": Family(requantize, (data(9001, dtype="int8"),), "ls"),
+    "quantize to int4": Family(cast(xops.QType("int4", 1.5)), (data(40, 64),), "l"),
+    "quantize by blocks": Family(by_blocks, (data(40, 96), abs(data(40, 3)) + 1), "l"),
+    "affine": Family(affine, (data(70, 40), data(40), data(70, 1)), "ls"),
+    "pixels": Family(affine, (data(1303, 3), data(3), data(3)), "ls"),
+    "transposed": Family(affine, (data(140, 44), data(44, 140).T, data(1)), "ls"),
+    "gate": Family(gate, (data(3001), data(3001)), "ls"),
+    "ratio": Family(ratio, (data(3001), data(3001)), "ls"),
+    "rows": Family(xops.gather, (data(50, 24), positions(50, 300)), "ls"),
+    "complex rows": Family(xops.gather, (data(50, 5, dtype="complex128"), positions(50, 300)), "ls"),
+    "palette": Family(xops.gather, (data(50, 3, dtype="uint8"), positions(50, 1300)), ""),
+    "flat gather": Family(lambda x, i: xops.gather(x, i, mode="wrap"), (data(50), positions(99, 1301)), "l"),
+    "gather_elements": Family(xops.gather_elements, (data(9, 64), positions(9, 30, 64)), "l"),
+    "gather_nd": Family(xops.gather_nd, (data(9, 9, 16), positions(9, 200, 2)), "ls"),
+    "peek": Family(peek, (data(50, 8), positions(60, 400) * 1001), "ls", 2),
+    "bags": Family(bags("mean", padding_index=3), (data(50, 32), positions(50, 40, 7)), "ls", 2),
+    "ragged bags": Family(ragged_bags, (data(50, 32), positions(50, 90), np.array([0, 0, 7, 60])), "ls"),
+    "quantized bags": Family(
+        quantized_bags, (data(50, 16, dtype="uint8"), abs(data(50)) + 1, positions(50, 40, 7)), "s"
+    ),
+    "long bags": Family(bags("max"), (data(50, 8), positions(50, 2, 1001)), "ls", 2),
+    "long ragged bags": Family(
+        ragged_bags, (data(50, 8), positions(50, 3000), np.array([1, 4, 4, 2900])), "ls", 2
+    ),
+    "pool NHWC": Family(pool("max", 3, stride=2, padding=1, **NHWC), (data(2, 13, 14, 24),), "ls"),
+    "pool NHWC bytes": Family(pool("min", 3, stride=2, **NHWC), (data(2, 13, 14, 32, dtype="uint8"),), "ls"),
+    "pool NHWC half": Family(
+        pool("mean", 3, padding=1, **NHWC), (data(2, 13, 14, 16, dtype="float16"),), "ls"
+    ),
+    "pool NCHW": Family(pool("max", (3, 3), stride=2, padding=1), (data(6, 20, 24),), "l"),
+    "pool NCHW same": Family(pool("mean", (5, 5), stride=1, padding=2), (data(6, 20, 24),), "ls"),
+    "pool RGB": Family(pool("max", 2, **NHWC), (data(1, 20, 64, 3, dtype="uint8"),), "l"),
+    "pool volume": Family(pool("lp", (2, 2, 2)), (data(8, 8, 16, dtype="float64"),), "l"),
+    "argmax": Family(lambda x: xops.argmax_pool(x, (2, 2)), (data(6, 20, 24),), "ls"),
+    "adaptive": Family(lambda x: xops.adaptive_pool(x, "mean", 3, **NHWC), (data(2, 13, 14, 8),), "ls"),
+    "separable": Family(pool("max", (13, 13), stride=1, padding=6), (data(2, 30, 40),), "ls", 2),
+    "global NHWC": Family(pool("mean", 7, **NHWC), (data(3, 7, 7, 64),), "ls"),
+    "global rows": Family(pool("sum", (56, 56)), (data(5, 56, 56),), "ls", 2),
+    "global argmax": Family(lambda x: xops.argmax_pool(x, len(x)), (data(70001),), "ls", 3),
+    "long sliding": Family(pool("sum", 700, stride=3, padding=350), (data(5001),), "l", 2),
+    "unpool": Family(
+        lambda x, i: xops.unpool(x, i, (5, 10, 12), axes=(1, 2)),
+        (data(5, 9, 20), positions(120, 5, 9, 20)),
+        "s",
+        4,
+    ),
+    "chain": Family(chain, (data(20, 64, 3, dtype="uint8"), data(3)), "l"),
+}

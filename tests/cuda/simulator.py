@@ -1,0 +1,126 @@
+"""An array library for the stand-in's GPUs. All between its arrays and the driver is xops' real code."""
+
+import contextlib
+import threading
+from unittest import mock
+
+import numpy as np
+
+from tests.cuda.stand_in import StandInDriver
+from tests.matrix import lay_out
+from xops_backends import cuda
+from xops_backends.cuda import driver, launch
+from xops_backends.libraries import LIBRARY_BY_TYPE
+from xops_backends.libraries.numpy import NumPy, NumPyElements
+
+DRIVER = StandInDriver()
+GPU = DRIVER.libcuda
+
+
+class _Streams(threading.local):
+    def __init__(self):
+        self.by_device = {0: 0, 1: 0}
+
+
+_current = _Streams()
+
+
+def installed(stand_in=DRIVER):
+    """Puts the stand-in in the place of the system's driver."""
+    return mock.patch.object(driver, "system_driver", lambda: stand_in)
+
+
+@contextlib.contextmanager
+def on_stream(stream, device=0):
+    with mock.patch.dict(_current.by_device, {device: stream}):
+        yield
+
+
+@contextlib.contextmanager
+def capturing(stream):
+    """Gives the graph: a list of the launches on `stream`, none of which has run."""
+    with on_stream(stream), mock.patch.dict(GPU.graphs, {stream: []}):
+        yield GPU.graphs[stream]
+
+
+class DeviceArray(np.ndarray):
+    def __array_finalize__(self, source):
+        self.ordinal = getattr(source, "ordinal", 0)
+
+    def __reduce__(self):
+        return upload, (self.view(np.ndarray), self.ordinal)
+
+
+def _on_device(shape, dtype, memory, start, strides, device):
+    array = np.ndarray(shape, dtype, memory, start, strides).view(DeviceArray)
+    array.ordinal = device
+    return array
+
+
+def upload(array, device=0):
+    """A copy with the same strides, in an allocation of just the bytes that it spans."""
+    array = array if array.dtype.isnative else array.astype(array.dtype.name)
+    laid_out, view = lay_out(array, array.strides)
+    memory = GPU.allocate(laid_out.size, device)
+    memory[:] = laid_out
+    start = view.ctypes.data - laid_out.ctypes.data
+    return _on_device(view.shape, view.dtype, memory, start, view.strides, device)
+
+
+class _Elements(NumPyElements):
+    def __init__(self, ordinal):
+        super().__init__(np, "cpu")
+        self._ordinal = ordinal
+
+    def is_capturing(self):
+        return _current.by_device[self._ordinal] in GPU.graphs
+
+    def operand(self, x):
+        return x.view(np.ndarray)
+
+    def result(self, x, copy):
+        return upload(np.array(x), self._ordinal)
+
+
+class Simulated(NumPy):
+    def __init__(self):
+        self.name = "cuda-host"
+
+    def inspect(self, x):
+        layout, pointer = super().inspect(x)
+        return (layout, x.ordinal), pointer
+
+    def admit(self, x):
+        return x
+
+    def device(self, x):
+        return f"cuda:{x.ordinal}"
+
+    def stream(self, like):
+        return _current.by_device[like.ordinal]
+
+    def elements(self, arrays):
+        return _Elements(arrays[0].ordinal)
+
+    def from_host(self, values, like):
+        cuda.check_copy(self.elements([like]).is_capturing())
+        return upload(np.array(values), like.ordinal)
+
+    def to_host(self, x):
+        return x.view(np.ndarray)
+
+    def check_kernel(self, arrays, forced):
+        cuda.check_route(forced)
+
+    def compile(self, tasks, slots, like):
+        ordinal = like.ordinal
+        return launch.prepare(tasks, slots, self, like, ordinal, lambda: _current.by_device[ordinal])
+
+    def allocator(self, allocation, like):
+        shape, dtype, device = allocation.shape, allocation.dtype.numpy, like.ordinal
+        return lambda: _on_device(
+            shape, dtype, GPU.allocate(allocation.nbytes, device), 0, allocation.strides, device
+        )
+
+
+LIBRARY_BY_TYPE[DeviceArray] = Simulated()

@@ -1,0 +1,210 @@
+"""A stand-in for libcuda, called through C like the real one. It is as strict as NVIDIA's documentation."""
+
+import collections
+import ctypes
+import threading
+import traceback
+import weakref
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
+
+import numpy as np
+
+from tests.cuda import host_code
+from tests.matrix import GAP_BYTE
+from xops_backends.cuda.driver import Driver
+
+INVALID_VALUE, NOT_INITIALIZED, INVALID_DEVICE, INVALID_CONTEXT = 1, 3, 101, 201
+INVALID_HANDLE, ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, CAPTURE_UNSUPPORTED, UNKNOWN = 400, 700, 716, 900, 999
+NAMES = {code: f"CUDA_ERROR_{name}".encode() for name, code in dict(vars()).items() if type(code) is int}
+del NAMES[GAP_BYTE]
+
+Launched = collections.namedtuple("Launched", "device stream kernel blocks threads arguments")
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint),
+    )
+
+
+def exported(*parameters):
+    def mark(method):
+        method.prototype = ctypes.CFUNCTYPE(c_int, *parameters)
+        return method
+
+    return mark
+
+
+def stream_on(device, number):
+    """The handle of a side stream. The null stream, 0, belongs to whichever context is current."""
+    return (1 << 40) + (device << 8) + number
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.contexts = []
+
+
+class LibCuda:
+    """Two GPUs whose memory is the host's. A launch runs at once, unless its stream is being captured."""
+
+    def __init__(self, capability=(8, 0), version=12080):
+        self.capability, self.version = capability, version
+        self.calls = collections.Counter()
+        self.launched = collections.deque(maxlen=64)
+        self.wide_loads = self.wide_stores = 0
+        self.graphs = {}  # the launches captured so far, by stream
+        self.failing = {}  # a status to return, by function
+        self.thread = _Thread()
+        self._kernels, self._pinned, self._arrays = [], [], {}
+        for name, method in vars(LibCuda).items():
+            if hasattr(method, "prototype"):
+                setattr(self, name, method.prototype(self._guarded(name, method)))
+
+    def _guarded(self, name, method):
+        def function(*args):
+            self.calls[name] += 1
+            if name != "cuGetErrorName" and not self.calls["cuInit"]:
+                return NOT_INITIALIZED
+            try:
+                return self.failing.get(name) or method(self, *args) or 0
+            except Exception:  # ctypes would print it, and return any value
+                traceback.print_exc()
+                return UNKNOWN
+
+        return function
+
+    def allocate(self, nbytes, device=0):
+        """Bytes at a multiple of 256, as CUDA's allocators give them, and with nothing useful in them."""
+        memory = np.full(nbytes + 256, GAP_BYTE, "uint8")
+        skipped = -memory.ctypes.data % 256
+        start = memory.ctypes.data + skipped
+        self._arrays[start] = (start + nbytes, device)
+        weakref.finalize(memory, self._arrays.pop, start)
+        return memory[skipped : skipped + nbytes]
+
+    def adopt(self, address, nbytes, device):
+        """Counts memory that someone else allocated as the device's."""
+        self._arrays[address] = (address + nbytes, device)
+
+    def replay(self, graph):
+        assert not any(self._run(launch) for launch in graph)
+
+    def _device_of(self, stream):
+        """The current device, or None if there is none or `stream` is another's."""
+        device = self.thread.contexts[-1] - 0xC0 if self.thread.contexts else None
+        return device if not stream or stream >> 8 & 0xFF == device else None
+
+    def _run(self, launch):
+        words = np.frombuffer(launch.arguments, "uint64").tolist()
+        ranges = [
+            (start, stop)
+            for start, (stop, device) in self._arrays.copy().items()
+            if device in (None, launch.device) and any(start <= word < stop for word in words)
+        ]
+        counts = launch.kernel.run(launch.arguments, launch.blocks, launch.threads, ranges)
+        self.wide_loads += counts[host_code.WIDE_LOADS]
+        self.wide_stores += counts[host_code.WIDE_STORES]
+        return MISALIGNED_ADDRESS if counts[host_code.MISALIGNED] else ILLEGAL_ADDRESS * any(counts[:2])
+
+    @exported(c_int, POINTER(c_char_p))
+    def cuGetErrorName(self, status, name):
+        name[0] = NAMES.get(status)
+        return 0 if status in NAMES else INVALID_VALUE
+
+    @exported(c_uint)
+    def cuInit(self, flags):
+        return flags and INVALID_VALUE
+
+    @exported(POINTER(c_int))
+    def cuDriverGetVersion(self, version):
+        version[0] = self.version
+
+    @exported(POINTER(c_int), c_int)
+    def cuDeviceGet(self, device, ordinal):
+        device[0] = ordinal
+        return 0 if ordinal in (0, 1) else INVALID_DEVICE
+
+    @exported(POINTER(c_int), c_int, c_int)
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value[0] = dict(zip((75, 76), self.capability))[attribute]
+
+    @exported(POINTER(c_void_p), c_int)
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        context[0] = 0xC0 + device
+
+    @exported(POINTER(c_void_p))
+    def cuCtxGetCurrent(self, context):
+        context[0] = self.thread.contexts[-1] if self.thread.contexts else None
+
+    @exported(c_void_p)
+    def cuCtxPushCurrent_v2(self, context):
+        self.thread.contexts.append(context)
+
+    @exported(POINTER(c_void_p))
+    def cuCtxPopCurrent_v2(self, context):
+        context[0] = self.thread.contexts.pop()
+
+    @exported(POINTER(c_void_p), c_char_p, c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_uint)
+    def cuLibraryLoadData(self, library, code, *options):
+        kernel = host_code.HostKernel(code.decode())
+        self._kernels.append(kernel)
+        library[0] = self._kernels.index(kernel) + 1
+        return any(options) and INVALID_VALUE
+
+    @exported(POINTER(c_void_p), c_void_p, c_char_p)
+    def cuLibraryGetKernel(self, kernel, library, name):
+        kernel[0] = library << 32
+        return name != b"kernel" and INVALID_VALUE
+
+    @exported(POINTER(LaunchConfig), c_void_p, POINTER(c_void_p), c_void_p)
+    def cuLaunchKernelEx(self, config, handle, parameters, extra):
+        config, kernel = config[0], self._kernels[(handle >> 32) - 1]
+        (blocks, *more), (threads, *others) = config.grid, config.block
+        if extra or config.attribute_count or config.shared_bytes or {*more, *others} != {1}:
+            return INVALID_VALUE
+        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and kernel.argument_bytes <= 32764):
+            return INVALID_VALUE
+        if (device := self._device_of(config.stream)) is None:
+            return INVALID_HANDLE if self.thread.contexts else INVALID_CONTEXT
+        arguments = ctypes.string_at(parameters[0], kernel.argument_bytes)
+        launch = Launched(device, config.stream or 0, kernel, blocks, threads, arguments)
+        self.launched.append(launch)
+        return (
+            self.graphs[launch.stream].append(launch) if launch.stream in self.graphs else self._run(launch)
+        )
+
+    @exported(c_void_p, POINTER(c_int))
+    def cuStreamIsCapturing(self, stream, status):
+        status[0] = stream in self.graphs
+        return self._device_of(stream) is None and INVALID_CONTEXT
+
+    @exported(c_void_p)
+    def cuStreamSynchronize(self, stream):
+        return (
+            INVALID_CONTEXT
+            if self._device_of(stream) is None
+            else CAPTURE_UNSUPPORTED * (stream in self.graphs)
+        )
+
+    @exported(POINTER(c_void_p), c_size_t, c_uint)
+    def cuMemHostAlloc(self, address, nbytes, flags):
+        self._pinned.append(self.allocate(nbytes, device=None))
+        address[0] = self._pinned[-1].ctypes.data
+        return INVALID_CONTEXT if not self.thread.contexts else flags != 3 and INVALID_VALUE
+
+
+class StandInDriver(Driver):
+    """xops' own `Driver`, but that the stand-in loads LLVM IR where the real one loads PTX."""
+
+    def __init__(self, **options):
+        self.libcuda = LibCuda(**options)
+        super().__init__(self.libcuda)
+
+    def image(self, source, machine):
+        return source.encode()
