@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from xops_backends.codegen.builder import Builder, Variable, Vec
 from xops_backends.cpu import jit
 
 MOST_THREADS = 256
+_STALL_SECONDS, _AVOID_SECONDS = 0.001, 0.5
 _LINE = 16  # words between things that different threads write
 
 # The words of a job. The ranges' cursors follow, a line apart.
@@ -171,8 +173,7 @@ def _runtime() -> dict[str, Any]:
     parts = (_work, _worker, _run_own, _openmp_member, _run_openmp)
     text = jit.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
     code = jit.load(text, ("worker", "run_own", "run_openmp"), is_kernel=False)
-    for kept in (code, jit.linker()):  # workers run this code until the process ends
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # workers run it until the process ends
     word = ctypes.c_int64
     job = (word, word, ctypes.c_char_p, word, word, word)
     return {
@@ -242,8 +243,18 @@ def openmp_team(library: ctypes.CDLL, size: Callable[[], int]) -> Team:
     except AttributeError:
         return Team(size, _workers.run)
 
-    def run(*job: Any) -> int:
-        # GNU OpenMP hangs in a forked child. And it ends and restarts threads whenever a team's size changes.
-        return _workers.run(*job) if threads.forked else _runtime()["openmp"](*job, *functions, size())
+    avoided_until = 0.0
+
+    def run(kernel: int, arguments: bytes, tiles: int, chunk: int, count: int) -> int:
+        nonlocal avoided_until
+        start = time.monotonic()
+        if threads.forked or start < avoided_until:  # GNU OpenMP hangs in a forked child
+            return _workers.run(kernel, arguments, tiles, chunk, count)
+        # The whole team is asked for, since OpenMP ends and restarts threads whenever its size changes.
+        status = _runtime()["openmp"](kernel, arguments, tiles, chunk, count, *functions, size())
+        if time.monotonic() - start > _STALL_SECONDS * (1 + tiles / chunk / 32):
+            # OpenMP waits for every thread, so while one shares a core each call would lose a time slice.
+            avoided_until = start + _AVOID_SECONDS
+        return status
 
     return Team(size, run)
