@@ -18,10 +18,15 @@ def set_limit(count: int | None) -> None:
 
 
 def limit() -> int:
-    if alone.get():
-        return 1
-    if _limit is not None:
-        return _limit
+    """How many threads a call from this context may use."""
+    return 1 if alone.get() else allowed()
+
+
+def allowed() -> int:
+    return _limit or cpus()
+
+
+def cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

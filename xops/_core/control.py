@@ -8,7 +8,9 @@ from contextvars import ContextVar
 from typing import Any, Literal
 
 from xops._core import arguments
-from xops_backends import threads
+from xops_backends import threadpools, threads
+
+threadpools.announce()
 
 Route = Literal["auto", "kernel", "portable"]
 

@@ -9,6 +9,7 @@ from typing import Any
 from xops._core.control import Explanation, current_route
 from xops._core.operands import INT64, Symbolic, unify
 from xops._core.plans import KernelPlan, Plan, make_plan, naming
+from xops_backends import forks
 from xops_backends.cache import BoundedCache
 from xops_backends.libraries import LIBRARY_BY_TYPE, Library
 
@@ -94,9 +95,11 @@ def _plan_and_run(define: Any, operands: Sequence[Any], options: tuple[Any, ...]
         key, words = _identify(define, library, operands, options, outs)
         plan = _plans.get(key)
         if isinstance(route, Explanation):
-            plan = make_plan(define, library, operands, options, outs, route.route)
+            with forks.lock:
+                plan = make_plan(define, library, operands, options, outs, route.route)
         elif plan is None:
-            plan = make_plan(define, library, operands, options, outs, route)
+            with forks.lock:
+                plan = make_plan(define, library, operands, options, outs, route)
             if key is not None:
                 _plans.put(key, plan)
     if isinstance(route, Explanation):

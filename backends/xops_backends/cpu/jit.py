@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,18 +13,13 @@ import llvmlite.binding as llvm
 from xops_backends import counters
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.memory import METADATA
+from xops_backends.forks import lock as lock
 
 # Names for XOPS_CPU, which compiles for less than the processor has.
 _AVX2 = {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
 LEVELS = {"x86-64": frozenset[str](), "x86-64-v3": frozenset(_AVX2)}
 
-# A fork waits for this, so that no child inherits LLVM in the middle of a change.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit
-    )  # type: ignore[attr-defined]
-
+_LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
 
 
@@ -71,12 +65,17 @@ def optimised(text: str, machine: Machine, level: int = 1) -> Any:
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(target, options)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite's own `close` resolves to a method that frees nothing, which would leak 50 kB a kernel.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
     return module
 
 
-@functools.cache
-def linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 kB of each library that is unloaded, until it goes itself with the last of them."""
     return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
 
 
@@ -89,4 +88,5 @@ def load(text: str, exports: Sequence[str], is_kernel: bool = True) -> Any:
         for name in exports:
             library.export_symbol(name)
         # A symbol that cannot be found is an exception here, where MCJIT would end the process.
-        return library.link(linker(), f"xops{next(_names)}")
+        number = next(_names)
+        return library.link(_linker(number // _LIBRARIES_PER_LINKER), f"xops{number}")

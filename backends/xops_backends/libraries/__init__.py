@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xops_backends import forks
 from xops_backends.libraries.base import Library
 from xops_backends.libraries.numpy import NumPy
 
@@ -31,7 +32,8 @@ def library_of(x: Any) -> Library | None:
         return LIBRARY_BY_TYPE[np.ndarray]
     for module, array_class, adapter in _ADAPTERS:
         if isinstance(x, getattr(sys.modules.get(module), array_class, ())):
-            library = importlib.import_module(f"{__name__}.{adapter}").LIBRARY
+            with forks.lock:
+                library = importlib.import_module(f"{__name__}.{adapter}").LIBRARY
             break
     else:
         if not hasattr(type(x), "__array_namespace__"):
