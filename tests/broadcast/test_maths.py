@@ -144,6 +144,17 @@ def test_exact_functions(backend, name, dtype, seeds):
     backend.check(fused(name)(backend.asarray(x), backend.asarray(y)), expected, signed_zeros=True)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sqrt_is_correctly_rounded(backend, dtype, seeds):
+    near_one = 1 + np.arange(-99, 99, dtype=dtype) * np.finfo(dtype).epsneg
+    x = np.concatenate(
+        [special_values(dtype), near_one, samples(np.random.default_rng(seeds[0]), dtype, 9999)]
+    )
+    with np.errstate(all="ignore"):
+        expected = np.sqrt(x)
+    backend.check(fused("sqrt")(backend.asarray(x)), expected, signed_zeros=True)
+
+
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 def test_angles_nearest_to_multiples_of_a_quarter_turn(backend, name):
     check(backend, name, np.array([252.89821, 4.712389, 21999384576, 16367173 * 2.0**72, 1], "float32"))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xops._core.dtypes import DType
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _TOP_BIT = -(1 << 63)
 
 # These give the right low bits in int64 whatever the sign.
@@ -59,10 +60,26 @@ def _without_early_overflow(function: Callable[[Any], Any], x: Any) -> Any:
     return torch.where(large, result * math.e, result)
 
 
+def _nearest_sqrt(x: Any) -> Any:
+    """Tuckerman's test on the exact ``x - root**2`` says whether a neighbour of a float64 root is nearer."""
+    root = x.sqrt()
+    scale = torch.where(x < 1, x.new_tensor(2.0**100), 2.0**-100)  # away from overflow and subnormals
+    guess = root.detach() * scale
+    spread = guess * (2.0**27 + 1)
+    high = spread - (spread - guess)
+    low = guess - high
+    rest = x.detach() * scale * scale - high * high - 2 * high * low - low * low
+    up, down = (guess.nextafter(goal) - guess for goal in (guess * 2, guess / 2))
+    step = torch.where(rest > guess * up, up, torch.where(rest <= guess * down, down, 0)) / scale
+    return torch.where(step == 0, root, root + step)
+
+
 class TorchElements(Elements):
-    def __init__(self, device: Any, differentiated: bool) -> None:
+    def __init__(self, device: Any, differentiated: bool, channels_last: int | None = None) -> None:
+        """Results of the rank `channels_last` get that layout."""
         super().__init__(array_api_compat.torch, device)
         self.differentiated = differentiated
+        self._channels_last = channels_last
 
     def __getattr__(self, name: str) -> Any:
         if name in _MODULAR or name in _ORDERED or name in _UNSIGNED:
@@ -85,6 +102,8 @@ class TorchElements(Elements):
         return x.resolve_conj().resolve_neg()
 
     def result(self, x: Any, copy: bool) -> Any:
+        if x.ndim == self._channels_last:
+            return x.to(memory_format=CHANNELS_LAST[x.ndim], copy=copy)
         return x.clone() if copy else x
 
     def detach(self, x: Any) -> Any:
@@ -106,6 +125,12 @@ class TorchElements(Elements):
 
     def erf(self, x: Any) -> Any:
         return torch.erf(x)
+
+    def sqrt(self, x: Any) -> Any:
+        # On a CPU, torch's may be one place off.
+        if x.device.type != "cpu":
+            return x.sqrt()
+        return _nearest_sqrt(x) if x.dtype is torch.float64 else x.double().sqrt().to(x.dtype)
 
     def sinh(self, x: Any) -> Any:
         return _without_early_overflow(torch.sinh, x)
