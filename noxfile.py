@@ -2,7 +2,7 @@
 
 import nox
 
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "tests", "cuda-host"]
 nox.options.default_venv_backend = "venv"
 
 PYTEST = ("pytest", "pytest-xdist", "pandas", "threadpoolctl")
@@ -40,6 +40,14 @@ def torch(session):
     run_rows(session, ["torch"], TORCH)
 
 
+@nox.session(name="cuda-host")
+def cuda_host(session):
+    """Test the CUDA kernels with no GPU. `-- --sample=1` runs all of the shared tests, not a sample."""
+    session.install("-e", ".[cupy-cuda12]", "nvidia-cuda-nvcc-cu12", *PYTEST)
+    options = "--backend=cuda-host", "--rows-only", "--sample=0.3"
+    session.run("pytest", "-n", "auto", *options, *session.posargs)
+
+
 @nox.session(name="torch-cuda")
 def torch_cuda(session):
     """Test torch on an NVIDIA GPU."""
@@ -49,7 +57,7 @@ def torch_cuda(session):
 @nox.session
 def cupy(session):
     """Test CuPy on an NVIDIA GPU with CUDA 12."""
-    run_rows(session, ["cupy"], project=".[cupy-cuda12]")
+    run_rows(session, ["cupy"], "cupy-cuda12x[ctk]")  # CuPy's own functions need the toolkit
 
 
 @nox.session
@@ -67,6 +75,13 @@ def bench(session):
     session.install("-e", ".", "-r", "benchmarks/requirements.txt")
     session.install("--no-deps", "openvino")  # its dependencies include a telemetry client
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def docs(session):
+    """Build the manual as a site, in build/site."""
+    session.install("-e", ".", "sphinx", "myst-parser", "furo")
+    session.run("sphinx-build", "--fail-on-warning", "--quiet", "docs", "build/site")
 
 
 @nox.session

@@ -1,0 +1,52 @@
+"""Every example in the README, the docs, the docstrings and examples/ runs."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xops
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES_WITH_CODE = [page for page in PAGES if re.search("```py", page.read_text("utf-8"))]
+
+
+def check(test):
+    report = []
+    if doctest.DocTestRunner().run(test, out=report.append).failed:
+        pytest.fail("".join(report), pytrace=False)
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)
+def test_page(page):
+    text = page.read_text("utf-8")
+    assert "```python" not in text, "write examples as ```pycon, so that they run"
+    examples = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    for library in {"torch", "jax", "dask", "pandas"} & set(re.findall(r"\w+", examples)):
+        pytest.importorskip(library)
+    check(doctest.DocTestParser().get_doctest(examples, {}, page.name, str(page), 0))
+
+
+@pytest.mark.parametrize("name", xops.__all__)
+def test_docstring(name):
+    documented = getattr(xops, name)
+    assert documented.__doc__
+    for test in doctest.DocTestFinder().find(documented, name, globs={"np": np, "xops": xops}):
+        check(test)
+
+
+@pytest.mark.parametrize("name", ["image_preprocessing", "embedding_bag", "ranking_features"])
+def test_example(name, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert "numpy agrees" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"`.*?`", "", page.read_text("utf-8")))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
