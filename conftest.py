@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     group.addoption(
         "--sample", type=float, default=1, help="run this fraction of the tests on the slow rows, by --seed"
     )
+    group.addoption("--rows-only", action="store_true", help="leave out the tests that take no backend")
     group.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
@@ -70,9 +71,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def is_wanted(config, item):
+    row = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    if row not in ROWS and config.getoption("rows_only"):
+        return False
     if item.get_closest_marker("slow"):
         return config.getoption("slow")
-    row = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
     if row not in ROWS or not ROWS[row][0].is_slow or item.get_closest_marker("rows"):
         return True
     return random.Random(f"{config.getoption('seed')} {item.nodeid}").random() < config.getoption("sample")

@@ -55,7 +55,7 @@ class Call:
         def show(value):
             if isinstance(value, np.ndarray):
                 return f"<{value.dtype} {value.shape} strides={value.strides}>"
-            return repr(value)
+            return getattr(value, "__name__", repr(value))  # an address would differ between workers
 
         arguments = [*map(show, self.args), *(f"{key}={show(value)}" for key, value in self.options.items())]
         return f"{self.name}({', '.join(arguments)})"

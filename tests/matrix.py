@@ -4,8 +4,8 @@ To add a row, subclass `Backend` and add it to `BACKENDS`.
 """
 
 import contextlib
+import functools
 import re
-from unittest import mock
 from unittest import mock
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with NumPy by name)
@@ -54,6 +54,10 @@ class Backend:
 
     def download(self, array):
         raise NotImplementedError
+
+    def flushed(self, *arrays):
+        """Where the library takes an element of one of `arrays` for zero."""
+        return np.False_
 
     def has(self, *dtypes):
         return not any(np.dtype(dtype).name in self.missing_dtypes for dtype in dtypes)
@@ -266,7 +270,10 @@ class Jax(Backend):
     name = "jax"
     routes = ("portable",)
     is_slow = True
-    inapplicable = (("test_out.py::(?!test_inputs|test_a_second)|xnnpack_max_pool", "arrays are immutable"),)
+    inapplicable = (
+        (r"test_out\.py::(?!test_inputs|test_a_second)|::test\w*_(out_|out\[|in_place)|xnnpack", "arrays are immutable"),
+        ("every_tie.*1e-40", "subnormal numbers are zero"),
+    )
 
     def load(self):
         import jax
@@ -274,12 +281,32 @@ class Jax(Backend):
         self.jax, self.xp = jax, jax.numpy
 
     def context(self):
+        self._uploaded = []
         return self.jax.enable_x64(True)
+
+    def flushed(self, *arrays):
+        """XLA on the CPU reads and writes subnormal float32 and float64 numbers as zero."""
+        with np.errstate(all="ignore"):
+            tiny = [
+                (x != 0) & (abs(x) < np.finfo("float64" if x.dtype == "float64" else "float32").tiny)
+                for x in arrays
+                if x.dtype.name in ("bfloat16", "float32", "float64")
+            ]
+        return functools.reduce(np.logical_or, tiny, np.False_)
+
+    def check(self, result, expected, **tolerances):
+        """Passes over the elements where the result, or an input of its shape, is subnormal."""
+        actual, expected = self.to_numpy(result).copy(), np.asarray(expected)
+        if actual.shape == expected.shape:
+            inputs = [x for x in self._uploaded if x.shape == actual.shape]
+            np.copyto(actual, expected, "unsafe", where=self.flushed(expected, *inputs))
+        assert_same(actual, expected, **tolerances)
 
     def owns(self, array):
         return isinstance(array, self.jax.Array)
 
     def upload(self, array):
+        self._uploaded = [*self._uploaded[-2:], array]
         return self.xp.array(array.astype(array.dtype.name))
 
     def download(self, array):

@@ -35,7 +35,7 @@ def results_of(function, arrays):
 
 
 def check(backend, function, arrays, place=None):
-    """Compares with NumPy's portable route, which the oracle checks, since the oracle is too slow for these."""
+    """Compares with NumPy's portable route, since the oracle, which checks that, is too slow for these."""
     with xops.route("portable"):
         expected = results_of(function, arrays)
     backend.require(*(x.dtype for x in (*arrays, *expected)))
@@ -119,7 +119,7 @@ FAMILIES = {
     "flat gather": Family(lambda x, i: xops.gather(x, i, mode="wrap"), (data(50), positions(99, 1301)), "l"),
     "gather_elements": Family(xops.gather_elements, (data(9, 64), positions(9, 30, 64)), "l"),
     "gather_nd": Family(xops.gather_nd, (data(9, 9, 16), positions(9, 200, 2)), "ls"),
-    "peek": Family(peek, (data(50, 8), positions(60, 400) * 1001), "ls", 2),
+    "peek": Family(peek, (data(50, 8), positions(60, 400) * 1001), "ls"),
     "bags": Family(bags("mean", padding_index=3), (data(50, 32), positions(50, 40, 7)), "ls", 2),
     "ragged bags": Family(ragged_bags, (data(50, 32), positions(50, 90), np.array([0, 0, 7, 60])), "ls"),
     "quantized bags": Family(

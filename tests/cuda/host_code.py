@@ -96,7 +96,8 @@ def _checked(access):
     size = _size_of(access["type"]) if access["type"] else alignment
     wide = 0 if alignment < 16 else WIDE_LOADS if access["kind"] == "load" else WIDE_STORES
     return (
-        f"{name} = call ptr @checked(ptr %state, ptr {access['address']}, i64 {size}, i64 {alignment}, i64 {wide})\n"
+        f"{name} = call ptr @checked(ptr %state, ptr {access['address']}, "
+        f"i64 {size}, i64 {alignment}, i64 {wide})\n"
         f"{access['before']}ptr {name}{access['after']}"
     )
 

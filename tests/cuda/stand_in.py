@@ -2,6 +2,8 @@
 
 import collections
 import ctypes
+import enum
+import itertools
 import threading
 import traceback
 import weakref
@@ -13,11 +15,20 @@ from tests.cuda import host_code
 from tests.matrix import GAP_BYTE
 from xops_backends.cuda.driver import Driver
 
-INVALID_VALUE, NOT_INITIALIZED, INVALID_DEVICE, INVALID_CONTEXT = 1, 3, 101, 201
-INVALID_HANDLE, ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, CAPTURE_UNSUPPORTED, UNKNOWN = 400, 700, 716, 900, 999
-NAMES = {code: f"CUDA_ERROR_{name}".encode() for name, code in dict(vars()).items() if type(code) is int}
-del NAMES[GAP_BYTE]
 
+class Error(enum.IntEnum):
+    INVALID_VALUE = 1
+    NOT_INITIALIZED = 3
+    INVALID_DEVICE = 101
+    INVALID_CONTEXT = 201
+    INVALID_HANDLE = 400
+    ILLEGAL_ADDRESS = 700
+    MISALIGNED_ADDRESS = 716
+    STREAM_CAPTURE_UNSUPPORTED = 900
+    UNKNOWN = 999
+
+
+NAMES = {error: f"CUDA_ERROR_{error.name}".encode() for error in Error}
 Launched = collections.namedtuple("Launched", "device stream kernel blocks threads arguments")
 
 
@@ -61,7 +72,8 @@ class LibCuda:
         self.graphs = {}  # the launches captured so far, by stream
         self.failing = {}  # a status to return, by function
         self.thread = _Thread()
-        self._kernels, self._pinned, self._arrays = [], [], {}
+        self._kernels, self._kept, self._arrays = {}, [], {}
+        self._handles = itertools.count(1)
         for name, method in vars(LibCuda).items():
             if hasattr(method, "prototype"):
                 setattr(self, name, method.prototype(self._guarded(name, method)))
@@ -70,12 +82,12 @@ class LibCuda:
         def function(*args):
             self.calls[name] += 1
             if name != "cuGetErrorName" and not self.calls["cuInit"]:
-                return NOT_INITIALIZED
+                return Error.NOT_INITIALIZED
             try:
                 return self.failing.get(name) or method(self, *args) or 0
             except Exception:  # ctypes would print it, and return any value
                 traceback.print_exc()
-                return UNKNOWN
+                return Error.UNKNOWN
 
         return function
 
@@ -86,11 +98,9 @@ class LibCuda:
         start = memory.ctypes.data + skipped
         self._arrays[start] = (start + nbytes, device)
         weakref.finalize(memory, self._arrays.pop, start)
+        if self.graphs:  # as torch keeps a graph's memory apart
+            self._kept.append(memory)
         return memory[skipped : skipped + nbytes]
-
-    def adopt(self, address, nbytes, device):
-        """Counts memory that someone else allocated as the device's."""
-        self._arrays[address] = (address + nbytes, device)
 
     def replay(self, graph):
         assert not any(self._run(launch) for launch in graph)
@@ -110,16 +120,20 @@ class LibCuda:
         counts = launch.kernel.run(launch.arguments, launch.blocks, launch.threads, ranges)
         self.wide_loads += counts[host_code.WIDE_LOADS]
         self.wide_stores += counts[host_code.WIDE_STORES]
-        return MISALIGNED_ADDRESS if counts[host_code.MISALIGNED] else ILLEGAL_ADDRESS * any(counts[:2])
+        return (
+            Error.MISALIGNED_ADDRESS
+            if counts[host_code.MISALIGNED]
+            else Error.ILLEGAL_ADDRESS * any(counts[:2])
+        )
 
     @exported(c_int, POINTER(c_char_p))
     def cuGetErrorName(self, status, name):
         name[0] = NAMES.get(status)
-        return 0 if status in NAMES else INVALID_VALUE
+        return 0 if status in NAMES else Error.INVALID_VALUE
 
     @exported(c_uint)
     def cuInit(self, flags):
-        return flags and INVALID_VALUE
+        return flags and Error.INVALID_VALUE
 
     @exported(POINTER(c_int))
     def cuDriverGetVersion(self, version):
@@ -128,7 +142,7 @@ class LibCuda:
     @exported(POINTER(c_int), c_int)
     def cuDeviceGet(self, device, ordinal):
         device[0] = ordinal
-        return 0 if ordinal in (0, 1) else INVALID_DEVICE
+        return 0 if ordinal in (0, 1) else Error.INVALID_DEVICE
 
     @exported(POINTER(c_int), c_int, c_int)
     def cuDeviceGetAttribute(self, value, attribute, device):
@@ -152,26 +166,25 @@ class LibCuda:
 
     @exported(POINTER(c_void_p), c_char_p, c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_uint)
     def cuLibraryLoadData(self, library, code, *options):
-        kernel = host_code.HostKernel(code.decode())
-        self._kernels.append(kernel)
-        library[0] = self._kernels.index(kernel) + 1
-        return any(options) and INVALID_VALUE
+        library[0] = handle = next(self._handles)
+        self._kernels[handle << 32] = host_code.HostKernel(code.decode())
+        return any(options) and Error.INVALID_VALUE
 
     @exported(POINTER(c_void_p), c_void_p, c_char_p)
     def cuLibraryGetKernel(self, kernel, library, name):
         kernel[0] = library << 32
-        return name != b"kernel" and INVALID_VALUE
+        return name != b"kernel" and Error.INVALID_VALUE
 
     @exported(POINTER(LaunchConfig), c_void_p, POINTER(c_void_p), c_void_p)
     def cuLaunchKernelEx(self, config, handle, parameters, extra):
-        config, kernel = config[0], self._kernels[(handle >> 32) - 1]
+        config, kernel = config[0], self._kernels[handle]
         (blocks, *more), (threads, *others) = config.grid, config.block
         if extra or config.attribute_count or config.shared_bytes or {*more, *others} != {1}:
-            return INVALID_VALUE
+            return Error.INVALID_VALUE
         if not (0 < blocks < 2**31 and 0 < threads <= 1024 and kernel.argument_bytes <= 32764):
-            return INVALID_VALUE
+            return Error.INVALID_VALUE
         if (device := self._device_of(config.stream)) is None:
-            return INVALID_HANDLE if self.thread.contexts else INVALID_CONTEXT
+            return Error.INVALID_HANDLE if self.thread.contexts else Error.INVALID_CONTEXT
         arguments = ctypes.string_at(parameters[0], kernel.argument_bytes)
         launch = Launched(device, config.stream or 0, kernel, blocks, threads, arguments)
         self.launched.append(launch)
@@ -182,21 +195,21 @@ class LibCuda:
     @exported(c_void_p, POINTER(c_int))
     def cuStreamIsCapturing(self, stream, status):
         status[0] = stream in self.graphs
-        return self._device_of(stream) is None and INVALID_CONTEXT
+        return self._device_of(stream) is None and Error.INVALID_CONTEXT
 
     @exported(c_void_p)
     def cuStreamSynchronize(self, stream):
         return (
-            INVALID_CONTEXT
+            Error.INVALID_CONTEXT
             if self._device_of(stream) is None
-            else CAPTURE_UNSUPPORTED * (stream in self.graphs)
+            else Error.STREAM_CAPTURE_UNSUPPORTED * (stream in self.graphs)
         )
 
     @exported(POINTER(c_void_p), c_size_t, c_uint)
     def cuMemHostAlloc(self, address, nbytes, flags):
-        self._pinned.append(self.allocate(nbytes, device=None))
-        address[0] = self._pinned[-1].ctypes.data
-        return INVALID_CONTEXT if not self.thread.contexts else flags != 3 and INVALID_VALUE
+        self._kept.append(self.allocate(nbytes, device=None))
+        address[0] = self._kept[-1].ctypes.data
+        return Error.INVALID_CONTEXT if not self.thread.contexts else flags != 3 and Error.INVALID_VALUE
 
 
 class StandInDriver(Driver):

@@ -34,6 +34,7 @@ class OnCuPy:
     def __init__(self, backend):
         self.cupy = backend.xp
         self.side = self.cupy.cuda.Stream(non_blocking=True)
+        self.pool = self.cupy.cuda.MemoryPool()  # a graph's temporaries must go to no one else
         source = """extern "C" __global__ void spin() {
             for (long long start = clock64(); clock64() - start < 200000000;) {}
         }"""
@@ -56,7 +57,8 @@ class OnCuPy:
     def capture(self, function):
         self.side.begin_capture()
         try:
-            result = function()
+            with self.cupy.cuda.using_allocator(self.pool.malloc):
+                result = function()
         finally:
             graph = self.side.end_capture()
         return result, lambda: graph.launch(self.side)

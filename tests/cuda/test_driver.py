@@ -1,6 +1,7 @@
 """What xops asks of the driver, and what it makes of the answers."""
 
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_the_launch_goes_to_the_arrays_device_and_stream(monkeypatch, current, s
 
 
 def test_host_data_is_copied_once_for_each_stream():
-    x, qtype, scales = upload(X), xops.QType("int8", np.full(10, 64.0), axis=1), []
+    x, qtype, scales = upload(X), xops.QType("int8", [64.0] * 10, axis=1), []
     for stream in (0, 0, stand_in.stream_on(0, 1)):
         with simulator.on_stream(stream):
             xops.cast(x, qtype)
@@ -76,8 +77,8 @@ def test_host_data_is_copied_once_for_each_stream():
 )
 def test_every_status_is_checked(no_plans, function):
     driver = stand_in.StandInDriver()
-    driver.libcuda.allocate, driver.libcuda._arrays = GPU.allocate, GPU._arrays
-    driver.libcuda.failing[function] = stand_in.INVALID_VALUE
+    driver.libcuda._arrays = GPU._arrays
+    driver.libcuda.failing[function] = stand_in.Error.INVALID_VALUE
     with simulator.installed(driver), refused(RuntimeError, function, "CUDA_ERROR_INVALID_VALUE"):
         if function == "cuDriverGetVersion":
             stand_in.Driver(driver.libcuda)
@@ -89,12 +90,11 @@ def test_every_status_is_checked(no_plans, function):
 @pytest.mark.parametrize(("options", "why"), [({"capability": (7, 0)}, "7.0"), ({"version": 12000}, "12.0")])
 def test_an_old_gpu_or_driver_takes_the_portable_route(backend, no_plans, monkeypatch, options, why):
     monkeypatch.setattr(cuda, "KERNELS_BY_DEFAULT", True)
-    monkeypatch.setattr(simulator.driver, "system_driver", lambda: stand_in.StandInDriver(**options))
-    with refused(TypeError, "kernel", why):
-        xops.cast(upload(X), "int32")
-    with xops.route("auto"):
-        backend.check(xops.cast(upload(X), "int32"), X.astype("int32"))
-    monkeypatch.undo()
+    with mock.patch.object(simulator.driver, "system_driver", lambda: stand_in.StandInDriver(**options)):
+        with refused(TypeError, "kernel", why):
+            xops.cast(upload(X), "int32")
+        with xops.route("auto"):
+            backend.check(xops.cast(upload(X), "int32"), X.astype("int32"))
 
 
 @pytest.mark.no_kernel
@@ -111,5 +111,9 @@ def test_the_simulator_catches_a_misaligned_or_stray_access():
     launch = GPU.launched[-1]
     start, rest = x.ctypes.data, launch.arguments[8:]
     assert result.ctypes.data in struct.unpack_from("4Q", launch.arguments)
-    for shift, status in [(0, 0), (4, stand_in.MISALIGNED_ADDRESS), (16, stand_in.ILLEGAL_ADDRESS)]:
+    for shift, status in [
+        (0, 0),
+        (4, stand_in.Error.MISALIGNED_ADDRESS),
+        (16, stand_in.Error.ILLEGAL_ADDRESS),
+    ]:
         assert GPU._run(launch._replace(arguments=struct.pack("Q", start + shift) + rest)) == status

@@ -8,7 +8,6 @@ from tests import draw
 from tests.calls import described
 from tests.cuda import families
 from tests.cuda.families import FAMILIES, check
-from xops_backends import counters
 from xops_backends.cuda import grid
 
 pytestmark = pytest.mark.rows("cuda-host", "cupy-kernel", "torch-cuda-kernel")
@@ -33,9 +32,10 @@ def test_family(backend, family):
 @pytest.mark.rows("cuda-host")
 def test_launches_and_wide_accesses(backend, family):
     gpu, arrays = backend.simulator.GPU, list(map(backend.asarray, family.arrays))
-    before = counters.launches, gpu.wide_loads, gpu.wide_stores
+    before = gpu.calls["cuLaunchKernelEx"], gpu.wide_loads, gpu.wide_stores
     family.function(*arrays)
-    launches, loads, stores = np.subtract((counters.launches, gpu.wide_loads, gpu.wide_stores), before)
+    after = gpu.calls["cuLaunchKernelEx"], gpu.wide_loads, gpu.wide_stores
+    launches, loads, stores = np.subtract(after, before)
     assert (launches, "l" * bool(loads) + "s" * bool(stores)) == (family.launches, family.wide)
 
 

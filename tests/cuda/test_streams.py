@@ -13,7 +13,7 @@ from tests.cuda.families import results_of
 
 pytestmark = pytest.mark.rows(*streams.BY_ROW)
 X, INDICES = families.data(40, 512), families.positions(60, 3, 200)
-PER_ROW = xops.QType("int8", np.linspace(1, 2, 40), axis=0)
+PER_ROW = xops.QType("int8", [1 + row / 40 for row in range(40)], axis=0)
 
 UNCHECKED = {
     **{

@@ -101,7 +101,7 @@ class Kernel(Frame):
 
 
 class Variant(NamedTuple):
-    """All that a kernel's code depends on. `status` is the word that points to where a failed check is told."""
+    """All that a kernel's code depends on. The word `status` points to the flag of a failed check."""
 
     write: Callable[[Kernel, Any], None]
     schedule: Any

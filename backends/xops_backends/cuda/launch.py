@@ -68,7 +68,7 @@ class _Launcher:
 def prepare(
     tasks: Sequence[Task], slots: int, library: Library, like: Any, ordinal: int, stream: Callable[[], int]
 ) -> Launch:
-    """Kernels for arrays such as `like`, on GPU number `ordinal`. `stream` gives the library's current one."""
+    """Kernels for arrays such as `like`, on GPU `ordinal`. `stream` gives the library's current one."""
     device, split = driver.device(ordinal), Passes(tasks, slots)
     allocators = [library.allocator(Allocation((size,), uint8, (0,)), like) for size in split.temporaries]
     status, checks = slots + len(allocators), [_has_check(step) for step in split.passes]

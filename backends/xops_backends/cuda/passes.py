@@ -134,7 +134,7 @@ class Passes:
         yield from self._windows(WindowTask(shape, windows, task.folding, load, _over_parts(task).store))
 
     def _scatter(self, task: MapTask, places: int) -> Iterator[Pass]:
-        """Each write clears its place in a temporary, raises it to its own turn, and stores if that stayed."""
+        """Each write clears its place in a temporary, raises it to its turn, and stores if that stayed."""
         shape, program, ordered = task
         (store,) = program.results
         step, target = program.instructions[store], program.data[store]

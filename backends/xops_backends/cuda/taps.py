@@ -132,7 +132,7 @@ def write(k: Kernel, s: TapSchedule) -> None:
 
         rows = list(itertools.product(*[[tap(taps, offset) for offset in taps.windows[0]] for taps in outer]))
         first = start.at[line.axis] * line.stride
-        pieces = [(first, None, s.run, start.multiples[line.axis] * line.stride)] * bool(s.run)
+        pieces: list[Any] = [(first, None, s.run, start.multiples[line.axis] * line.stride)] * bool(s.run)
         pieces += [(*tap(line, offset), (0,), 1) for offset in singles]
         sites = [site(row, at, offsets, multiple) for at, _, offsets, multiple in pieces for row in rows]
         loaded = iter(k.run_together(s.load, sites))

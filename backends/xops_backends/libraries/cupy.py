@@ -1,4 +1,4 @@
-"""CuPy arrays. CuPy works on the current device, so all that allocates or computes selects the arrays' own."""
+"""CuPy arrays. CuPy works on the current device, so whatever allocates or computes selects their own."""
 
 from __future__ import annotations
 
