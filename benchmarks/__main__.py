@@ -5,18 +5,19 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import casts, catalog, harness, latency, report
+from benchmarks import casts, catalog, harness, latency, report, targets
 from benchmarks.peers import OURS, PEERS
 from benchmarks.workload import SIZES, Workload
 
 COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
-tiny calls. casts: every pair of dtypes against the copy limit."""
+tiny calls. casts: every pair of dtypes against the copy limit. targets: the GPU's, with --device cuda."""
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("command", nargs="?", choices=["compare", "latency", "casts"], default="compare", help=COMMANDS)
+    commands = ["compare", "latency", "casts", "targets"]
+    add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
     add("--device", choices=PEERS, default="cpu")
     add = parser.add_argument_group("compare and casts").add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
@@ -37,6 +38,8 @@ def arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.peers or ()) - set(PEERS[args.device]):
         parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
+    if args.command == "targets" and args.device != "cuda":
+        parser.error("targets needs --device cuda")
     if args.against and not args.against.is_file():
         parser.error(f"--against: no file {args.against}")
     return args
@@ -68,7 +71,8 @@ def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
         from benchmarks import chart  # matplotlib is slow to import
 
         chart.save(rows, args.chart)
-    return report.markdown(rows, args.every_peer), rows
+    text = report.markdown(rows, args.every_peer)
+    return text.replace("NumPy", "CuPy") if args.device == "cuda" else text, rows
 
 
 def main() -> int:
@@ -76,6 +80,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stopped workers are ended too
     if args.command == "latency":
         text, rows = latency.measure(args.device)
+    elif args.command == "targets":
+        text, rows = targets.measure(args.device)
     elif args.command == "casts":
         text, rows = casts.measure(matching(casts.workloads(args.size, args.fresh), args.k), args.device)
     else:

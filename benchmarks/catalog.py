@@ -191,3 +191,8 @@ def workloads(size: str = "cache", fresh: int | None = None) -> list[Workload]:
         for workload in declare()
         if size == "cache" or not workload.cache_size_only
     ]
+
+
+def named(names: tuple[str, ...], size: str) -> list[Workload]:
+    by_name = {workload.name: workload for workload in workloads(size)}
+    return [by_name[name] for name in names]

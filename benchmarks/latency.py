@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from benchmarks import catalog, harness, report
-from benchmarks.peers import EAGER, OURS
+from benchmarks.peers import EAGER, OURS, PEERS
 
 IMPORT_RUNS = 5
 TIME_IMPORT = (
@@ -35,19 +35,16 @@ def import_seconds() -> float:
 
 
 def measure(device: str) -> tuple[str, list[harness.Row]]:
-    def chosen(size):
-        by_name = {workload.name: workload for workload in catalog.workloads(size)}
-        return [by_name[name] for name in WORKLOADS]
-
-    cold = list(harness.measure(chosen("cache"), ["xops"], device, round_seconds=0))
-    tiny = list(harness.measure(chosen("tiny"), [*OURS, *EAGER], device))
-    header = ["workload", "first call, ms", "tiny shapes", *(f"{name}, us" for name in (*OURS, *EAGER))]
+    names = [name for name in (*OURS, *EAGER) if name in PEERS[device]]
+    cold = list(harness.measure(catalog.named(WORKLOADS, "cache"), ["xops"], device, round_seconds=0))
+    tiny = list(harness.measure(catalog.named(WORKLOADS, "tiny"), names, device))
+    header = ["workload", "first call, ms", "tiny shapes", *(f"{name}, us" for name in names)]
     lines = (
         [
             row.name,
             "FAILED" if first.failures else report.figure(first.first_call["xops"] * 1e3),
             row.shapes,
-            *(report.microseconds(row, name) for name in (*OURS, *EAGER)),
+            *(report.microseconds(row, name) for name in names),
         ]
         for first, row in zip(cold, tiny)
     )

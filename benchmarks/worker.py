@@ -15,7 +15,8 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.peers.base import Unsupported
 
-SHORTEST_SAMPLE = 100e-6  # quicker calls are timed in batches, so that reading the clock does not count
+# Quicker calls are timed in batches, so that reading the clock or waiting for the device does not count.
+SHORTEST_SAMPLE = {"cpu": 100e-6, "cuda": 3e-3}
 
 
 def resident_bytes(field: str) -> int:
@@ -50,12 +51,12 @@ class Session:
         samples, calls, end = [], 1, perf_counter() + seconds
         while not samples or perf_counter() < end:
             samples.append(self.seconds_per_call(calls))
-            calls = 1 + int(SHORTEST_SAMPLE / samples[-1])
+            calls = 1 + int(SHORTEST_SAMPLE[self.device] / samples[-1])
         return statistics.median_low(samples)
 
     def peak_memory(self) -> int | None:
         """How far a warm call raises the resident memory, its result included. Needs Linux and glibc."""
-        if self.peer.keeps_buffers:
+        if self.peer.keeps_buffers or self.device != "cpu":
             return None
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

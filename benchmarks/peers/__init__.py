@@ -3,7 +3,7 @@
 import pkgutil
 
 OURS = ("xops", "xops-torch")
-EAGER = ("numpy", "torch")
+EAGER = ("numpy", "cupy", "torch")
 LIMIT = "limit"
 
 PEERS = {
@@ -18,6 +18,14 @@ PEERS = {
         "openvino": "with_openvino:OpenVino",
         "xnnpack": "with_xnnpack:Xnnpack",
         "pandas": "with_pandas:Pandas",
+        LIMIT: "with_torch:CopyLimit",
+    },
+    "cuda": {
+        "xops": "with_cupy:XopsOnCuPy",
+        "xops-torch": "with_xops_on_torch:XopsOnTorch",
+        "cupy": "with_cupy:CuPy",
+        "torch": "with_torch:Eager",
+        "torch.compile": "with_torch:Compiled",
         LIMIT: "with_torch:CopyLimit",
     },
 }

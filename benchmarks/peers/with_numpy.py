@@ -39,7 +39,7 @@ class NumPy(ArrayPeer):
         if op == "max":
             return lambda x: self.window_max(x, 0 if x.dtype == np.uint8 else -np.inf, **geometry)
         plane = [length if axis in geometry["axes"] else 1 for axis, length in enumerate(self.shape)]
-        counts = slide(np.add, np.ones(plane, np.float32), 0, **geometry)
+        counts = self.array(slide(np.add, np.ones(plane, np.float32), 0, **geometry))
         return lambda x: self.window_sum(x, **geometry) / counts
 
     def global_mean(self, axes):
@@ -58,7 +58,7 @@ class NumPy(ArrayPeer):
     def argmax_pool(self, window):
         height, width = self.shape[2:]
         rows, columns = (n - window + 1 for n in (height, width))
-        corners = np.arange(0, rows, window)[:, None] * width + np.arange(0, columns, window)
+        corners = self.array(np.arange(0, rows, window)[:, None] * width + np.arange(0, columns, window))
 
         def argmax(x):
             best, offset = x[..., :rows:window, :columns:window], 0
