@@ -62,8 +62,15 @@ def whole(xp: Any, x: Any, dtype: DType, rounding: str) -> Any:
 def dequantize(xp: Any, code: Any, scale: Any, zero: Any, storage: DType, working: DType) -> Any:
     if storage.is_float:
         return xp.astype(widen(xp, code, storage), working) * scale
-    exact = float64 if storage is int32 else working
-    return xp.astype(xp.astype(code, exact) - xp.astype(zero, exact), working) * scale
+
+    def difference(exact: DType) -> Any:
+        return xp.astype(xp.astype(code, exact) - xp.astype(zero, exact), working)
+
+    if storage is not int32 or working is float64:
+        return difference(working) * scale
+    wrapped = code - zero
+    overflowed = ((code ^ zero) & (code ^ wrapped)) < 0
+    return xp.where_rare(overflowed, lambda: difference(float64), xp.astype(wrapped, working)) * scale
 
 
 def quantize(
@@ -130,7 +137,7 @@ def _rounded_to_odd(xp: Any, x: Any) -> Any:
     odd = xp.bitcast(xp.where(xp.abs(back) < xp.abs(x), bits + 1, bits - 1), float32)
     adjust = (back != x) & ((bits & 1) == 0) & xp.isfinite(nearest)
     # Adding the step, rather than taking `odd`, keeps the gradient.
-    return xp.where(adjust, nearest + (odd - xp.bitcast(bits, float32)), nearest)
+    return xp.where(adjust, nearest - (xp.bitcast(bits, float32) - odd), nearest)
 
 
 def _sticky(xp: Any, x: Any, source: DType) -> Any:

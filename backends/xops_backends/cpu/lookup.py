@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xops._core.dtypes import bool_, uint8
-from xops._core.program import Access, Program
+from xops._core.program import Access, Instruction, Program
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.machine import Machine
@@ -16,6 +16,11 @@ def _varying(program: Program) -> list[int]:
     return [n for n, item in enumerate(program.data) if type(item) is Access and item.terms]
 
 
+def _is_costly(step: Instruction, program: Program) -> bool:
+    dtypes = [step.dtype, *(program.instructions[arg].dtype for arg in step.args)]
+    return any(dtype.is_float for dtype in dtypes) or step.dtype.bits >= 32
+
+
 def applies(program: Program, machine: Machine) -> bool:
     ends = [program.instructions[number] for number in _varying(program)]
     return (
@@ -23,9 +28,8 @@ def applies(program: Program, machine: Machine) -> bool:
         and [(step.kind, len(step.args)) for step in ends] == [("Load", 0), ("Store", 1)]
         and all(step.dtype.itemsize == 1 and step.dtype is not bool_ for step in ends)
         and all(step.kind != "Require" for step in program.instructions)
-        and any(
-            step.args and step.dtype.bits >= 32 for step in program.instructions
-        )  # else it is cheap as it is
+        # Byte arithmetic is as cheap as the table.
+        and any(step.kind == "Apply" and _is_costly(step, program) for step in program.instructions)
     )
 
 
