@@ -22,7 +22,7 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument_group("compare and casts").add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
     add("--size", choices=SIZES, default="cache", help="of the inputs: 8 a side, a few MB (default), 256 MB")
-    add("--fresh", type=int, metavar="SEED", help="draw new, odd shapes")
+    add("--fresh", type=int, metavar="SEED", help="draw new, odd shapes, and dtypes and layouts")
     add = parser.add_argument_group("compare").add_argument
     add("--family", nargs="+", choices=catalog.FAMILIES, default=list(catalog.FAMILIES))
     add("--peers", nargs="+", metavar="PEER", help=f"time only these, out of {' '.join(PEERS['cpu'])}")

@@ -1,5 +1,6 @@
 """Every workload, by family. Shapes are those of the cache size: a few megabytes."""
 
+import random
 from dataclasses import replace
 
 from benchmarks import draws
@@ -129,6 +130,7 @@ def casts():
         rounded("quantize to int8 per block of 32", "quantize_blocks", Array("N k*32"),
                 dims={"N": 1024, "k": 32}, scale=Array("N k", draw=draws.scales), block=32),
         work("dequantize int8", "dequantize", Array("N", "int8"), dims=flat, scale=0.02),
+        work("calibrate per row", "calibrate_rows", Array("N c"), dims=matrix),
     ]
 
 
@@ -184,9 +186,33 @@ def peeks():
 FAMILIES = {"pool": pools, "gather": gathers, "cast": casts, "fuse": fusions, "peek": peeks}
 
 
+def varied(workload: Workload, seed: int) -> Workload:
+    """A pool or gather in a freshly drawn dtype, and a 2-D pool in either layout."""
+    rng = random.Random(f"{seed} {workload.name}")
+    if (
+        workload.op not in ("pool", "gather", "gather_elements", "gather_nd")
+        or "channels_last" in workload.params
+    ):
+        return workload
+    x, *others = workload.operands
+    params, notes = dict(workload.params), []
+    if x.dtype == "float32":
+        selects = params.get("op", "max") == "max"
+        x = replace(x, dtype=rng.choice(["float32", "float64", "float16", "int8"][: 4 if selects else 2]))
+        notes += [x.dtype] * (x.dtype != "float32")
+    if params.get("axes") in (NHWC, NCHW) and rng.random() < 0.5:
+        batch, *rest = x.shape.split()
+        to_nchw = params["axes"] == NHWC
+        x = replace(x, shape=" ".join([batch, *(rest[-1:] + rest[:-1] if to_nchw else rest[1:] + rest[:1])]))
+        params["axes"] = NCHW if to_nchw else NHWC
+        notes.append("NCHW" if to_nchw else "NHWC")
+    name = f"{workload.name}, as {' '.join(notes)}" if notes else workload.name
+    return replace(workload, name=name, operands=(x, *others), params=params)
+
+
 def workloads(size: str = "cache", fresh: int | None = None) -> list[Workload]:
     return [
-        replace(workload.resized(size, fresh), family=family)
+        replace((workload if fresh is None else varied(workload, fresh)).resized(size, fresh), family=family)
         for family, declare in FAMILIES.items()
         for workload in declare()
         if size == "cache" or not workload.cache_size_only

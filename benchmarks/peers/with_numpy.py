@@ -125,6 +125,9 @@ class NumPy(ArrayPeer):
 
         return quantize
 
+    def calibrate_rows(self):
+        return lambda x: abs(x).max(axis=1) / 127
+
     def quantize_rows(self, scale):
         return self.quantize("int8", scale[:, None], 0)
 

@@ -106,6 +106,9 @@ class Torch(OnTensors, ArrayPeer):
         quantize = self.divide_and_round("int8", self.array(scale)[..., None], 0)
         return lambda x: quantize(x.unflatten(1, (-1, block))).flatten(1)
 
+    def calibrate_rows(self):
+        return lambda x: x.abs().amax(1) / 127
+
 
 class Eager(Torch):
     def pool(self, op, axes, **geometry):

@@ -77,6 +77,9 @@ class Xops(ArrayPeer):
     def quantize_blocks(self, scale, block):
         return self.convert(xops.QType("int8", self.array(scale), axis=1, block=block))
 
+    def calibrate_rows(self):
+        return lambda x: xops.calibrate(x, "int8", symmetric=True, axis=0).scale
+
     def dequantize(self, scale):
         qtype = xops.QType(self.operands[0].dtype.name, scale)
         return Spelling(self.convert("float32"), partial(xops.QArray, qtype=qtype))
