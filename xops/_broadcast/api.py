@@ -17,6 +17,7 @@ from xops._core.typing import Array
 from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
 
 
 class _Recorded(tuple[Node, ...]):
@@ -99,7 +100,7 @@ def fuse(fn: Function) -> Function:
 
 def _stand_in(trace: Trace, arg: Any) -> Any:
     kind = type(arg)
-    if kind in LIBRARY_BY_TYPE or (kind is not Traced and library_of(arg)):
+    if kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
         return Traced(trace, trace.node_of(arg))
     if kind is QArray:
         return wrap(_stand_in(trace, arg._data), arg._qtype, arg._length, _stand_in(trace, arg._real))

@@ -61,9 +61,16 @@ class Trace:
             # Which dtypes hold an int depends only on its sign and length, so those are in the key.
             key = (slot, x < 0, (~x if x < 0 else x).bit_length())
             if x not in INT64:
+                if abs(x) > dtypes.float64.max:
+                    raise OverflowError(f"broadcast: an integer of {key[2]} bits fits no dtype")
                 operand = x - (1 << 64) if 0 < x <= dtypes.uint64.max else float(x)
         elif kind in LIBRARY_BY_TYPE or kind is HostData or library_of(x):
-            key = (slot, kind, x.shape, x.dtype)
+            try:
+                key = (slot, kind, x.shape, x.dtype)
+            except RuntimeError:  # a nested tensor has no shape, which its library says more clearly
+                with naming("broadcast"):
+                    library_for(x).admit(x)
+                raise
         elif isinstance(x, np.generic | list | tuple):
             return self._host_node(x)
         elif isinstance(x, int | float):
@@ -93,11 +100,15 @@ class Trace:
         key: tuple[Any, ...] = (name, *map(self.node_of, args))
         if name == "pow" and type(args[1]) in (int, float) and args[1] in functions.SIMPLE_EXPONENTS:
             key += (args[1],)
+        return self.result(key, args)
+
+    def result(self, key: tuple[Any, ...], args: Sequence[Any]) -> Traced:
+        """The stand-in for `key`: a function's name, then the nodes of its `args`."""
         node = _interned.get(key)
         if node is None:
             numbers = [arg if type(arg) in (int, float, bool) else None for arg in args]
             with naming("broadcast"):
-                node = _interned.put(key, functions.build(name, key[1 : 1 + len(args)], numbers))
+                node = _interned.put(key, functions.build(key[0], key[1 : 1 + len(args)], numbers))
         self._count()
         return Traced(self, node)
 
@@ -134,8 +145,14 @@ def _operand_node(slot: int, x: Any, operand: Any) -> Node:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Traced]:
-    if reflected:
-        return lambda self, other: self._trace.apply(name, other, self)
+    def binary(self: Traced, other: Any) -> Traced:  # most of the time of a small call is spent here
+        trace = self._trace
+        if reflected:
+            return trace.result((name, trace.node_of(other), self._node), (other, self))
+        return trace.result((name, self._node, trace.node_of(other)), (self, other))
+
+    if functions.UFUNCS[name].nin == 2 and (name != "pow" or reflected):
+        return binary
     return lambda self, *other: self._trace.apply(name, self, *other)
 
 

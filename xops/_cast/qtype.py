@@ -64,6 +64,12 @@ class QType:
         axis: int | None = None,
         block: int | None = None,
     ) -> None:
+        if type(scale) is float and type(zero_point) is int and axis is None and block is None:
+            # Calls often make their type on the spot, so the usual case skips the array checks.
+            dtype = dtypes.BY_NAME.get(storage) if type(storage) is str and storage in _STORAGES else None
+            if dtype and dtype.is_integer and 1e-37 < scale < 1e38 and dtype.min <= zero_point <= dtype.max:
+                self._form, self._scale, self._zero = (storage, None, None), float(np.float32(scale)), zero_point
+                return
         with naming("QType"):
             dtype = storage_dtype(storage)
             self._form = checked_form(dtype, axis, block)

@@ -10,6 +10,8 @@ import numpy as np
 
 from xops._core.dtypes import DType, bool_
 
+MOST_DIMENSIONS = 64  # NumPy's limit
+
 
 def integer(value: Any, argument: str, *, least: int | None = None) -> int:
     try:
@@ -44,6 +46,13 @@ def flag(value: Any, argument: str) -> bool:
 
 def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def shape(value: Any) -> tuple[int, ...]:
+    sizes = value if is_sequence(value) else [value]
+    if len(sizes) > MOST_DIMENSIONS:
+        raise ValueError(f"shape has {len(sizes)} dimensions, past the limit of {MOST_DIMENSIONS}")
+    return tuple(integer(size, "shape", least=0) for size in sizes)
 
 
 def number(value: Any, argument: str) -> Any:

@@ -25,7 +25,7 @@ def run(
     Operands are arrays, lists, Python numbers or None; a plan serves any values of them. Options
     are part of the plan. Errors get the name of `define`, so that is the name of the op.
     """
-    outs = () if out is None else out if type(out) is tuple else (out,)
+    outs = () if out is None else out if type(out) is tuple and out else (out,)
     library = LIBRARY_BY_TYPE.get(type(operands[0])) if operands else None
     if library is not None:
         key, words = _identify(define, library, operands, options, outs)
@@ -45,7 +45,7 @@ def run(
 def options_key(options: tuple[Any, ...]) -> Any:
     """A key that tells 2 from 2.0 and 0.0 from -0.0, and takes lists, as a tuple would not."""
     try:
-        return dumps(options)
+        return options and dumps(options)
     except Exception:  # no valid option fails to pickle, so planning will name the fault
         return object()
 

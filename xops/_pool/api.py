@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
 from xops._cast.api import cast
 from xops._cast.qarray import QArray
-from xops._core import arguments, dtypes
-from xops._core.dispatch import run
-from xops._core.operands import library_for, unify
+from xops._core import dtypes
+from xops._core.dispatch import remembered, run
+from xops._core.operands import is_plain, library_for, unify
 from xops._core.plans import naming
 from xops._core.typing import Array, DTypeLike, HasDType
 from xops._gradients.straight_through import following
 from xops._pool import plan, quantized
-from xops._pool.window import pooled_axes
 
 PoolOp = Literal["max", "min", "sum", "mean", "lp"]
 Sizes = int | Sequence[int]
@@ -198,27 +196,11 @@ def unpool(values: Array, indices: Any, shape: Sequence[int], *, axes: Sizes) ->
         values = cast(values, "float32")
     with naming("unpool"):
         library_for(values, argument="values")
-        library, (values, indices), _ = unify((values, [indices] if type(indices) is int else indices), ())
-        if not arguments.is_sequence(shape):
-            raise TypeError(f"shape must be a sequence of integers, not {shape!r}")
-        full = tuple(arguments.integer(size, "shape", least=0) for size in shape)
-        pooled = sorted(pooled_axes(len(full), None, axes, "axes"))
-        kept = [axis for axis in range(len(full)) if axis not in pooled]
-        given = tuple(values.shape)
-        if not pooled or len(given) != len(full) or any(given[axis] != full[axis] for axis in kept):
-            raise ValueError(
-                f"values of shape {given} cannot come from pooling axes {axes!r} of shape {full}"
-            )
-        if tuple(getattr(indices, "shape", ())) != given:
-            raise ValueError(
-                f"indices has shape {tuple(getattr(indices, 'shape', ()))}, but values has {given}"
-            )
-        if math.prod(full) >= 1 << 62:
-            raise MemoryError(f"unpool: a result of shape {full} is too large")
-    # With the pooled axes side by side, a position is an index along their product.
-    xp, first = library.elements([values]), pooled[0]
-    order = (*kept[:first], *pooled, *kept[first:])
-    operands = [xp.permute_dims(x, order) for x in (values, indices)]
-    result = run(plan.unpool, operands, (first, len(pooled), math.prod(full[axis] for axis in pooled)))
-    result = xp.reshape(result, tuple(full[axis] for axis in order))
-    return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))
+        library, (values, indices), _ = unify((values, [indices] if is_plain(indices) else indices), ())
+    shapes = tuple(values.shape), tuple(indices.shape), tuple(shape) if isinstance(shape, tuple) else shape
+    options, order, arranged = remembered("unpool", plan.unpooling, *shapes, axes)
+    xp = library.elements([values])
+    if order is None:
+        return xp.reshape(run(plan.unpool, (values, indices), options), arranged)
+    result = run(plan.unpool, [xp.permute_dims(x, order) for x in (values, indices)], options)
+    return xp.permute_dims(xp.reshape(result, arranged), tuple(map(order.index, range(len(order)))))

@@ -13,7 +13,7 @@ from xops._core.graph import Node, Shape
 from xops._pool import reductions
 from xops._pool.folds import Folding
 from xops._pool.reductions import Groups
-from xops._pool.window import Window, adaptive_windows, counts, sliding_windows
+from xops._pool.window import Window, adaptive_windows, counts, pooled_axes, sliding_windows
 
 OPS = ("max", "min", "sum", "mean", "lp")
 Windows = Sequence[Window | None]
@@ -65,6 +65,27 @@ def first_maxima(x: Node, windows: Windows) -> tuple[Node, Node]:
     folding = Folding(("argmax", "position"), (values.dtype, positions.dtype))
     values, positions = folding.over_windows([values, positions], windows)
     return convert(values, x.dtype, overflow="ieee" if x.dtype.is_float else None), convert(positions, int64)
+
+
+def unpooling(values: Shape, indices: Shape, shape: Any, axes: Any) -> tuple[Any, Shape | None, Shape]:
+    """The options of `unpool`; the order of axes that it needs, unless they are in it; and the result's shape in that.
+
+    With the pooled axes side by side, a position is an index along their product.
+    """
+    if not arguments.is_sequence(shape):
+        raise TypeError(f"shape must be a sequence of integers, not {shape!r}")
+    full = arguments.shape(shape)
+    pooled = sorted(pooled_axes(len(full), None, axes, "axes"))
+    kept = [axis for axis in range(len(full)) if axis not in pooled]
+    if not pooled or len(values) != len(full) or any(values[axis] != full[axis] for axis in kept):
+        raise ValueError(f"values of shape {values} cannot come from pooling axes {axes!r} of shape {full}")
+    if indices != values:
+        raise ValueError(f"indices has shape {indices}, but values has {values}")
+    if math.prod(full) >= 1 << 62:
+        raise MemoryError(f"unpool: a result of shape {full} is too large")
+    order = (*kept[: pooled[0]], *pooled, *kept[pooled[0] :])
+    options = (pooled[0], len(pooled), math.prod(full[axis] for axis in pooled))
+    return options, None if list(order) == sorted(order) else order, tuple(full[axis] for axis in order)
 
 
 def unpool(values: Node, indices: Node, first: int, count: int, size: int) -> Node:
