@@ -62,12 +62,12 @@ def test_the_launch_goes_to_the_arrays_device_and_stream(monkeypatch, current, s
 
 
 def test_host_data_is_copied_once_for_each_stream():
-    x, qtype, scales = upload(X), xops.QType("int8", [64.0] * 10, axis=1), []
+    x, qtype, copies = upload(X), xops.QType("int8", [64.0] * 10, axis=1), []
     for stream in (0, 0, stand_in.stream_on(0, 1)):
-        with simulator.on_stream(stream):
+        with simulator.on_stream(stream), mock.patch.object(simulator, "upload", wraps=upload) as copy:
             xops.cast(x, qtype)
-        scales.append(struct.unpack_from("QQ", GPU.launched[-1].arguments)[1])
-    assert scales[0] == scales[1] != scales[2]
+        copies.append(copy.call_count)
+    assert copies == [1, 0, 1]
 
 
 @pytest.mark.no_kernel

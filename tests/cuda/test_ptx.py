@@ -45,5 +45,5 @@ def test_ptx(backend, ptxas, capability, tmp_path):
             )
         assert not re.search(r"\.ftz|\.approx|\.full|\.extern", text), f"{name} is inexact or needs linking"
         # Without a rounding mode, ptxas is free to fuse a product with a sum.
-        assert not re.search(r"\b(add|sub|mul)\.f(32|64)", text), f"{name} leaves rounding open"
+        assert not re.search(r"\b(add|sub|mul)\.f(16|32|64)", text), f"{name} leaves rounding open"
         assert name != "affine" or "fma" not in text

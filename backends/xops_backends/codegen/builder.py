@@ -7,6 +7,7 @@ and numbers of xops' own go in.
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -130,6 +131,8 @@ class Vec:
     def any(self) -> Vec:
         if self.lanes == 1:
             return self
+        if self.builder.machine.is_gpu:  # it has no mask registers, and would pack the bits by way of memory
+            return functools.reduce(Vec.__or__, [self.shuffle([lane]) for lane in range(self.lanes)])
         bits = self.builder.emit(f"bitcast {self} to i{self.lanes}")
         return self.builder.value(f"icmp ne i{self.lanes} {bits}, 0", bool_)
 

@@ -50,7 +50,7 @@ class Driver:
             for name, parameters in _PARAMETERS.items()
         }
         # A kernel is never unloaded, since a captured graph may hold it for as long as it likes.
-        self._kernels: dict[Variant, tuple[int, bytes]] = {}
+        self._kernels: dict[Variant, int] = {}
         self.device = functools.cache(functools.partial(Device, self))
         self.call("cuInit", 0)
         if (version := self.ask("cuDriverGetVersion", c_int)) < _LEAST_VERSION:
@@ -78,8 +78,8 @@ class Driver:
             image = self.image(variant.source(), variant.machine)
             counters.compilations += 1
             library = self.ask("cuLibraryLoadData", c_void_p, image, None, None, 0, None, None, 0)
-            self._kernels[variant] = self.ask("cuLibraryGetKernel", c_void_p, library, b"kernel"), image
-        return self._kernels[variant][0]
+            self._kernels[variant] = self.ask("cuLibraryGetKernel", c_void_p, library, b"kernel")
+        return self._kernels[variant]
 
     def launch(self, kernel: int, blocks: int, stream: int, arguments: bytes) -> None:
         counters.launches += 1

@@ -118,7 +118,9 @@ class Variant(NamedTuple):
             with k.b.when(k.failed.get()):
                 k.b.do(f"store i32 1, {POINTER} {k.word(self.status, POINTER)}, align 4")
         k.b.do("ret void")
-        header = f"ptx_kernel void @kernel(ptr byval([{self.words} x i64]) align 8 %arguments) nounwind"
+        # noimplicitfloat keeps LLVM from merging loads, for which it would read a few bytes past an array.
+        parameter = f"ptr byval([{self.words} x i64]) align 8 %arguments"
+        header = f"ptx_kernel void @kernel({parameter}) nounwind noimplicitfloat"
         return jit.module_text([k.b.function(header)], k.b.declarations)
 
 

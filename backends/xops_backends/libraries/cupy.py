@@ -49,6 +49,10 @@ class CuPyElements(Elements):
     def round(self, x: Any) -> Any:
         return cupy.rint(x)
 
+    def remainder(self, x: Any, divisor: Any) -> Any:
+        """Of CuPy's two functions, each is exact for one kind of number."""
+        return (cupy.fmod if x.dtype.kind == "f" else cupy.remainder)(x, divisor)
+
 
 class CuPy(Library):
     def inspect(self, x: Any) -> tuple[Hashable, int]:
