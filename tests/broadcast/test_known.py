@@ -183,3 +183,30 @@ def test_webnn(backend, case):
     shape = np.broadcast_shapes(x.shape, tuple(case["options"]["newShape"]))
     result = xops.broadcast(lambda x: array_namespace(x).broadcast_to(x, shape), backend.asarray(x))
     backend.check(result, webnn.array(case["expected"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *((name, "float32") for name in ("fmod", "fmax", "fmin", "heaviside", "deg2rad", "degrees", "exp2")),
+        ("fmod", "int32"),
+    ],
+)
+def test_ufuncs_beyond_the_standard(backend, name, dtype):
+    ufunc, values = getattr(np, name), np.array([-7, -2, -1, 0, 1, 3, 20], dtype)
+    operands = [values[:, None], values][: ufunc.nin]
+    with np.errstate(all="ignore"):
+        expected = ufunc(*operands)
+    backend.check(xops.broadcast(ufunc, *map(backend.asarray, operands)), expected, rtol=3e-7)
+
+
+@pytest.mark.rows("numpy")
+def test_numpy_scalars_alone_are_arrays(backend):
+    result = xops.broadcast(lambda a, b: np.clip(a + b, a_min=0, a_max=2), np.float32(1), 2.0)
+    backend.check(result, np.array(2, "float32"))
+
+
+@pytest.mark.no_kernel
+def test_calibrate_is_refused_inside_a_fused_function(backend):
+    with pytest.raises(TypeError, match=r"calibrate.*inside a fused function"):
+        xops.broadcast(lambda x: xops.calibrate(x, "int8"), backend.asarray([1.0], "float32"))

@@ -132,3 +132,16 @@ def test_webnn(backend, case):
     geometry = {"stride": stride, "padding": padding.tolist(), "dilation": dilation, "ceil_mode": ceil_mode}
     result = xops.pool(backend.asarray(x), op, window, axes=axes, **geometry)
     backend.check(result, webnn.array(case["expected"]), rtol=1e-12)
+
+
+@pytest.mark.parametrize("clamp", [None, (0, None)])
+def test_a_selected_infinity_stays_one(backend, clamp):
+    x = np.array([np.inf, 1, 2, 3]).astype("float8_e5m2")
+    backend.check(xops.pool(backend.asarray(x), "max", 2, clamp=clamp), x[[0, 3]])
+
+
+@pytest.mark.parametrize("unit", [2.0**100, 2.0**-100])
+def test_a_norm_whose_squares_leave_float32(backend, unit):
+    backend.require("float64")
+    x = np.array([3, 4], "float32") * np.float32(unit)
+    backend.check(xops.pool(backend.asarray(x), "lp", 2), np.array([5 * unit], "float32"))

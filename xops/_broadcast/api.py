@@ -113,6 +113,10 @@ def _fused_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     args = tuple([_stand_in(trace, arg) for arg in args])
     if kwargs:
         kwargs = {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
+    if not trace.operands and any(isinstance(arg, np.generic) for arg in args):  # the only arrays there are
+        args = tuple(
+            [trace.stand_in(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
+        )
     if outer:  # a fused function that another calls becomes a part of it
         if out is not None:
             raise TypeError("broadcast: out cannot be used inside a fused function")

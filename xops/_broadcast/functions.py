@@ -15,21 +15,22 @@ from xops._core.dtypes import DType, bool_, float32, int64, uint8, uint64
 from xops._core.graph import Node
 from xops._pool.reductions import whole_power
 
-_COMPARISONS = dict(
-    equal=operator.eq, not_equal=operator.ne, less=operator.lt, less_equal=operator.le, greater=operator.gt,
-    greater_equal=operator.ge,
-)  # fmt: skip
-_SAME_NAME = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift bitwise_or
-    bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide exp expm1 floor floor_divide fmax fmin hypot
-    isfinite isinf isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum
-    multiply negative nextafter positive pow reciprocal remainder sign signbit sin sinh sqrt square subtract tan tanh
+_COMPARISONS = {
+    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,
+    "greater": operator.gt, "greater_equal": operator.ge,
+}  # fmt: skip
+_SAME_NAME = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
+    bitwise_or bitwise_right_shift bitwise_xor ceil conj copysign cos cosh deg2rad degrees divide exp exp2
+    expm1 fabs floor floor_divide fmax fmin fmod heaviside hypot isfinite isinf isnan log log10 log1p log2
+    logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative nextafter
+    positive pow rad2deg radians reciprocal remainder rint sign signbit sin sinh sqrt square subtract tan tanh
     trunc"""
 
 # Each function, and the ufunc whose dtypes it has.
 UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in (*_SAME_NAME.split(), *_COMPARISONS)}
-UFUNCS.update(rint=np.rint, fabs=np.fabs, round=np.rint, real=np.positive, erf=np.tanh, sigmoid=np.tanh)
+UFUNCS.update(round=np.rint, real=np.positive, erf=np.tanh, sigmoid=np.tanh)
 
-_ALIASES = {"rint": "round", "fabs": "abs"}
+_ALIASES = {"rint": "round", "fabs": "abs", "radians": "deg2rad", "degrees": "rad2deg"}
 _FOR_INTEGERS = {"isnan": False, "isinf": False, "isfinite": True}
 # Exponents that get exact or nearly exact arithmetic in place of a general power.
 SIMPLE_EXPONENTS = (2, 3, 4, 0.5, -1)

@@ -60,9 +60,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Traced:
 
 
 def broadcast_to(x: Any, /, shape: Sequence[int]) -> Traced:
-    sizes = shape if arguments.is_sequence(shape) else [shape]
-    checked = tuple(arguments.integer(size, "broadcast_to: shape") for size in sizes)
-    return _trace().record(functions.broadcast_to, (x,), (checked,))
+    return _trace().record(functions.broadcast_to, (x,), (arguments.shape(shape, "broadcast_to: shape"),))
 
 
 def expand_dims(x: Any, /, axis: int = 0) -> Traced:

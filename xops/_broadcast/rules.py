@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from xops._cast.minifloat import widen
@@ -41,11 +42,34 @@ def remainder(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     return xp.where(wrong_sign, rest + b, xp.where(rest == 0, xp.copysign(rest, b), rest))
 
 
+def fmod(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
+    if dtype.is_float:
+        return _float_remainder(xp, a, b)[0]
+    rest = remainder(xp, a, b, dtype)
+    return rest if dtype.kind == "u" else xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+def exp2(xp: Any, x: Any, dtype: DType) -> Any:
+    return xp.pow(xp.constant(2, dtype), x)
+
+
+def deg2rad(xp: Any, x: Any, dtype: DType) -> Any:
+    return x * (xp.constant(math.pi, dtype) / xp.constant(180, dtype))
+
+
+def rad2deg(xp: Any, x: Any, dtype: DType) -> Any:
+    return x * (xp.constant(180, dtype) / xp.constant(math.pi, dtype))
+
+
+def heaviside(xp: Any, x: Any, at_zero: Any, dtype: DType) -> Any:
+    return xp.where(x == 0, at_zero, xp.where(xp.isnan(x), x, xp.astype(x > 0, dtype)))
+
+
 def floor_divide(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     if dtype.is_integer:
         return _integer_divmod(xp, a, b, dtype)[0]
     rest, wrong_sign = _float_remainder(xp, a, b)
-    nearly = (a - rest) / b
+    nearly = xp.divide(a - rest, b)
     nearly = xp.where(wrong_sign, nearly - 1, nearly)
     floor = xp.floor(nearly)
     floor = xp.where(nearly - floor > 0.5, floor + 1, floor)

@@ -19,8 +19,9 @@ from xops._cast.plan import convert
 from xops._core import dtypes, graph
 from xops._core.dispatch import options_key
 from xops._core.graph import Node
-from xops._core.operands import INT64, HostData, Symbolic, node_for
+from xops._core.operands import INT64, HostData, library_for, node_for
 from xops._core.plans import naming
+from xops._core.symbolic import Symbolic
 from xops_backends.cache import BoundedCache
 from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 
@@ -137,7 +138,8 @@ class Trace:
 
 def _operand_node(slot: int, x: Any, operand: Any) -> Node:
     with naming("broadcast"):
-        node = node_for(slot, operand)
+        library = library_of(operand)
+        node = node_for(slot, library.admit(operand) if library else operand)
     assert node is not None
     if type(x) is int and type(operand) is int and x != operand:
         return convert(node, dtypes.uint64, overflow="wrap")
@@ -261,6 +263,7 @@ class Traced(Symbolic):
         return self._trace.apply(name, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        kwargs = {name.removeprefix("a_"): value for name, value in kwargs.items()}  # np.clip's a_min, a_max
         return getattr(self.__array_namespace__(), function.__name__)(*args, **kwargs)
 
     @classmethod

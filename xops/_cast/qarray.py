@@ -8,8 +8,9 @@ from typing import Any
 from xops._cast.qtype import QType
 from xops._cast.quantized import check_fit
 from xops._core import arguments, dtypes
-from xops._core.operands import Symbolic, library_for
+from xops._core.operands import library_for
 from xops._core.plans import naming
+from xops._core.symbolic import Symbolic
 
 
 class QArray:
@@ -61,8 +62,7 @@ class QArray:
             if shape is None:
                 real = (*stored[:-1], 2 * stored[-1]) if packed else stored
             else:
-                sizes = shape if arguments.is_sequence(shape) else [shape]
-                real = tuple(arguments.integer(size, "shape", least=0) for size in sizes)
+                real = arguments.shape(shape)
             if stored != ((*real[:-1], (real[-1] + 1) // 2) if packed and real else real):
                 raise ValueError(f"shape {real} does not match {storage} data of shape {stored}")
             check_fit(qtype._form, tuple(getattr(qtype._scale, "shape", ())), real)

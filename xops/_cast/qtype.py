@@ -10,8 +10,9 @@ import numpy as np
 from xops._cast.quantized import Form
 from xops._core import arguments, dtypes
 from xops._core.dtypes import DType
-from xops._core.operands import HostData, Symbolic, library_for
+from xops._core.operands import HostData, library_for
 from xops._core.plans import naming
+from xops._core.symbolic import Symbolic
 
 _STORAGES = (
     "int8",
@@ -68,7 +69,11 @@ class QType:
             # Calls often make their type on the spot, so the usual case skips the array checks.
             dtype = dtypes.BY_NAME.get(storage) if type(storage) is str and storage in _STORAGES else None
             if dtype and dtype.is_integer and 1e-37 < scale < 1e38 and dtype.min <= zero_point <= dtype.max:
-                self._form, self._scale, self._zero = (storage, None, None), float(np.float32(scale)), zero_point
+                self._form, self._scale, self._zero = (
+                    (storage, None, None),
+                    float(np.float32(scale)),
+                    zero_point,
+                )
                 return
         with naming("QType"):
             dtype = storage_dtype(storage)

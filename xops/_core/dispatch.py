@@ -7,8 +7,9 @@ from pickle import dumps
 from typing import Any
 
 from xops._core.control import Explanation, current_route
-from xops._core.operands import INT64, Symbolic, unify
+from xops._core.operands import INT64, unify
 from xops._core.plans import KernelPlan, Plan, make_plan, naming
+from xops._core.symbolic import Symbolic
 from xops_backends import forks
 from xops_backends.cache import BoundedCache
 from xops_backends.libraries import LIBRARY_BY_TYPE, Library

@@ -9,31 +9,11 @@ import numpy as np
 
 from xops._core import dtypes, graph
 from xops._core.graph import Node
+from xops._core.symbolic import Symbolic
 from xops_backends.libraries import Library, library_of
 
 NUMBER_DTYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool_}
 INT64 = range(dtypes.int64.min, dtypes.int64.max + 1)
-
-
-class Symbolic:
-    """A stand-in for an array, which records calls instead of running them."""
-
-    __slots__ = ()
-
-    def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
-        raise NotImplementedError
-
-    def beside(self) -> Any:
-        """A real array of the library and device that the call will run on."""
-        raise NotImplementedError
-
-    def sources(self) -> Sequence[Any]:
-        """The real arrays and numbers that this may be computed from."""
-        raise NotImplementedError
-
-    def concrete(self, argument: str) -> Any:
-        """The real array that this stands for, or a `TypeError` if it is yet to be computed."""
-        raise NotImplementedError
 
 
 class HostData:
@@ -43,7 +23,9 @@ class HostData:
         try:
             array = np.array(values)
         except ValueError:
-            raise ValueError(f"a list of indices or numbers has rows that differ in length: {_brief(values)}") from None
+            raise ValueError(
+                f"a list of indices or numbers has rows that differ in length: {_brief(values)}"
+            ) from None
         if array.dtype.kind not in "biufcV":
             if all(isinstance(value, int) for value in array.flat):
                 raise OverflowError(f"{_brief(values)} does not fit in 64 bits")
@@ -79,6 +61,8 @@ def is_plain(operand: Any) -> bool:
 
 def library_for(x: Any, argument: str = "x") -> Library:
     """The library of an argument that has to be an array."""
+    if isinstance(x, Symbolic):
+        raise TypeError("this is not supported inside a fused function")
     library = library_of(np.asarray(x) if isinstance(x, np.generic) else x)
     if library is None:
         raise TypeError(f"{argument} must be an array, not {type(x).__name__} {_brief(x)}")

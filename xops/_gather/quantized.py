@@ -14,8 +14,9 @@ from xops._core import arguments, graph
 from xops._core.dispatch import remembered, run
 from xops._core.dtypes import float32, int64
 from xops._core.graph import Along, Node, Shape
-from xops._core.operands import HostData, Symbolic, is_plain
+from xops._core.operands import HostData, is_plain
 from xops._core.plans import naming
+from xops._core.symbolic import Symbolic
 from xops._gather import plan
 from xops._gather.plan import Selection
 from xops._gradients.straight_through import following

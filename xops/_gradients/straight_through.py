@@ -17,7 +17,7 @@ from xops._core import dtypes, graph
 from xops._core.dispatch import run
 from xops._core.dtypes import DType, float32
 from xops._core.graph import Node
-from xops._core.operands import Symbolic
+from xops._core.symbolic import Symbolic
 from xops_backends.libraries import LIBRARY_BY_TYPE
 
 

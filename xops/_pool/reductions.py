@@ -62,6 +62,9 @@ def reduce(
     x: Node, op: str, groups: Groups, dtype: DType | None = None, skipna: bool = False, p: float = 2
 ) -> Node:
     target = dtype or result_dtype(x.dtype, op)
+    if op in ("max", "min") and target is x.dtype and target.is_float:  # a selected infinity stays one
+        return convert(groups.of(("nan" * skipna + op, widened(x)))[0], target, overflow="ieee")
+    squares_overflow = x.dtype.max > 1e19
     x = comparable(x)
     skipna = skipna and x.dtype.is_float
     if op in ("max", "min"):
@@ -69,7 +72,9 @@ def reduce(
     elif op != "lp" and x.dtype.is_integer:
         value = _of_integers(x, op, groups, target, wraps=dtype is None)
     else:
-        value = _of_floats(x, op, groups, target, skipna, p)
+        # Powers leave the range of float32 long before their root does.
+        wide = op == "lp" and (1 if squares_overflow else 2) < p < math.inf
+        value = _of_floats(x, op, groups, float64 if wide else target, skipna, p)
     return convert(value, target, "half_even" if target.is_integer else None)
 
 
@@ -79,8 +84,7 @@ def float_accumulator(source: DType, target: DType, groups: Groups) -> DType:
 
 
 def _of_floats(x: Node, op: str, groups: Groups, target: DType, skipna: bool, p: float) -> Node:
-    # Higher powers of ordinary numbers overflow float32.
-    working = float64 if op == "lp" and 2 < p < math.inf else float_accumulator(x.dtype, target, groups)
+    working = float_accumulator(x.dtype, target, groups)
     x = convert(x, working)
     if op == "lp" and p == math.inf:
         return groups.of(("nan" * skipna + "max", graph.call("abs", working, x)))[0]
@@ -213,7 +217,10 @@ def clamped(x: Node, clamp: Any) -> Node:
         if math.ceil(low) > math.floor(high):
             raise ValueError(f"clamp {clamp!r} holds no value of {x.dtype}")
         ends = [graph.constant(end, values.dtype) for end in (math.ceil(low), math.floor(high))]
-    return convert(graph.call("clip", values.dtype, values, *ends), x.dtype)
+    fits = x.dtype.is_float and all(math.isinf(end) or abs(end) <= x.dtype.max for end in (low, high))
+    return convert(
+        graph.call("clip", values.dtype, values, *ends), x.dtype, overflow="ieee" if fits else None
+    )
 
 
 def optional_dtype(name: str | None) -> DType | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._core.symbolic import Symbolic
 from xops_backends import forks
 from xops_backends.libraries.base import Library
 from xops_backends.libraries.numpy import NumPy
@@ -15,7 +16,12 @@ from xops_backends.libraries.numpy import NumPy
 __all__ = ["LIBRARY_BY_TYPE", "Library", "library_of"]
 
 # The module and class of each library's arrays, and the module here that holds its `LIBRARY`.
-_ADAPTERS = (("torch", "Tensor", "torch"), ("cupy", "ndarray", "cupy"), ("jax", "Array", "jax"), ("dask.array", "Array", "dask"),)
+_ADAPTERS = (
+    ("torch", "Tensor", "torch"),
+    ("cupy", "ndarray", "cupy"),
+    ("jax", "Array", "jax"),
+    ("dask.array", "Array", "dask"),
+)
 
 # The types that need no `admit`, for one look-up on the hot path.
 LIBRARY_BY_TYPE: dict[type, Library] = {np.ndarray: NumPy()}
@@ -26,7 +32,7 @@ _foreign: dict[str, Library] = {}
 def library_of(x: Any) -> Library | None:
     """The library that `x` belongs to, or None if it is no array."""
     library = LIBRARY_BY_TYPE.get(type(x))
-    if library is not None or isinstance(x, np.generic | int | float | list | None):
+    if library is not None or isinstance(x, np.generic | int | float | list | Symbolic | None):
         return library
     if isinstance(x, np.ndarray):
         return LIBRARY_BY_TYPE[np.ndarray]
