@@ -13,6 +13,7 @@ from xops._core.operands import library_for
 from xops._peek import labels
 from xops._peek.tables import MISS
 from xops._peek.tensor_type import TensorType
+from xops._peek.transfer import beside
 from xops._peek.vocabulary import Vocabulary
 from xops_backends.libraries import library_of
 
@@ -118,17 +119,6 @@ def index_of(entry: Any, name: str | int, size: int, values: Any) -> Any:
     if not 0 <= index < size:
         raise IndexError(f"{what} is {index}, which is out of range for a dimension of size {size}")
     return index
-
-
-def beside(x: Any, values: Any) -> Any:
-    """`x` in the library and on the device of `values`, if it is a NumPy array."""
-    is_elsewhere = type(x) is np.ndarray and type(values) is not np.ndarray
-    return library_for(values).from_host(x, values) if is_elsewhere else x
-
-
-def to_host(x: Any) -> Any:
-    library = library_for(x)
-    return library.to_host(library.admit(x))
 
 
 def _numeric(array: Any, what: str) -> Any:

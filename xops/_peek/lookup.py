@@ -12,9 +12,10 @@ from xops._core.control import Explanation, current_route
 from xops._core.dispatch import run
 from xops._core.operands import library_for
 from xops._peek import plan
-from xops._peek.address import Pattern, beside, code_of, index_of, names_of, to_host
+from xops._peek.address import Pattern, code_of, index_of, names_of
 from xops._peek.index import BlockIndex
 from xops._peek.tables import MISS, Positions
+from xops._peek.transfer import beside, to_host
 
 
 def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any) -> list[Any]:

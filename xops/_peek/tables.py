@@ -18,6 +18,7 @@ from xops._core import dtypes, graph
 from xops._core.dtypes import DType, bool_, int32, int64
 from xops._core.graph import Along, Node
 from xops._core.operands import library_for
+from xops._peek.transfer import beside
 
 MISS = -1
 
@@ -51,14 +52,16 @@ class IntegerTable:
         if type(like) is np.ndarray:
             return self.slots, *self._numbers
         library = library_for(like)
-        place = (library, library.device(like), library.stream(like)) if library.is_concrete(like) else None
+        place = None
+        if library.is_concrete(like):
+            place = (library.context(), library.device(like), library.stream(like))
         slots = self._copies.get(place)
         if slots is None:
             # JAX would silently cut 64-bit integers down to 32 bits.
-            has_int64 = dtypes.resolve(library.from_host(np.zeros(0, np.int64), like).dtype) is int64
+            has_int64 = dtypes.resolve(beside(np.zeros(0, np.int64), like).dtype) is int64
             if not has_int64 and not int32.min <= self.low <= self.high <= int32.max:
                 raise TypeError(f"these labels need int64, which {library.name} lacks; pass them on the host")
-            slots = library.from_host(self.slots, like)
+            slots = beside(self.slots, like)
             if place is not None:
                 self._copies[place] = slots
         return slots, *self._numbers

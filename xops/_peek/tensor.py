@@ -16,13 +16,14 @@ from xops._core.operands import HostData, library_for
 from xops._core.plans import naming
 from xops._peek import labels as label_forms
 from xops._peek import lookup, plan
-from xops._peek.address import Encoded, Pattern, beside, code_of, names_of, to_host
+from xops._peek.address import Encoded, Pattern, code_of, names_of
 from xops._peek.contents import Contents
 from xops._peek.index import BlockIndex
 from xops._peek.json_form import read_json, write_json
 from xops._peek.labels import Column
 from xops._peek.literal import read_literal, write_literal
 from xops._peek.tensor_type import TensorType, parse_type
+from xops._peek.transfer import beside, to_host
 from xops_backends.libraries import library_of
 
 _MOST_CELLS_IN_REPR = 16
@@ -284,7 +285,7 @@ def _from_contents(contents: Contents, like: Any) -> Tensor:
         library, dtype = library_for(like, "like"), dtypes.named(contents.type.dtype)
         if not library.has(dtype, like):
             raise TypeError(f"like is a {library.name} array, which has no dtype {dtype}")
-        values = library.from_host(values, like)
+        values = beside(values, like)
     index = BlockIndex({name: contents.labels[name] for name in contents.type.mapped}, values.shape[0])
     return _tensor(contents.type, index, values)
 

@@ -1,0 +1,23 @@
+"""Moves labels, tables and cells between the host and an array library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xops._core.operands import library_for
+
+
+def beside(x: Any, like: Any) -> Any:
+    """`x` in the library and on the device of `like`, if it is a NumPy array."""
+    if type(x) is not np.ndarray or type(like) is np.ndarray:
+        return x
+    library = library_for(like)
+    x = library.from_host(x, like)
+    return library.elements([like]).asarray(x) if type(x) is np.ndarray else x  # Dask leaves it as it is
+
+
+def to_host(x: Any) -> Any:
+    library = library_for(x)
+    return library.to_host(library.admit(x))
