@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # tenth of the time of `x.ctypes.data`.
 _word_at = ctypes.c_size_t.from_address
 _DATA = object.__basicsize__
+# NumPy aligns to 16 bytes, so every store of a vector would straddle two cache lines.
+_ALIGNED_FROM = 512 << 10
 
 
 class NumPyElements(Elements):
@@ -89,11 +91,15 @@ class NumPy(Library):
 
     def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
         shape, dtype, order = allocation
-        if list(order) == sorted(order):
+        nbytes, strides = allocation.nbytes, allocation.strides
+        if nbytes < _ALIGNED_FROM and list(order) == sorted(order):
             return functools.partial(np.empty, shape, dtype.numpy)
-        stored = tuple(shape[axis] for axis in order)
-        back = tuple(map(order.index, range(len(order))))
-        return lambda: np.empty(stored, dtype.numpy).transpose(back)
+
+        def allocate() -> Any:
+            memory = np.empty(nbytes + 64, np.uint8)
+            return np.ndarray(shape, dtype.numpy, memory, -self.pointer(memory) % 64, strides)
+
+        return allocate
 
     def pointer(self, x: Any) -> int:
         return _word_at(id(x) + _DATA).value
