@@ -263,7 +263,7 @@ class CudaHost(OnGpu):
         return self.simulator.upload(array)
 
     def download(self, array):
-        return array.view(np.ndarray)
+        return array.host
 
 
 class Jax(Backend):
@@ -285,10 +285,10 @@ class Jax(Backend):
         return self.jax.enable_x64(True)
 
     def flushed(self, *arrays):
-        """XLA on the CPU reads and writes subnormal float32 and float64 numbers as zero."""
+        """XLA on the CPU takes subnormal numbers for zero, which the last bits of these are."""
         with np.errstate(all="ignore"):
             tiny = [
-                (x != 0) & (abs(x) < np.finfo("float64" if x.dtype == "float64" else "float32").tiny)
+                (x != 0) & (abs(x) < (2.0**-970 if x.dtype == "float64" else 2.0**-103))
                 for x in arrays
                 if x.dtype.name in ("bfloat16", "float32", "float64")
             ]
@@ -317,7 +317,7 @@ class Dask(Backend):
     name = "dask"
     is_slow = True
     inapplicable = (
-        ("around_it_is_written.*(inset|spaced)|xnnpack_max_pool|overlapping", "a slice is no view"),
+        ("around_it_is_written.*(inset|spaced)|xnnpack_max_pool|out_overlapping|out_shifted|overlapping_out", "a slice is no view"),
         ("a_new_size_compiles_nothing", "other chunks have other borders"),
     )
 

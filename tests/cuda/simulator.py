@@ -10,8 +10,8 @@ from tests.cuda.stand_in import StandInDriver
 from tests.matrix import lay_out
 from xops_backends import cuda
 from xops_backends.cuda import driver, launch
-from xops_backends.libraries import LIBRARY_BY_TYPE
-from xops_backends.libraries.numpy import NumPy, NumPyElements
+from xops_backends.libraries import LIBRARY_BY_TYPE, Library
+from xops_backends.libraries.numpy import NumPyElements
 
 DRIVER = StandInDriver()
 GPU = DRIVER.libcuda
@@ -43,18 +43,48 @@ def capturing(stream):
         yield GPU.graphs[stream]
 
 
-class DeviceArray(np.ndarray):
-    def __array_finalize__(self, source):
-        self.ordinal = getattr(source, "ordinal", 0)
+class DeviceArray:
+    """It has views and nothing else, so that NumPy cannot read it unnoticed. `host` is the way in."""
+
+    def __init__(self, host, ordinal):
+        self.host, self.ordinal, self.device = host, ordinal, f"cuda:{ordinal}"
+        self.shape, self.ndim, self.dtype, self.pointer = host.shape, host.ndim, host.dtype, host.ctypes.data
+
+    def __array__(self, *args, **options):
+        raise TypeError("a device array cannot be read from the host")
 
     def __reduce__(self):
-        return upload, (self.view(np.ndarray), self.ordinal)
+        return upload, (self.host, self.ordinal)
+
+    def __int__(self):
+        return int(self.host)
+
+    def __len__(self):
+        return len(self.host)
+
+    def __getitem__(self, index):
+        index = index if isinstance(index, tuple) else (index,)
+        return self._view(self.host[index if ... in index else (*index, ...)])
+
+    def __setitem__(self, index, values):
+        self.host[index] = getattr(values, "host", values)
+
+    def reshape(self, shape, **options):
+        return self._view(self.host.reshape(shape))
+
+    def transpose(self, axes):
+        return self._view(self.host.transpose(axes))
+
+    def view(self, dtype):
+        return self._view(self.host.view(dtype))
+
+    def _view(self, host):
+        is_view = np.may_share_memory(host, self.host)
+        return DeviceArray(host, self.ordinal) if is_view else upload(host, self.ordinal)
 
 
 def _on_device(shape, dtype, memory, start, strides, device):
-    array = np.ndarray(shape, dtype, memory, start, strides).view(DeviceArray)
-    array.ordinal = device
-    return array
+    return DeviceArray(np.ndarray(shape, dtype, memory, start, strides), device)
 
 
 def upload(array, device=0):
@@ -76,25 +106,33 @@ class _Elements(NumPyElements):
         return _current.by_device[self._ordinal] in GPU.graphs
 
     def operand(self, x):
-        return x.view(np.ndarray)
+        return x.host
 
     def result(self, x, copy):
         return upload(np.array(x), self._ordinal)
 
+    def number(self, x):
+        return getattr(x, "host", x).item()
 
-class Simulated(NumPy):
-    def __init__(self):
-        self.name = "cuda-host"
 
+class Simulated(Library):
     def inspect(self, x):
-        layout, pointer = super().inspect(x)
-        return (layout, x.ordinal), pointer
+        return (x.shape, x.host.strides, x.dtype, x.ordinal), x.pointer
 
-    def admit(self, x):
-        return x
+    def is_writable(self, x):
+        return True
 
     def device(self, x):
-        return f"cuda:{x.ordinal}"
+        return x.device
+
+    def is_concrete(self, x):
+        return True
+
+    def strides(self, x):
+        return x.host.strides, False
+
+    def pointer(self, x):
+        return x.pointer
 
     def stream(self, like):
         return _current.by_device[like.ordinal]
@@ -107,7 +145,7 @@ class Simulated(NumPy):
         return upload(np.array(values), like.ordinal)
 
     def to_host(self, x):
-        return x.view(np.ndarray)
+        return x.host
 
     def check_kernel(self, arrays, forced):
         cuda.check_route(forced)
@@ -123,4 +161,4 @@ class Simulated(NumPy):
         )
 
 
-LIBRARY_BY_TYPE[DeviceArray] = Simulated()
+LIBRARY_BY_TYPE[DeviceArray] = Simulated("cuda-host")

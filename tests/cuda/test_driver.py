@@ -36,7 +36,7 @@ def test_arguments_are_one_block_that_starts_with_the_operands():
     x = upload(X)
     result = xops.broadcast(lambda x, gain: x * gain, x, 2.5)
     launch = GPU.launched[-1]
-    assert struct.unpack_from("QdQ", launch.arguments) == (x.ctypes.data, 2.5, result.ctypes.data)
+    assert struct.unpack_from("QdQ", launch.arguments) == (x.pointer, 2.5, result.pointer)
     assert (launch.blocks, launch.threads) == (3, 256)  # each thread has two tiles of four
 
 
@@ -109,8 +109,8 @@ def test_the_simulator_catches_a_misaligned_or_stray_access():
     x = upload(X)
     result = xops.cast(x, "int32")
     launch = GPU.launched[-1]
-    start, rest = x.ctypes.data, launch.arguments[8:]
-    assert result.ctypes.data in struct.unpack_from("4Q", launch.arguments)
+    start, rest = x.pointer, launch.arguments[8:]
+    assert result.pointer in struct.unpack_from("4Q", launch.arguments)
     for shift, status in [
         (0, 0),
         (4, stand_in.Error.MISALIGNED_ADDRESS),

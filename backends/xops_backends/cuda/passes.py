@@ -51,14 +51,16 @@ class Passes:
         self.temporaries: list[int] = []
         self.passes: list[Pass] = []
         self._slots = slots
-        for number, task in enumerate(tasks):
+        written: dict[int, int] = {}  # the elements of each array that a map has filled
+        for task in tasks:
             if isinstance(task, WindowTask):
                 self.passes += self._windows(task)
             elif isinstance(task, BagTask):
                 self.passes += self._bags(task)
-            elif task.ordered:  # the task before it fills the same array with zeros
-                self.passes += self._scatter(task, math.prod(tasks[number - 1].shape))
+            elif task.ordered:  # an earlier map fills its result with zeros
+                self.passes += self._scatter(task, written[_target(task)])
             else:
+                written[_target(task)] = math.prod(task.shape)
                 self.passes.append(task)
 
     def _temporary(self, nbytes: int) -> int:
@@ -166,6 +168,10 @@ class Passes:
             # Calling every axis ordered keeps them as they are now, in the memory order of the input.
             one_pass = axes.regrouped(extended.only([result]), groups)
             yield MapTask(axes.sizes_of(groups, shape), one_pass, tuple(range(len(shape))))
+
+
+def _target(task: MapTask) -> int:
+    return task.program.data[task.program.results[0]].slot
 
 
 def _over_parts(task: WindowTask | BagTask) -> Any:
