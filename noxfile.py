@@ -1,5 +1,7 @@
 """`nox` lints, then tests every CPU row. Arguments after `--` go to pytest, the benchmarks or the demo."""
 
+import shutil
+
 import nox
 
 nox.options.sessions = ["lint", "tests", "cuda-host"]
@@ -8,18 +10,21 @@ nox.options.default_venv_backend = "venv"
 PYTEST = ("pytest", "pytest-xdist", "pandas", "threadpoolctl")
 STRICT = "array-api-strict"
 TORCH = "torch==2.13.0"
+DASK = ("dask[array,distributed]", "zarr")
 
 
-def run_rows(session, backends, *packages, project="."):
+def run_rows(session, backends, *packages, project=".", options=()):
     """Names each backend, so that one which cannot load fails the run instead of skipping."""
     session.install("-e", project, *PYTEST, *packages)
-    session.run("pytest", "-n", "auto", *(f"--backend={name}" for name in backends), *session.posargs)
+    rows = (f"--backend={name}" for name in backends)
+    session.run("pytest", "-n", "auto", *rows, *options, *session.posargs)
 
 
 @nox.session
 def tests(session):
-    """Test every CPU row in one environment."""
-    run_rows(session, ["numpy", STRICT, "torch"], STRICT, TORCH)
+    """Test every CPU row in one environment. Of JAX and Dask, which are slow, it takes a sample."""
+    backends = ["numpy", STRICT, "torch", "jax", "dask"]
+    run_rows(session, backends, STRICT, TORCH, "jax", *DASK, options=["--sample=0.015"])
 
 
 @nox.session
@@ -38,6 +43,31 @@ def strict(session):
 def torch(session):
     """Test torch on the CPU."""
     run_rows(session, ["torch"], TORCH)
+
+
+@nox.session
+def jax(session):
+    """Test JAX."""
+    run_rows(session, ["jax"], "jax")
+
+
+@nox.session
+def dask(session):
+    """Test Dask, on a local cluster too."""
+    run_rows(session, ["dask"], *DASK)
+
+
+@nox.session
+def oldest(session):
+    """Test NumPy with the oldest version of each dependency that pyproject.toml allows."""
+    allowed = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    run_rows(session, ["numpy"], *(wanted.split(",")[0].replace(">=", "==") for wanted in allowed))
+
+
+@nox.session(python=next(filter(shutil.which, (f"python3.{minor}" for minor in range(20, 10, -1))), None))
+def newest(session):
+    """Test NumPy on the newest Python on the PATH."""
+    run_rows(session, ["numpy"])
 
 
 @nox.session(name="cuda-host")

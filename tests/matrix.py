@@ -271,7 +271,8 @@ class Jax(Backend):
     routes = ("portable",)
     is_slow = True
     inapplicable = (
-        (r"test_out\.py::(?!test_inputs|test_a_second)|::test\w*_(out_|out\[|in_place)|xnnpack", "arrays are immutable"),
+        (r"test_out\.py::(?!test_inputs|test_a_second)", "arrays are immutable"),
+        (r"::test\w*_(out_|out\[|in_place)|xnnpack", "arrays are immutable"),
         ("every_tie.*1e-40", "subnormal numbers are zero"),
     )
 
@@ -317,7 +318,8 @@ class Dask(Backend):
     name = "dask"
     is_slow = True
     inapplicable = (
-        ("around_it_is_written.*(inset|spaced)|xnnpack_max_pool|out_overlapping|out_shifted|overlapping_out", "a slice is no view"),
+        ("around_it_is_written.*(inset|spaced)|xnnpack_max_pool", "a slice is no view"),
+        ("out_overlapping|out_shifted|overlapping_out", "arrays share no memory"),
         ("a_new_size_compiles_nothing", "other chunks have other borders"),
     )
 

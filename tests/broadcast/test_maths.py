@@ -74,6 +74,7 @@ def check(backend, name, *args):
         if name == "logaddexp":  # where its two terms cancel, it has float64's precision in those
             floor = (exact - np.maximum(*args)) * (np.finfo("float64").eps / np.finfo(dtype).eps)
         errors = ulp_errors(result, exact, floor)
+        errors[backend.flushed(exact.astype(dtype), *args)] = 0
     at = errors.argmax()
     assert errors[at] <= LIMIT[dtype], (
         f"{name}{tuple(x[at] for x in args)} is {result[at]!r}, not {exact[at]}: {errors[at]:.2f} ULP"

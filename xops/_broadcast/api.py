@@ -16,6 +16,7 @@ from xops._core.graph import Node
 from xops._core.typing import Array
 from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
 
@@ -30,7 +31,7 @@ class _Recorded(tuple[Node, ...]):
         return tuple(self)
 
 
-def broadcast(fn: Callable[..., Any], /, *args: Any, out: Any = None) -> Any:
+def broadcast(fn: Callable[..., Result], /, *args: Any, out: Any = None) -> Result:
     """Compute ``fn(*args)`` as one pass over memory.
 
     Parameters

@@ -97,7 +97,8 @@ def _scale(xp: Any, low: Any, high: Any, storage: DType, symmetric: bool) -> Any
     else:
         span, steps = high - low, storage.max - storage.min
     limits = (xp.constant(end, float64) for end in (2.0**-126, float32.max))
-    exact = xp.where(span == 0, xp.constant(1, float64), xp.clip(span / xp.constant(steps, float64), *limits))
+    step = xp.divide(span, xp.constant(steps, float64))
+    exact = xp.where(span == 0, xp.constant(1, float64), xp.clip(step, *limits))
     scale = xp.astype(exact, float32)
     if storage is not int32:
         return scale

@@ -21,10 +21,12 @@ def cuts_of(node: Node, known: Mapping[Node, Cuts]) -> Cuts:
     found: Sequence[Iterable[int]]
     match node.op:
         case graph.View(coordinates):
-            found = [()] * node.ndim
-            for (axis, step, start, repeat), cuts in zip(coordinates, args[0]):
-                if axis is not None:
-                    found[axis] = [_first_past(cut * repeat - start, step) for cut in cuts]
+            moved = {
+                axis: [_first_past(cut * repeat - start, step) for cut in cuts]
+                for (axis, step, start, repeat), cuts in zip(coordinates, args[0])
+                if axis is not None
+            }
+            found = [moved.get(axis, ()) for axis in range(node.ndim)]
         case graph.Take(axis):
             inner = [list(cuts) for cuts in merged(args[1:], node.args[1].shape)]
             for position, cuts in zip(node.args[1:], args[0][axis:]):

@@ -8,16 +8,21 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from xops._core import dtypes, graph, overlap
+import numpy as np
+
+from xops._core import arguments, dtypes, graph, overlap
 from xops._core.graph import Node
 from xops._core.lowering import Buffer
 from xops._core.operands import is_plain, node_for
 from xops._core.portable import Evaluation
 from xops._core.program import MapTask, Unsupported, WindowTask
 from xops._core.stages import Allocation, Stages
-from xops_backends.codegen.vectors import platform_functions
 from xops._gradients.ties import with_first_winners
+from xops_backends.codegen.vectors import platform_functions
 from xops_backends.libraries import Library
+
+_MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
+_LARGE_BYTES = 1 << 30
 
 
 class naming:
@@ -185,8 +190,11 @@ def make_plan(
     for node in portable.results:
         if not library.has(node.dtype, arrays[0]):
             raise TypeError(f"{library.name} has no dtype {node.dtype}")
+    _check_sizes(portable)
     if outs:
         _check_outs(library, outs, portable.results)
+    elif str(library.device(arrays[0])) == "cpu" and library.is_concrete(arrays[0]):
+        _check_room(portable)
     portable = library.own_plan(portable, operands, outs, route)
     if portable.is_final:
         return portable
@@ -204,6 +212,24 @@ def make_plan(
         if route == "kernel":
             raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
         return portable
+
+
+def _check_sizes(plan: PortablePlan) -> None:
+    for node in plan.evaluation.nodes:
+        if node.ndim > arguments.MOST_DIMENSIONS:
+            raise ValueError(f"{node.ndim} dimensions are past the limit of {arguments.MOST_DIMENSIONS}")
+        if math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES:
+            raise MemoryError(f"{plan.op}: a {node.dtype} array of shape {node.shape} is too large")
+
+
+def _check_room(plan: PortablePlan) -> None:
+    """Refuse a result that cannot be allocated before any work is done, and alike on every library."""
+    for node in plan.results:
+        if (nbytes := math.prod(node.shape) * node.dtype.itemsize) >= _LARGE_BYTES:
+            try:
+                np.empty(nbytes, np.uint8)  # its pages are never touched
+            except MemoryError:
+                raise MemoryError(f"{plan.op}: no memory for a {node.dtype} result of {node.shape}") from None
 
 
 def _check_outs(library: Library, outs: Sequence[Any], results: Sequence[Node]) -> None:

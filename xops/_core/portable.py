@@ -89,7 +89,9 @@ def _view(xp: Any, x: Any, coordinates: tuple[graph.Along, ...], shape: graph.Sh
             x = xp.take(x, (xp.arange(size) * step + start) // repeat, source)
             step, start = 1, 0
         cuts.append(slice(start, start + (size - 1) * step + 1, step) if size else slice(0, 0))
-    return xp.broadcast_to(xp.reshape(x[tuple(cuts)] if cuts else x, tuple(placed)), shape)
+    if math.prod(placed) != math.prod(x.shape):
+        x = x[tuple(cuts)]
+    return xp.broadcast_to(xp.reshape(x, tuple(placed)), shape)
 
 
 def _take(xp: Any, node: Node, x: Any, axis: int, positions: list[Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 
 class HasDType(Protocol):
@@ -14,5 +14,11 @@ class HasDType(Protocol):
     def shape(self) -> Any: ...
 
 
-Array = TypeVar("Array", bound=HasDType)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # The default is the result of an op on a QArray, which the scales decide.
+    Array = typing_extensions.TypeVar("Array", bound=HasDType, default=Any)
+else:
+    Array = TypeVar("Array", bound=HasDType)
 DTypeLike = Any

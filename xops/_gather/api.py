@@ -9,14 +9,14 @@ from xops._core.dispatch import run
 from xops._core.typing import Array
 from xops._gather import bags, plan, quantized
 from xops._gradients.straight_through import following
-from xops._pool.api import Clamp, Poolable
+from xops._pool.api import Clamp
 
 Mode = Literal["raise", "clip", "wrap", "fill"]
 BagOp = Literal["sum", "mean", "max", "min"]
 
 
 def gather(
-    x: Poolable,
+    x: Array | QArray,
     indices: Any,
     *,
     axis: int = 0,
@@ -24,7 +24,7 @@ def gather(
     mode: Mode = "raise",
     fill_value: complex = 0,
     out: Any = None,
-) -> Poolable:
+) -> Array:
     """Take the slices of `x` at `indices` along an axis.
 
     Parameters
@@ -60,14 +60,14 @@ def gather(
 
 
 def gather_elements(
-    x: Poolable,
+    x: Array | QArray,
     indices: Any,
     *,
     axis: int = 0,
     mode: Mode = "raise",
     fill_value: complex = 0,
     out: Any = None,
-) -> Poolable:
+) -> Array:
     """Take one element of `x` for each of `indices`, which replaces its coordinate along `axis`.
 
     Parameters
@@ -94,14 +94,14 @@ def gather_elements(
 
 
 def gather_nd(
-    x: Poolable,
+    x: Array | QArray,
     indices: Any,
     *,
     batch_dims: int = 0,
     mode: Mode = "raise",
     fill_value: complex = 0,
     out: Any = None,
-) -> Poolable:
+) -> Array:
     """Take the slices of `x` at the coordinates that the last axis of `indices` holds.
 
     Parameters

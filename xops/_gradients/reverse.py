@@ -6,6 +6,8 @@ which differentiates the portable route.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +21,8 @@ from xops._core.program import Unsupported
 from xops._core.rewriting import called
 from xops._pool.folds import Folding
 from xops._pool.window import Window, dividing, sliding
+
+_MOST_READERS = 4
 
 
 class External(NamedTuple):
@@ -40,12 +44,19 @@ class External(NamedTuple):
     options: tuple[Any, ...] = ()
 
 
+class Forward(NamedTuple):
+    """What the backward pass knows of the forward one."""
+
+    winners: Mapping[Node, Node]  # for each argmax, an operand that holds its positions
+    innermost: int  # the axis along which the input is densest in memory
+
+
 def gradients(
-    results: Sequence[Node], seeds: Sequence[Node], slots: Container[int], winners: Mapping[Node, Node]
+    results: Sequence[Node], seeds: Sequence[Node], slots: Container[int], forward: Forward
 ) -> dict[int, Node]:
     """The gradient of each operand in `slots`, given those of `results`. Raises `Unsupported`.
 
-    The graph has been through `with_first_winners`, and `winners` has each argmax's positions.
+    The graph has been through `with_first_winners`.
     """
     nodes = graph.in_order(results)
     active = varying(nodes, slots)
@@ -64,7 +75,7 @@ def gradients(
         if type(node.op) is graph.Input:
             add(node.op.slot, found[node])
         else:
-            for arg, part in _backward(node, found[node], active, winners):
+            for arg, part in _backward(node, found[node], active, forward):
                 add(arg, part)
     return {slot: gradient for slot, gradient in found.items() if type(slot) is int}
 
@@ -82,9 +93,7 @@ def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:
     return active
 
 
-def _backward(
-    node: Node, g: Node, active: Container[Node], winners: Mapping[Node, Node]
-) -> Iterator[tuple[Node, Node]]:
+def _backward(node: Node, g: Node, active: Container[Node], forward: Forward) -> Iterator[tuple[Node, Node]]:
     """The part of the gradient `g` of `node` that goes to each node that it reads."""
     match node.op:
         case graph.Require():
@@ -101,7 +110,7 @@ def _backward(
         case graph.Folded(channel):
             (fold,) = node.args
             if fold.args[channel] in active:
-                yield fold.args[channel], _of_fold(fold, g, winners.get(fold))
+                yield fold.args[channel], _of_fold(fold, g, forward)
         case _:
             raise Unsupported(f"there is no kernel for the gradient of a {type(node.op).__name__}")
 
@@ -202,8 +211,8 @@ def _digit(xp: Any, number: Any, step: Any, size: Any) -> Any:
     return number // step % size
 
 
-def _of_fold(fold: Node, g: Node, winners: Node | None) -> Node:
-    op, shape = fold.op, fold.args[0].shape
+def _of_fold(fold: Node, g: Node, forward: Forward) -> Node:
+    op, shape, winners = fold.op, fold.args[0].shape, forward.winners.get(fold)
     if winners is None:
         return _over_entries(fold, g, 0.0) if type(op) is graph.Bags else _of_window_sums(op.windows, g)
     positions, zero = fold.args[1], graph.constant(0.0, g.dtype)
@@ -212,15 +221,52 @@ def _of_fold(fold: Node, g: Node, winners: Node | None) -> Node:
             "equal", bool_, _over_entries(fold, winners, -1), graph.coordinate(shape, op.axis, winners.dtype)
         )
         return graph.where(won, _over_entries(fold, g, 0.0), zero)
-    if type(positions.op) is not graph.Ramp:  # under skipna a window may have no winner
+    ramp = positions if type(positions.op) is graph.Ramp else positions.args[2]
+    innermost = op.windows[forward.innermost] if forward.innermost < len(shape) else None
+    if innermost is None and math.prod(_most_readers(w) for w in op.windows if w) <= _MOST_READERS:
+        return _collected(op.windows, ramp, winners, g)
+    if ramp is not positions:  # under skipna a window may have no winner
         found = graph.call("not_equal", bool_, winners, graph.constant(positions.dtype.max, winners.dtype))
         g, winners = (
             graph.where(found, g, zero),
             graph.where(found, winners, graph.constant(0, winners.dtype)),
         )
-        positions = positions.args[2]
-    axes = tuple(axis for axis, step in enumerate(positions.op.steps) if step)
+    axes = tuple(axis for axis, step in enumerate(ramp.op.steps) if step)
     return Node(External("added_at", (shape, axes)), (g, winners), shape, g.dtype)
+
+
+def _most_readers(window: Window) -> float:
+    return math.inf if window.adaptive else -(-window.span // window.stride)
+
+
+def _collected(windows: Sequence[Window | None], positions: Node, winners: Node, g: Node) -> Node:
+    """Each element looks at the few windows that hold it. Across channels that beats a scatter."""
+    choices: list[list[tuple[int, Node, Node]]] = []
+    for axis, window in enumerate(windows):
+        if window:
+            choices.append([(axis, *_reader(window, back)) for back in range(int(_most_readers(window)))])
+    terms = []
+    for choice in itertools.product(*choices):
+        winner, part = winners, g
+        for axis, reader, _ in choice:
+            winner, part = (graph.take(x, axis, [reader]) for x in (winner, part))
+        won = graph.call("equal", bool_, convert(winner, positions.dtype), positions)
+        for axis, _, exists in choice:
+            won = graph.call("logical_and", bool_, won, graph.spread(exists, (axis,), won.shape))
+        terms.append(graph.where(won, part, graph.constant(0.0, g.dtype)))
+    return functools.reduce(functools.partial(graph.call, "add", g.dtype), terms)
+
+
+def _reader(window: Window, back: int) -> tuple[Node, Node]:
+    """For each element, the window `back` before the last to start at or before it; and if there is one."""
+    fields = map(graph.constant, (window.before, window.stride, back))
+    number = graph.apply(_window_number, int64, graph.ramp((window.length,), (1,)), *fields)
+    exists = graph.call("below", bool_, number, graph.constant(window.outputs))
+    return graph.where(exists, number, graph.constant(0)), exists
+
+
+def _window_number(xp: Any, element: Any, before: Any, stride: Any, back: Any) -> Any:
+    return (element + before) // stride - back
 
 
 def _over_entries(bags: Node, x: Node, outside: Any) -> Node:

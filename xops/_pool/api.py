@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from xops._cast.api import cast
 from xops._cast.qarray import QArray
@@ -11,7 +11,7 @@ from xops._core import dtypes
 from xops._core.dispatch import remembered, run
 from xops._core.operands import is_plain, library_for, unify
 from xops._core.plans import naming
-from xops._core.typing import Array, DTypeLike, HasDType
+from xops._core.typing import Array, DTypeLike
 from xops._gradients.straight_through import following
 from xops._pool import plan, quantized
 
@@ -19,11 +19,10 @@ PoolOp = Literal["max", "min", "sum", "mean", "lp"]
 Sizes = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower"]
 Clamp = tuple[float | None, float | None]
-Poolable = TypeVar("Poolable", bound=HasDType | QArray)
 
 
 def pool(
-    x: Poolable,
+    x: Array | QArray,
     op: PoolOp,
     window: Sizes,
     *,
@@ -38,7 +37,7 @@ def pool(
     clamp: Clamp | None = None,
     dtype: DTypeLike = None,
     out: Any = None,
-) -> Poolable:
+) -> Array:
     """Reduce each window that slides over some axes of `x`.
 
     Parameters
@@ -97,7 +96,7 @@ def pool(
 
 
 def argmax_pool(
-    x: Poolable,
+    x: Array | QArray,
     window: Sizes,
     *,
     axes: Sizes | None = None,
@@ -105,7 +104,7 @@ def argmax_pool(
     padding: Padding = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
-) -> tuple[Poolable, Any]:
+) -> tuple[Array, Array]:
     """The maximum of each window, and where it is.
 
     Parameters
@@ -133,7 +132,7 @@ def argmax_pool(
 
 
 def adaptive_pool(
-    x: Poolable,
+    x: Array | QArray,
     op: PoolOp,
     size: Sizes,
     *,
@@ -141,7 +140,7 @@ def adaptive_pool(
     skipna: bool = False,
     dtype: DTypeLike = None,
     out: Any = None,
-) -> Poolable:
+) -> Array:
     """Pool to a given size. Cell i of m covers ``floor(i * n / m)`` up to ``ceil((i + 1) * n / m)``.
 
     Parameters
@@ -168,7 +167,7 @@ def adaptive_pool(
     return run(plan.adaptive_pool, (x,), options, out)
 
 
-def unpool(values: Array, indices: Any, shape: Sequence[int], *, axes: Sizes) -> Array:
+def unpool(values: Array | QArray, indices: Any, shape: Sequence[int], *, axes: Sizes) -> Array:
     """Undo `argmax_pool`: zeros, with `values` written at `indices`.
 
     Parameters

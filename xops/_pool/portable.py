@@ -62,7 +62,8 @@ def _padded(xp: Any, folding: Folding, values: Channels, axis: int, window: Wind
 
 def _cut(values: Channels, axis: int, start: int, count: int, step: int = 1) -> Channels:
     index = (*[slice(None)] * axis, slice(start, start + (count - 1) * step + 1, step), ...)
-    return [x[index] for x in values]
+    # A slice of everything is an op that torch cannot batch when it takes several gradients at once.
+    return [x if count == x.shape[axis] else x[index] for x in values]
 
 
 def _fold_slices(xp: Any, folding: Folding, values: Channels, axis: int, window: Window) -> Channels:

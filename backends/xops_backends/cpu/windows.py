@@ -40,7 +40,7 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     lanes = _choose_lanes(task, machine)
     pixel = channels if not lanes.channels and channels < lanes.width and work > _TILE_BYTES else 0
     steps = _choose_passes(task, lanes, machine)
-    if folding.kinds[0] == "argmax" and steps[0].method == "taps":
+    if folding.kinds[0] == "argmax" and steps[0].method == "taps" and load.data[load.results[1]]:
         order = [load.data[load.results[1]].step(axis) for axis in steps[0].axes]
         steps[0] = steps[0]._replace(in_order=order == sorted(order, reverse=True))
     extents = _choose_extents(task, steps, lanes, outputs, work)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import array_api_compat.dask.array
@@ -40,6 +40,9 @@ class DaskElements(NumPyElements):
 
 
 class Dask(Library):
+    def inspect(self, x: Any) -> tuple[Hashable, int]:
+        return (x.shape, x.dtype, type(x._meta).__name__), 0
+
     def admit(self, x: Any) -> Any:
         if any(map(math.isnan, x.shape)):
             raise ValueError(f"a Dask array of shape {x.shape} needs compute_chunk_sizes() first")
@@ -62,8 +65,7 @@ class Dask(Library):
         return DaskElements(array_api_compat.dask.array, None)
 
     def from_host(self, values: Any, like: Any) -> Any:
-        """Dask takes NumPy arrays as they are. Knowing a gather's indices spares it unread chunks."""
-        return values
+        return da.from_array(values, chunks=-1)
 
     def to_host(self, x: Any) -> Any:
         return np.asarray(x)

@@ -83,9 +83,7 @@ class TaskBuilder:
     def _piece(self, node: Node, box: Box) -> Any:
         x = self._stored[node]
         if not isinstance(x, da.Array):
-            return DataNode(
-                None, x[boxes.within(box, boxes.whole(x.shape))] if isinstance(x, np.ndarray) else x
-            )
+            return DataNode(None, _cut(x, box))
         indices, held = zip(*self._grids[node].meeting(box))
         return Task(None, work.assembled, box, held, *(TaskRef((x.name, *index)) for index in indices))
 
@@ -94,9 +92,8 @@ class TaskBuilder:
         sources = [x for x in reads if isinstance(x, da.Array) and x.name in read]
         layer = HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, sources)
         chunks = tuple(map(boxes.shape_of, map(tuple, grid.parts)))
-        return da.Array(
-            layer, name, chunks, meta=da.utils.meta_from_array(self._meta, node.ndim, node.dtype.numpy)
-        )
+        meta = np.empty_like(self._meta, node.dtype.numpy, shape=(0,) * node.ndim)
+        return da.Array(layer, name, chunks, meta=meta)
 
     def _unzipped(self, name: str, tasks: Sequence[Task], nodes: Sequence[Node], grid: Grid) -> list[Any]:
         """An array for each of `nodes`, from the tasks called `name`, which give a tuple for each chunk."""
@@ -180,15 +177,16 @@ class TaskBuilder:
         self._store(take, self._array(name, tasks, take, grid, list(self._stored.values())))
 
     def _known(self, nodes: Sequence[Node]) -> Sequence[Any] | None:
-        """The values of `nodes`, if they depend on no Dask array."""
+        """The values of `nodes`, if they need no task. A gather at those can skip unread chunks."""
         results, pieces = boxes.restricted([(node, boxes.whole(node.shape)) for node in nodes], self._stored)
-        if any(isinstance(self._stored[node], da.Array) for node, _ in pieces):
+        operands = [_literal(self._stored[node]) for node, _ in pieces]
+        if any(isinstance(x, da.Array) for x in operands):
             return None
-        operands = [self._piece(*piece).value for piece in pieces]
+        operands = [_cut(x, box) for x, (_, box) in zip(operands, pieces)]
         return work.computed(Definition(self._op, results), self._route, *operands)
 
     def _split_like_source(self, take: Node) -> Cuts:
-        """A long list of indices has no chunks of its own, so it gets as many rows to each as the source has."""
+        """A long list of indices has no chunks, so the result gets chunks of the source's size."""
         axis, (source, *positions) = take.op.axis, take.args
         cuts, inner = list(self._cuts[take]), positions[0].shape
         if inner and not any(cuts[axis : axis + len(inner)]):
@@ -198,3 +196,15 @@ class TaskBuilder:
             step = max(rows // math.prod(inner[1:]), 1)
             cuts[axis] = tuple(range(step, inner[0], step))
         return tuple(cuts)
+
+
+def _literal(x: Any) -> Any:
+    """The NumPy array that is all of the graph of `x`, or else `x`."""
+    if isinstance(x, da.Array) and x.npartitions == 1 and len(x.dask.layers) == 1:
+        chunk = x.dask[(x.name, *[0] * x.ndim)]
+        return chunk if type(chunk) is np.ndarray else x
+    return x
+
+
+def _cut(x: Any, box: Box) -> Any:
+    return x[boxes.within(box, boxes.whole(x.shape))] if isinstance(x, np.ndarray) else x

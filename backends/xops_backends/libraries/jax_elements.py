@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +12,7 @@ import jax.numpy as jnp
 
 from xops._core import dtypes
 from xops._core.dtypes import DType
+from xops_backends.libraries import jax_maths
 from xops_backends.libraries.elements import Elements
 
 if TYPE_CHECKING:
@@ -20,8 +23,13 @@ class Outcome(NamedTuple):
     """What a check found: whether it passed, and if not, where it first failed and the witnesses there."""
 
     passed: Any
-    position: tuple[Any, ...]
+    position: list[Any]
     witnesses: list[Any]
+
+
+def _index_dtype(size: int) -> Any:
+    """`vmap` and `grad` make more indices of this dtype later, when 64 bits may be disabled again."""
+    return jnp.int32 if size < 1 << 31 else jnp.int64
 
 
 class JaxElements(Elements):
@@ -37,6 +45,14 @@ class JaxElements(Elements):
         self._narrows = differentiated and not has_float64
         self.requirements: list[Require] = []
         self.outcomes: list[Outcome] = []
+
+    def __getattr__(self, name: str) -> Any:
+        if name in jax_maths.FUNCTIONS and not self.differentiated:
+            return functools.partial(jax_maths.accurately, name)
+        return getattr(jnp, name)
+
+    def erf(self, x: Any) -> Any:
+        return jax.lax.erf(x) if self.differentiated else jax_maths.accurately("erf", x)
 
     def quietly(self) -> AbstractContextManager[Any]:
         return jax.enable_x64(True)
@@ -57,10 +73,7 @@ class JaxElements(Elements):
         return jax.lax.stop_gradient(x)
 
     def rounded(self, x: Any) -> Any:
-        """XLA would fuse a product into a sum, and regroup constants. It cannot see through this."""
-        if self.differentiated or x.dtype not in (jnp.float32, jnp.float64):
-            return x
-        return jnp.where(jnp.isnan(x), jnp.copysign(jnp.nan, x), x)
+        return x if self.differentiated or x.dtype not in (jnp.float32, jnp.float64) else jax_maths.opaque(x)
 
     def divide(self, x: Any, divisor: Any) -> Any:
         """XLA would multiply by the reciprocal of a divisor that is constant or broadcast."""
@@ -74,17 +87,19 @@ class JaxElements(Elements):
         return jax.lax.bitcast_convert_type(self.detach(x), self.native(dtype))
 
     def take(self, x: Any, positions: Any, axis: int) -> Any:
-        return jnp.take(x, positions, axis=axis, mode="clip")
+        return jnp.take(x, positions.astype(_index_dtype(x.shape[axis])), axis=axis, mode="clip")
 
     def largest(self, counts: Any, bound: int) -> int:
         return bound
 
     def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
         if ok.size:
-            position = jnp.unravel_index(jnp.argmin(ok), ok.shape)
+            first = jax.lax.argmin(ok.reshape(-1).astype(jnp.int8), 0, _index_dtype(ok.size))
             self.requirements.append(requirement)
-            self.outcomes.append(Outcome(ok[position], position, [x[position] for x in witnesses]))
+            passed, *found = (self.take(x.reshape(-1), first, 0) for x in (ok, *witnesses))
+            position = [first // math.prod(ok.shape[axis + 1 :]) % size for axis, size in enumerate(ok.shape)]
+            self.outcomes.append(Outcome(passed, position, found))
         return value
 
     def last_writer(self, places: Any, size: int) -> Any:
-        return jnp.full(size, -1).at[places].max(self.arange(len(places)))
+        return jnp.full(size, -1).at[places.astype(_index_dtype(size))].max(self.arange(len(places)))

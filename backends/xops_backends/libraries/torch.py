@@ -16,7 +16,7 @@ from xops_backends import cuda
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
 from xops_backends.libraries.torch_checks import HiddenElements
-from xops_backends.libraries.torch_elements import TorchElements
+from xops_backends.libraries.torch_elements import CHANNELS_LAST, TorchElements
 
 if TYPE_CHECKING:
     from xops._core.plans import PortablePlan
@@ -58,6 +58,13 @@ def _is_only_compiling() -> bool:
     return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or _is_functional())
 
 
+def _channels_last(x: Any) -> int | None:
+    """The rank of `x`, if it is laid out channels-last."""
+    if x.ndim not in CHANNELS_LAST or _is_functional() or x.is_contiguous():
+        return None
+    return x.ndim if x.is_contiguous(memory_format=CHANNELS_LAST[x.ndim]) else None
+
+
 def _obstacle(x: Any) -> str | None:
     """Why no kernel may touch `x`."""
     if type(x) not in _PLAIN_TYPES:
@@ -84,13 +91,15 @@ class Torch(Library):
         return (str(x.shape), str(x.stride()), x.dtype, x.device, obstacle, _needs_gradient(x)), 0
 
     def is_writable(self, x: Any) -> bool:
-        return True
+        return not x.is_inference() or torch.is_inference_mode_enabled()
 
     def admit(self, x: Any) -> Any:
         if x.is_nested or x.layout is not torch.strided:
             raise TypeError(
                 f"a {'nested' if x.is_nested else x.layout} tensor is not supported; make it dense"
             )
+        if isinstance(x, torch.masked.MaskedTensor):
+            raise TypeError("a masked tensor would lose its mask; pass x.to_tensor(...) instead")
         if x.is_quantized:
             raise TypeError("a torch quantized tensor is not supported; convert it with QArray.from_torch")
         return x
@@ -107,7 +116,7 @@ class Torch(Library):
     def elements(self, arrays: Sequence[Any]) -> Elements:
         hidden = not all(map(self.is_concrete, arrays))
         kind = HiddenElements if hidden else TorchElements
-        return kind(arrays[0].device, any(map(self.is_differentiated, arrays)))
+        return kind(arrays[0].device, any(map(self.is_differentiated, arrays)), _channels_last(arrays[0]))
 
     def is_differentiated(self, x: Any) -> bool:
         # A traced graph may be differentiated later, but torch.compile knows by now.
@@ -129,7 +138,7 @@ class Torch(Library):
             from xops_backends.libraries.torch_autograd import TrainingPlan
 
             with contextlib.suppress(Unsupported):
-                return TrainingPlan(portable, operands)
+                return TrainingPlan(portable, operands, forced=route == "kernel")
         return portable
 
     def from_host(self, values: Any, like: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from xops._cast.plan import convert
 from xops._core import graph
 from xops._core.control import route
 from xops._core.dispatch import run
@@ -17,20 +16,20 @@ from xops._core.graph import Node, Shape
 from xops._core.plans import PortablePlan
 from xops._core.program import Unsupported
 from xops._core.rewriting import Definition, as_input, called, is_fold, rewritten
-from xops._gradients.reverse import External, gradients, varying
+from xops._gradients.reverse import External, Forward, gradients, varying
 
 
 class TrainingPlan(PortablePlan):
-    """Raises `Unsupported` for a graph whose gradient is better left to torch."""
+    """Raises `Unsupported` if the gradient has no kernels or, unless `forced`, torch is as quick."""
 
     is_final = True
 
-    def __init__(self, portable: PortablePlan, operands: Sequence[Any]) -> None:
+    def __init__(self, portable: PortablePlan, operands: Sequence[Any], forced: bool) -> None:
         super().__init__(portable.op, portable.library, portable.results, portable.single)
         results, nodes = list(self.differentiable.results), self.differentiable.nodes
         slots = [slot for slot, x in enumerate(operands) if getattr(x, "requires_grad", False)]
         active = varying(nodes, slots)
-        if not any(is_fold(node) for node in active):
+        if not (forced or any(is_fold(node) for node in active)):
             raise Unsupported("a tensor requires gradients")
         self.varying = [number for number, node in enumerate(results) if node in active]
 
@@ -40,7 +39,10 @@ class TrainingPlan(PortablePlan):
         self.winners = [_add_winners(results, fold) for fold in argmaxes]
         count = len(operands) + len(seeds)
         saved = [as_input(results[number], count + i) for i, number in enumerate(self.winners)]
-        found = gradients([results[i] for i in self.varying], seeds, slots, dict(zip(argmaxes, saved)))
+        x = operands[slots[0]]
+        steps = [int(step) if size > 1 else math.inf for step, size in zip(x.stride(), x.shape)]
+        forward = Forward(dict(zip(argmaxes, saved)), steps.index(min(steps)) if steps else 0)
+        found = gradients([results[i] for i in self.varying], seeds, slots, forward)
         self.slots = list(found)
         self.forward = Definition(self.op, results)
         self.backward = _Steps(self.op, list(found.values()), count + len(saved))
@@ -58,8 +60,7 @@ def _add_winners(results: list[Node], fold: Node) -> int:
         inner = node.args[0] if called(node) == "convert" and node.dtype is int64 else node
         if type(inner.op) is graph.Folded and inner.op.channel == 1 and inner.args[0] is fold:
             return number
-    winners = Node(graph.Folded(1), (fold,), fold.shape, fold.args[1].dtype)
-    results.append(convert(winners, int64) if type(fold.op) is graph.Windows else winners)
+    results.append(Node(graph.Folded(1), (fold,), fold.shape, fold.args[1].dtype))
     return len(results) - 1
 
 
@@ -131,7 +132,7 @@ def _added_at(values: Any, positions: Any, shape: Shape, axes: tuple[int, ...]) 
     outer, inner = [shape[axis] for axis in kept[:first]], [shape[axis] for axis in kept[first:]]
     values, positions = (x.permute(order).reshape(*outer, -1, *inner) for x in (values, positions))
     zeros = values.new_zeros((*outer, math.prod(shape[axis] for axis in axes), *inner))
-    added = zeros.scatter_add_(first, positions, values).view([shape[axis] for axis in order])
+    added = zeros.scatter_add_(first, positions.long(), values).view([shape[axis] for axis in order])
     return added.permute([order.index(axis) for axis in range(len(shape))])
 
 

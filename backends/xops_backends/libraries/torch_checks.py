@@ -22,7 +22,7 @@ _errors: WeakValueDictionary[str, Callable[..., Exception]] = WeakValueDictionar
 
 class HiddenElements(TorchElements):
     def largest(self, counts: Any, bound: int) -> int:
-        return bound
+        return int(bound)  # a size is a tensor under jit.trace
 
     def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
         key = f"{requirement.error.__qualname__} at {id(requirement.error):#x}"

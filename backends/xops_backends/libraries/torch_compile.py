@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +23,7 @@ from xops_backends.libraries.torch_values import NotEncodable, Reference, decode
 
 _DTYPES = {name: getattr(torch, name) for name in dtypes.BY_NAME if hasattr(torch, name)}
 _CONSTANTS = {**_DTYPES, "e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
+_TORCH_NAMES = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"}
 _last_form: list[Any] = [None]  # Dynamo traces under a lock, and reads this right after the node
 
 
@@ -184,12 +184,26 @@ class _Step(Reference):
     def __bool__(self) -> bool:
         raise TypeError("broadcast: a truth test needs an array's values; branch with xp.where")
 
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """An operator with a captured tensor on its left."""
+        symbol = _symbol_of(function)
+        if symbol not in trace.ARITHMETIC and symbol not in trace.OTHER_OPERATORS:
+            raise TypeError(f"broadcast: torch.{symbol} is not supported in a fused function")
+        return args[-1].tape.record(f"operator:__{symbol}__", *args)
+
     def __array_namespace__(self, *, api_version: str | None = None) -> _Namespace:
         return _Namespace(self.tape)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _symbol_of(function: Any) -> str:
+    name = function.__name__.strip("_")
+    return _TORCH_NAMES.get(name, name)
+
+
 def _method(symbol: str, reflected: bool) -> Callable[..., _Step]:
-    function = f"{operator.__name__}:__{symbol}__"
+    function = f"operator:__{symbol}__"
 
     def method(self: _Step, *other: Any) -> _Step:
         return self.tape.record(function, *((*other, self) if reflected else (self, *other)))
@@ -205,6 +219,7 @@ for _symbol in trace.ARITHMETIC:
 
 class _Namespace:
     def __init__(self, tape: _Tape) -> None:
+        self.__name__ = namespace.__name__
         self.tape = tape
 
     def __getattr__(self, name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import array_api_compat.torch
@@ -105,6 +105,12 @@ class TorchElements(Elements):
         if x.ndim == self._channels_last:
             return x.to(memory_format=CHANNELS_LAST[x.ndim], copy=copy)
         return x.clone() if copy else x
+
+    def broadcast_to(self, x: Any, shape: Sequence[int]) -> Any:
+        return x.expand(shape)  # which, unlike its alias, works on a batch of gradients
+
+    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+        return torch.cat(arrays, axis)  # likewise
 
     def detach(self, x: Any) -> Any:
         return x.detach()

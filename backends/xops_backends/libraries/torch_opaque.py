@@ -50,7 +50,9 @@ class OpaquePlan(PortablePlan):
 
     def compute(self, operands: Sequence[Any]) -> list[Any]:
         tensors = [x.detach() for x in operands if torch.is_tensor(x)]
-        numbers = [x.hex() if type(x) is float else hex(x) for x in operands if isinstance(x, int | float)]
+        numbers = [
+            x.hex() if isinstance(x, float) else hex(x) for x in operands if isinstance(x, int | float)
+        ]
         return torch.ops.xops.call(tensors, " ".join(numbers), self._key)
 
     def describe(self) -> str:
