@@ -142,6 +142,8 @@ FAMILIES = {
     "adaptive": Family(lambda x: xops.adaptive_pool(x, "mean", 3, **NHWC), (data(2, 13, 14, 8),), "ls"),
     "separable": Family(pool("max", (13, 13), stride=1, padding=6), (data(2, 30, 40),), "ls", 2),
     "global NHWC": Family(pool("mean", 7, **NHWC), (data(3, 7, 7, 64),), "ls"),
+    "global NCHW": Family(pool("mean", (7, 7)), (data(11000, 7, 7),), "l", 2),
+    "signal": Family(pool("max", 4), (data(4000),), "l"),
     "global rows": Family(pool("sum", (56, 56)), (data(5, 56, 56),), "ls", 2),
     "global argmax": Family(lambda x: xops.argmax_pool(x, len(x)), (data(70001),), "ls", 3),
     "long sliding": Family(pool("sum", 700, stride=3, padding=350), (data(5001),), "l", 2),

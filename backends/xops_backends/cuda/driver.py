@@ -7,7 +7,7 @@ import functools
 import struct
 import sys
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
 from xops._core.program import Unsupported
@@ -16,23 +16,23 @@ from xops_backends.codegen.machine import Machine
 from xops_backends.cuda.grid import BLOCK
 from xops_backends.cuda.kernel import Variant, machine_for, ptx
 
-_HANDLE, _INT = POINTER(c_void_p), POINTER(c_int)
+_ANSWER = c_void_p  # ctypes takes longer to check a typed pointer
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
-    "cuGetErrorName": (c_int, POINTER(c_char_p)),
+    "cuGetErrorName": (c_int, _ANSWER),
     "cuInit": (c_uint,),
-    "cuDriverGetVersion": (_INT,),
-    "cuDeviceGet": (_INT, c_int),
-    "cuDeviceGetAttribute": (_INT, c_int, c_int),
-    "cuDevicePrimaryCtxRetain": (_HANDLE, c_int),
-    "cuCtxGetCurrent": (_HANDLE,),
+    "cuDriverGetVersion": (_ANSWER,),
+    "cuDeviceGet": (_ANSWER, c_int),
+    "cuDeviceGetAttribute": (_ANSWER, c_int, c_int),
+    "cuDevicePrimaryCtxRetain": (_ANSWER, c_int),
+    "cuCtxGetCurrent": (_ANSWER,),
     "cuCtxPushCurrent_v2": (c_void_p,),
-    "cuCtxPopCurrent_v2": (_HANDLE,),
-    "cuLibraryLoadData": (_HANDLE, c_char_p, c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_uint),
-    "cuLibraryGetKernel": (_HANDLE, c_void_p, c_char_p),
-    "cuLaunchKernelEx": (c_char_p, c_void_p, POINTER(c_char_p), c_void_p),
-    "cuStreamIsCapturing": (c_void_p, _INT),
+    "cuCtxPopCurrent_v2": (_ANSWER,),
+    "cuLibraryLoadData": (_ANSWER, c_char_p, c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_uint),
+    "cuLibraryGetKernel": (_ANSWER, c_void_p, c_char_p),
+    "cuLaunchKernelEx": (c_char_p, c_void_p, c_void_p, c_void_p),
+    "cuStreamIsCapturing": (c_void_p, _ANSWER),
     "cuStreamSynchronize": (c_void_p,),
-    "cuMemHostAlloc": (_HANDLE, c_size_t, c_uint),
+    "cuMemHostAlloc": (_ANSWER, c_size_t, c_uint),
 }
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _PORTABLE_AND_MAPPED = 0x01 | 0x02
@@ -58,14 +58,17 @@ class Driver:
 
     def call(self, name: str, *args: Any) -> None:
         if status := self._functions[name](*args):
-            text = c_char_p()
-            unknown = self._functions["cuGetErrorName"](status, byref(text))
-            raise RuntimeError(f"{name} failed: {status if unknown else (text.value or b'').decode()}")
+            raise self._failure(name, status)
+
+    def _failure(self, name: str, status: int) -> Exception:
+        text = c_char_p()
+        unknown = self._functions["cuGetErrorName"](status, byref(text))
+        return RuntimeError(f"{name} failed: {status if unknown else (text.value or b'').decode()}")
 
     def ask(self, name: str, kind: Any, *args: Any) -> Any:
         """Call a function that writes its answer to its first argument."""
         answer = kind()
-        self.call(name, answer, *args)
+        self.call(name, byref(answer), *args)
         return answer.value
 
     def image(self, source: str, machine: Machine) -> bytes:
@@ -81,14 +84,23 @@ class Driver:
             self._kernels[variant] = self.ask("cuLibraryGetKernel", c_void_p, library, b"kernel")
         return self._kernels[variant]
 
+    # Every call makes the next two, so they skip the layers of `call` and `ask`.
+
+    def current_context(self) -> int | None:
+        context = c_void_p()
+        if status := self._functions["cuCtxGetCurrent"](byref(context)):
+            raise self._failure("cuCtxGetCurrent", status)
+        return context.value
+
     def launch(self, kernel: int, blocks: int, stream: int, arguments: bytes) -> None:
         counters.launches += 1
         config = _launch_config(blocks, 1, 1, BLOCK, 1, 1, 0, stream, 0, 0)
-        self.call("cuLaunchKernelEx", config, kernel, c_char_p(arguments), None)
+        if status := self._functions["cuLaunchKernelEx"](config, kernel, byref(c_char_p(arguments)), None):
+            raise self._failure("cuLaunchKernelEx", status)
 
     def is_capturing(self, stream: int) -> bool:
         status = c_int()
-        self.call("cuStreamIsCapturing", stream, status)
+        self.call("cuStreamIsCapturing", stream, byref(status))
         return status.value != 0
 
 
@@ -110,7 +122,7 @@ class Device:
 
     def within(self, function: Callable[[Any], Any], argument: Any) -> Any:
         """Call `function` with this device's context current. A new thread has none."""
-        if self.driver.ask("cuCtxGetCurrent", c_void_p) == self._context:
+        if self.driver.current_context() == self._context:
             return function(argument)
         self.driver.call("cuCtxPushCurrent_v2", self._context)
         try:

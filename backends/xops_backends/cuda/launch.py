@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -59,7 +60,7 @@ class _Launcher:
         variant = self._widest._replace(alignments=tuple(alignments))
         return self._kernels.put(low_bits, self._driver.kernel(variant))
 
-    def __call__(self, operands: bytes, stream: int) -> None:
+    def launch(self, operands: bytes, stream: int) -> None:
         low_bits = int.from_bytes(operands, "little") & self._low_bits
         kernel = self._kernels.get(low_bits) or self._kernel(low_bits)
         self._driver.launch(kernel, self._blocks, stream, operands + self._sizes)
@@ -74,7 +75,7 @@ def prepare(
     status, checks = slots + len(allocators), [_has_check(step) for step in split.passes]
     checked = any(checks)
     launchers = [
-        _Launcher(step, status + checked, status if check else None, device)
+        _Launcher(step, status + checked, status if check else None, device).launch
         for step, check in zip(split.passes, checks)
     ]
     pack, pointer = struct.Struct("Q" * len(allocators)).pack, library.pointer
@@ -94,4 +95,4 @@ def prepare(
             launcher(operands, current)
         return checked and device.read_flag(flag, current)
 
-    return lambda operands: device.within(launch, operands)
+    return functools.partial(device.within, launch)

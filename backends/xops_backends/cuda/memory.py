@@ -42,6 +42,8 @@ class GlobalMemory(Memory):
         for run in self._runs(where, site, dense=False):
             moved, kind = self._types(run.length)
             ref = self.b.emit(f"load {moved}, {self.address(run.offset)}, align {run.alignment}")
+            if run.length > 1:  # or LLVM splits a load whose lanes are used one by one
+                ref = self.b.emit(f"freeze {moved} {ref}")
             parts.append(self.b.value(f"bitcast {moved} {ref} to {kind}", self.stored, run.length))
             for lane, element in run.elements.items():
                 picks[lane] = loaded + element

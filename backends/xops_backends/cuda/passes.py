@@ -16,7 +16,7 @@ from xops_backends.codegen import axes
 
 MOST_TAPS = 36  # of a window that is unrolled
 _ENOUGH = 1 << 19  # results, to keep a large GPU busy
-_LONG = 128  # elements of a window or bag, from which it pays to share it out
+_LONG = 128  # taps, from which a pass of their own pays
 _SHORTEST_PART = 32
 
 
@@ -100,8 +100,9 @@ class Passes:
             yield Fold(_over_parts(task), 1, load, chunk)
         else:
             # Threads whose windows lie far apart would each read a cache line of their own.
-            apart = rereads < 2 and math.prod(task.shape[line + 1 :]) < 8
-            yield from self._in_parts(task, outputs, window.most, least=32 if apart else 1)
+            apart = rereads < 2 and math.prod(task.shape[line + 1 :]) < 8 and results * taps >= _ENOUGH
+            least = min(window.most // 12, 32) if apart else 1
+            yield from self._in_parts(task, outputs, window.most, least)
 
     def _axis_by_axis(self, task: WindowTask, pooled: dict[int, Window]) -> Iterator[Pass]:
         """The axis that shrinks most goes first, which keeps the temporaries small."""
@@ -124,8 +125,8 @@ class Passes:
     def _in_parts(
         self, task: WindowTask | BagTask, outputs: Shape, length: int, least: int
     ) -> Iterator[Pass]:
-        wanted = min(max(_ENOUGH // math.prod(outputs), least), length // _SHORTEST_PART)
-        if length < _LONG or wanted < 4:
+        wanted = max(min(_ENOUGH // math.prod(outputs), length // _SHORTEST_PART), least)
+        if wanted < 4:
             yield Fold(_over_parts(task))
             return
         parts = 1 << wanted.bit_length() - 1
