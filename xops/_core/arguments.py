@@ -48,11 +48,11 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def shape(value: Any) -> tuple[int, ...]:
+def shape(value: Any, argument: str = "shape") -> tuple[int, ...]:
     sizes = value if is_sequence(value) else [value]
     if len(sizes) > MOST_DIMENSIONS:
-        raise ValueError(f"shape has {len(sizes)} dimensions, past the limit of {MOST_DIMENSIONS}")
-    return tuple(integer(size, "shape", least=0) for size in sizes)
+        raise ValueError(f"{argument} has {len(sizes)} dimensions, past the limit of {MOST_DIMENSIONS}")
+    return tuple(integer(size, argument, least=0) for size in sizes)
 
 
 def number(value: Any, argument: str) -> Any:

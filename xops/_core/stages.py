@@ -16,8 +16,6 @@ from xops._core.graph import Node, Shape
 from xops._core.lowering import Buffer, Coordinate, Lowering, loop_index
 from xops._core.program import Access, BagTask, MapTask, Program, Task, WindowTask
 
-_MOST_BYTES = 1 << 62
-
 
 class Allocation(NamedTuple):
     """A dense array to allocate. `order` lists its axes from the outermost in memory."""
@@ -95,8 +93,6 @@ class Stages:
 
     def _allocate(self, node: Node, order: tuple[int, ...]) -> Buffer:
         allocation = Allocation(node.shape, node.dtype, order)
-        if allocation.nbytes > _MOST_BYTES:
-            raise MemoryError(f"a result of shape {node.shape} and dtype {node.dtype} is too large")
         self.allocations.append(allocation)
         return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
 

@@ -26,7 +26,7 @@ _GEOMETRY: dict[str, Callable[..., plan.Windows]] = {
 def pool(name: str, q: QArray, op: Any, geometry: Any, options: tuple[Any, ...], clamp: Any, out: Any) -> Any:
     """Run the pool `name`. `options` are those of `plan.reduced` from `dtype` on."""
     shape, has_one_scale = remembered(name, _result, name, q.qtype._form, q.shape, geometry)
-    stays = op in ("max", "min", "mean") and options[0] is None and has_one_scale
+    stays = isinstance(op, str) and op in ("max", "min", "mean") and options[0] is None and has_one_scale
     described = (q.qtype._form, q._length, op, geometry, options, clamp, stays)
     result = run(
         _DEFINITIONS[name], operands_of(q), described, data_of_out(name, out, q.qtype) if stays else out
