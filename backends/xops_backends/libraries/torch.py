@@ -27,9 +27,10 @@ _COMPILER_TYPES = ("FakeTensor", "FunctionalTensor")
 _HUGE_BYTES = 4 << 20
 
 
-def _private_probes() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[Any], bool]]:
+def _private_probes() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[Any], bool], Any]:
     """Whether a transform or tracer is active; a transform is; a tensor is a wrapper with no memory.
 
+    The fourth gives a GPU's current stream, for which the public `current_stream` builds an object.
     torch has no public way to ask. If these names go, every call counts as traced, which is safe.
     """
     try:
@@ -37,16 +38,18 @@ def _private_probes() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[A
         transformed, modes = state._are_functorch_transforms_active, state._len_torch_dispatch_stack
         traced, has_storage, functional = state._is_tracing, state._has_storage, torch._is_functional_tensor
         forward_ad._current_level  # noqa: B018
+        stream = state._cuda_getCurrentRawStream if torch.backends.cuda.is_built() else None
     except AttributeError:
-        return lambda: True, lambda: True, lambda x: True
+        return lambda: True, lambda: True, lambda x: True, lambda ordinal: None
     return (
         lambda: transformed() or modes() or traced() or forward_ad._current_level >= 0,
         lambda: transformed() or forward_ad._current_level >= 0,
         lambda x: not has_storage(x) or functional(x),
+        stream,
     )
 
 
-_is_transforming, _is_functional, _is_wrapper = _private_probes()
+_is_transforming, _is_functional, _is_wrapper, _stream_of = _private_probes()
 
 
 def _needs_gradient(x: Any) -> bool:
@@ -63,6 +66,13 @@ def _channels_last(x: Any) -> int | None:
     if x.ndim not in CHANNELS_LAST or _is_functional() or x.is_contiguous():
         return None
     return x.ndim if x.is_contiguous(memory_format=CHANNELS_LAST[x.ndim]) else None
+
+
+def _check_device(x: Any, forced: bool) -> None:
+    if x.is_cuda and not torch.version.hip:
+        cuda.check_route(forced)
+    elif not x.is_cpu:
+        raise Unsupported(f"xops has no kernels for the device {x.device}")
 
 
 def _obstacle(x: Any) -> str | None:
@@ -108,7 +118,7 @@ class Torch(Library):
         return x.device
 
     def stream(self, like: Any) -> Hashable:
-        return _stream_of(like.device.index)() if like.is_cuda else None
+        return _stream_of(like.device.index) if like.is_cuda else None
 
     def is_concrete(self, x: Any) -> bool:
         return type(x) in _PLAIN_TYPES and not (x.is_meta or _is_transforming() or _is_wrapper(x))
@@ -126,19 +136,19 @@ class Torch(Library):
         self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
     ) -> PortablePlan:
         arrays = [x for x in operands if isinstance(x, torch.Tensor)]
-        if route == "portable" or portable.is_empty:
-            return portable
         compiling = _is_only_compiling() and all(type(x).__name__ in _COMPILER_TYPES for x in arrays)
-        if not any(map(_needs_gradient, arrays)):
-            if compiling and not arrays[0].is_meta:
-                from xops_backends.libraries.torch_opaque import OpaquePlan
+        training, forced = any(map(_needs_gradient, arrays)), route == "kernel"
+        if route == "portable" or portable.is_empty or not (compiling or training):
+            return portable
+        from xops_backends.libraries.torch_autograd import TrainingPlan
+        from xops_backends.libraries.torch_opaque import OpaquePlan
 
-                return OpaquePlan(portable, operands)
-        elif compiling or all(map(self.is_concrete, arrays)):
-            from xops_backends.libraries.torch_autograd import TrainingPlan
-
-            with contextlib.suppress(Unsupported):
-                return TrainingPlan(portable, operands, forced=route == "kernel")
+        with contextlib.suppress(Unsupported), torch.no_grad():
+            if compiling:
+                _check_device(arrays[0], forced)
+            else:
+                self.check_kernel(arrays, forced)
+            return TrainingPlan(portable, operands, forced) if training else OpaquePlan(portable, operands)
         return portable
 
     def from_host(self, values: Any, like: Any) -> Any:
@@ -169,10 +179,7 @@ class Torch(Library):
         for x in arrays:
             if obstacle := _obstacle(x):
                 raise Unsupported(obstacle)
-            if x.is_cuda and not torch.version.hip:
-                cuda.check_route(forced)
-            elif not x.is_cpu:
-                raise Unsupported(f"xops has no kernels for the device {x.device}")
+            _check_device(x, forced)
             if x.numel() and not x.data_ptr():
                 raise Unsupported("a tensor has no memory of its own")
 
@@ -180,7 +187,8 @@ class Torch(Library):
         if like.is_cuda:
             from xops_backends.cuda.launch import prepare
 
-            return prepare(tasks, slots, self, like, like.device.index, _stream_of(like.device.index))
+            ordinal = like.device.index
+            return prepare(tasks, slots, self, like, ordinal, functools.partial(_stream_of, ordinal))
         from xops_backends.cpu import launch
 
         return launch.prepare(tasks, slots, _torch_team())
@@ -199,11 +207,6 @@ class Torch(Library):
 
     def mark_written(self, outs: Sequence[Any]) -> None:
         torch.autograd.graph.increment_version(outs)
-
-
-def _stream_of(ordinal: int) -> Callable[[], int]:
-    """What torch's own compiled code asks. The public `current_stream` builds an object each time."""
-    return functools.partial(torch._C._cuda_getCurrentRawStream, ordinal)
 
 
 def _allocate_huge(allocate: Callable[[], Any], nbytes: int) -> Any:
