@@ -91,6 +91,20 @@ def cupy(session):
 
 
 @nox.session
+def soak(session):
+    """Run the seeded tests with ever new seeds: `nox -s soak -- --minutes 20 --seed 1`."""
+    session.install("-e", ".", *PYTEST, TORCH)
+    session.run("python", "-m", "tests.safety.soak", "--backend=numpy", "--backend=torch", *session.posargs)
+
+
+@nox.session
+def numba(session):
+    """Test NumPy beside Numba, on the oldest supported dependencies. This Numba pins llvmlite 0.45."""
+    oldest = ("numpy==2.1.*", "ml_dtypes==0.5.0", "array-api-compat==1.12")
+    run_rows(session, ["numpy"], "numba==0.62.1", *oldest)
+
+
+@nox.session
 def lint(session):
     """Check style, formatting and types."""
     session.install("-e", ".", "ruff", "mypy")

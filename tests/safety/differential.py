@@ -1,0 +1,107 @@
+"""Compares the kernels with the portable route on guarded memory. It patches xops, so run it `isolated`."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+
+import xops
+from tests import draw
+from tests.calls import as_tuple, described
+from tests.matrix import FLOATS, GAP_BYTE, assert_same
+from tests.rules.ops import unchanged
+from tests.safety import guards
+from tests.safety.large_cases import FAMILIES, strides_for
+from xops_backends.cpu import bags, elementwise, jit, launch, passes
+
+
+def paths_of(scheduled):
+    """Names for the specialised code that a schedule uses."""
+    s = scheduled.schedule
+    found = {"tiles": scheduled.tiles > 1, "threads": scheduled.tiles > 1 and scheduled.work >= 512 << 10}
+    if type(s) is elementwise.MapSchedule:
+        found |= {s.style: True, "channels": s.lanes.channels, "whole rows": not s.lanes.ragged}
+        found |= {"staged": s.staged, "staged once": s.staged and s.staged.shared}
+    elif type(s) is passes.PoolSchedule:
+        found |= {step.method: True for step in s.passes}
+        found |= {f"{step.method} with padding": True for step in s.passes if not step.whole}
+        found |= {"levels": any(step.levels for step in s.passes), "channels": s.lanes.channels}
+        found |= {"flat": s.flat_input, "joint taps": any(len(step.axes) > 1 for step in s.passes)}
+        found |= {"adaptive": any(window and window.adaptive for window in s.windows)}
+        found |= {"dilation": any(window and window.dilation != 1 for window in s.windows)}
+    elif type(s) is bags.BagSchedule:
+        found |= {"offsets": s.bounds, "wide rows": s.lanes.ragged, "whole rows": not s.lanes.ragged}
+        found |= {"blocks": any(term.repeat > 1 for access in s.load.accesses for term in access.terms)}
+    return {name for name, used in found.items() if used}
+
+
+def cuts_of(scheduled, words):
+    """Which kinds of axis a pool's tiles divide. `words` are the kernel's arguments."""
+    s = scheduled.schedule
+    if type(s) is not passes.PoolSchedule:
+        return set()
+    pooled = [axis for axis, window in enumerate(s.windows) if window]
+    kinds = {**dict.fromkeys(pooled, "rows"), pooled[-1]: "line", len(s.windows) - 1: "channels"}
+    counts = [count if type(count) is int else words[count.word] for *_, count in s.tiled.axes]
+    return {f"cut {kinds.get(axis, 'batch')}" for axis, count in enumerate(counts) if count > 1}
+
+
+class Comparison:
+    def __init__(self):
+        self.allocations = guards.Allocations()
+        self.reached = set()
+        schedule = launch.schedule
+
+        def recorded(task, arguments, machine):
+            scheduled = schedule(task, arguments, machine)
+            words = dict(zip(range(len(arguments))[::-1], np.frombuffer(arguments.packed(), "int64")[::-1]))
+            self.reached |= paths_of(scheduled) | cuts_of(scheduled, words)
+            return scheduled
+
+        launch.schedule = recorded
+
+    def check(self, family, seed):
+        rng = draw.generator(seed, family)
+        case = FAMILIES[family](rng)
+        print(f"{family} {seed}: {case}"[:1000], flush=True)  # the last line names the case that crashed
+        with described(f"{family} {seed}: {case}"):
+            with xops.route("portable"):
+                expected = as_tuple(case.run(unchanged))
+            use_out = case.takes_out and draw.chance(rng)
+            layouts = [(x.shape, x.dtype, strides_for(rng, x.shape, x.itemsize)) for x in expected if use_out]
+            for at_end in (False, True):
+                xops.set_num_threads(draw.pick(rng, (1, 2, 3, 5)))
+                self.allocations.at_end = at_end
+                outs = [guards.guarded_like(*layout, at_end) for layout in layouts]
+                more = {"out": tuple(out for _, out in outs) if len(outs) > 1 else outs[0][1]} if outs else {}
+                with xops.route("kernel"):
+                    results = case.run(lambda x, at_end=at_end: guards.guarded_input(x, at_end), **more)
+                for result, wanted in zip(as_tuple(results), expected, strict=True):
+                    assert_same(result, wanted, **(tolerance(case, wanted) if case.rounds else {}))
+                for memory, out in outs:
+                    out.view(f"S{out.itemsize}")[...] = bytes([GAP_BYTE]) * out.itemsize
+                    assert (memory.pages == GAP_BYTE).all(), "a byte beside out was written"
+
+
+def tolerance(case, expected):
+    if expected.dtype.name not in FLOATS:
+        return {}
+    step, x = float(np.finfo("float64" if expected.dtype == "float64" else "float32").eps), case.arrays[0]
+    # Integers span their whole range, so their float sums are inexact, and terms may cancel.
+    terms = float(np.iinfo(x.dtype).max) * 64 if x.dtype.kind in "iu" else 0
+    rtol = max(float(ml_dtypes.finfo(expected.dtype).eps), 64 * step, 1e-11)  # a bag is summed in order
+    return {"rtol": rtol, "atol": max(step, 1e-13) * terms}
+
+
+def compare(family, first_seed, count, paths=()):
+    """Checks `count` cases, and then more until each of `paths` has been reached."""
+    comparison, paths = Comparison(), set(paths)
+    if "avx512vbmi" not in jit.host().features:
+        paths.discard("lookup")
+    for done in itertools.count():
+        missing = paths - comparison.reached
+        if done >= count and not missing:
+            break
+        assert done < count + 400, f"no case reached {sorted(missing)}"
+        comparison.check(family, first_seed + done)
+    assert comparison.allocations.scratches or family != "pools", "scratch memory was not guarded"

@@ -1,0 +1,98 @@
+"""Processors other than this one."""
+
+import re
+
+import pytest
+
+import xops
+from tests import draw
+from tests.rules.ops import unchanged
+from tests.safety.differential import Comparison
+from tests.safety.large_cases import FAMILIES
+from tests.safety.processes import isolated, posix_only, run_script
+from xops_backends.codegen.machine import Machine
+from xops_backends.cpu import jit, launch, team
+
+ARM = Machine("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
+C_LIBRARY = {"malloc", "free", "memcpy", "memset"}
+SUITES = ("broadcast", "cast", "gather", "peek", "pool", "rules")
+
+
+def runnable(level):
+    return pytest.param(
+        level,
+        marks=pytest.mark.skipif(
+            not jit.LEVELS[level] | {"sse2"} <= jit.host().features, reason=f"cannot run {level}"
+        ),
+    )
+
+
+every_level = pytest.mark.parametrize("level", [runnable(level) for level in jit.LEVELS])
+
+
+def compare_families(first_seed, count):
+    comparison = Comparison()
+    for family in FAMILIES:
+        for seed in range(first_seed, first_seed + count):
+            comparison.check(family, seed)
+    assert jit.host().cpu in jit.LEVELS
+
+
+@posix_only
+@every_level
+def test_large_arrays_on_older_processors(level, seeds):
+    count = len(seeds) // 2
+    isolated(compare_families, seeds[0] + 1000, count, env={"XOPS_CPU": level}, seconds=15 * count)
+
+
+@pytest.mark.slow
+@every_level
+def test_the_kernel_row_on_older_processors(level):
+    arguments = ["-q", "--backend=numpy-kernel", *(f"tests/{name}" for name in SUITES)]
+    run_script(
+        f"import pytest; raise SystemExit(pytest.main({arguments}))", env={"XOPS_CPU": level}, seconds=3000
+    )
+
+
+def test_an_unknown_processor_is_refused():
+    script = "import numpy, xops; xops.cast(numpy.ones(1), 'int8')"
+    assert "ValueError: cast: XOPS_CPU" in run_script(script, env={"XOPS_CPU": "z80"}, status=1)[1]
+
+
+def called_on_arm(text):
+    """The functions that the code calls and does not define."""
+    with jit.lock:
+        assembly = jit.target_machine(ARM).emit_assembly(jit.optimised(text, ARM))
+    assert "ret" in assembly
+    return set(re.findall(r"^\s+bl?\s+(\w+)$", assembly, re.M)) - set(re.findall(r"^(\w+):", assembly, re.M))
+
+
+def compile_for_arm(first_seed, count):
+    called, kinds = set(), set()
+
+    def prepare(task, slots, team):
+        scheduled = launch.schedule(task, launch.Arguments(slots), ARM)
+        kinds.add(type(task).__name__)
+        called.update(called_on_arm(launch.source(scheduled, ARM)))
+        return lambda operands: 1  # "a check failed", so the portable form computes the result
+
+    launch._prepare = prepare
+    for family, make in FAMILIES.items():
+        for seed in range(first_seed, first_seed + count):
+            case = make(draw.generator(seed, family))
+            print(case, flush=True)
+            with xops.route("kernel"):
+                case.run(unchanged)
+    assert kinds == {"MapTask", "WindowTask", "BagTask"}
+
+    def load_runtime(text, exports, **options):
+        called.update(called_on_arm(text))
+        return dict.fromkeys(exports, 0)
+
+    jit.host, jit.load = lambda: ARM, load_runtime
+    team._runtime()
+    assert called <= C_LIBRARY, called - C_LIBRARY
+
+
+def test_every_family_compiles_for_aarch64(seeds):
+    isolated(compile_for_arm, seeds[0], len(seeds) // 2, seconds=8 * len(seeds))
