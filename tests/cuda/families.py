@@ -113,6 +113,7 @@ FAMILIES = {
     "transposed": Family(affine, (data(140, 44), data(44, 140).T, data(1)), "ls"),
     "gate": Family(gate, (data(3001), data(3001)), "ls"),
     "ratio": Family(ratio, (data(3001), data(3001)), "ls"),
+    "long shift": Family(xops.fuse(lambda x, n: x << n), (positions(99, 64), positions(3, 64) << 31), "ls"),
     "rows": Family(xops.gather, (data(50, 24), positions(50, 300)), "ls"),
     "complex rows": Family(xops.gather, (data(50, 5, dtype="complex128"), positions(50, 300)), "ls"),
     "palette": Family(xops.gather, (data(50, 3, dtype="uint8"), positions(50, 1300)), ""),

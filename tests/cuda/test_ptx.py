@@ -47,3 +47,4 @@ def test_ptx(backend, ptxas, capability, tmp_path):
         # Without a rounding mode, ptxas is free to fuse a product with a sum.
         assert not re.search(r"\b(add|sub|mul)\.f(16|32|64)", text), f"{name} leaves rounding open"
         assert name != "affine" or "fma" not in text
+        assert name != "long shift" or re.search(r"setp\.\w+\.u64", text), "the count's high half is ignored"

@@ -26,7 +26,6 @@ class Vectors:
     bitwise_or = logical_or = operator.or_
     bitwise_xor = logical_xor = operator.xor
     bitwise_invert = logical_not = operator.invert
-    bitwise_left_shift, bitwise_right_shift = operator.lshift, operator.rshift
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -68,6 +67,19 @@ class Vectors:
         kind = vector_type(scalar_type(dtype), x.lanes)
         ref = x.ref if kind == x.type else self.builder.emit(f"{instruction} {x} to {kind}")
         return Vec(self.builder, ref, dtype, x.lanes)
+
+    def bitwise_left_shift(self, x: Vec, count: Vec) -> Vec:
+        return self._shift(operator.lshift, x, count)
+
+    def bitwise_right_shift(self, x: Vec, count: Vec) -> Vec:
+        return self._shift(operator.rshift, x, count)
+
+    def _shift(self, shift: Callable[[Vec, Vec], Vec], x: Vec, count: Vec) -> Vec:
+        if self.builder.machine.is_gpu and x.dtype.bits == 64:
+            # LLVM 22 turns `count < 64 ? x << count : 0` into PTX that reads only 32 bits of the count.
+            half = count >> 1
+            return shift(shift(x, half), count - half)
+        return shift(x, count)
 
     def where(self, condition: Vec, chosen: Any, otherwise: Any) -> Vec:
         a, b = self.builder.matched(chosen, otherwise)
