@@ -12,7 +12,7 @@ import xops
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES_WITH_CODE = [page for page in PAGES if re.search("```py", page.read_text("utf-8"))]
+PAGES_WITH_CODE = [page for page in PAGES if "```pycon" in page.read_text("utf-8")]
 
 
 def check(test):
@@ -29,6 +29,14 @@ def test_page(page):
     for library in {"torch", "jax", "dask", "pandas"} & set(re.findall(r"\w+", examples)):
         pytest.importorskip(library)
     check(doctest.DocTestParser().get_doctest(examples, {}, page.name, str(page), 0))
+
+
+@pytest.mark.rows("cupy-kernel", "torch-cuda-kernel")
+def test_gpu_page(backend):
+    library = backend.name.removesuffix("-cuda")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cuda.md").read_text("utf-8"), re.DOTALL)
+    (example,) = [block for block in blocks if f"import {library}" in block]
+    exec(example, {})
 
 
 @pytest.mark.parametrize("name", xops.__all__)
