@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xops._core.dtypes import int64
+from xops._core.dtypes import float32, int64
 from xops._core.program import LOADS, BagTask, Program
 from xops._pool.folds import Folding
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
-from xops_backends.codegen.builder import Variable
+from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Site, sweep
 from xops_backends.cpu.kernel import (
@@ -25,6 +25,7 @@ from xops_backends.cpu.kernel import (
 
 _REGISTERS = 8
 _ENTRIES_AHEAD = 12
+_BLOCK_ENTRIES = 2048
 _MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
 
@@ -75,11 +76,10 @@ def write(k: Kernel, s: BagSchedule) -> None:
     b, xp, entries = k.b, k.xp, k.size(s.entries)
     last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
 
-    def fold_bag(site: Site) -> None:
-        first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (b.constant(0), entries)
+    def fold_entries(site: Site, start: Vec, stop: Vec) -> list[Vec]:
         totals = [Variable(identity.splat(site.width)) for identity in s.folding.identities(xp)]
         later_bag = xp.minimum(site.at[s.bag_axis] + k.size(s.bags_ahead), bags - 1)
-        with b.loop(first, first + count) as entry:
+        with b.loop(start, stop) as entry:
             if s.bounds:
                 ahead = Site((*site.at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
             else:
@@ -93,7 +93,20 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 after = s.folding.combine(xp, before, row)
             for total, value in zip(totals, after):
                 total.set(value)
-        k.run(s.store, site, [total.get() for total in totals])
+        return [total.get() for total in totals]
+
+    def fold_bag(site: Site) -> None:
+        first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (b.constant(0), entries)
+        end = first + count
+        if not s.bounds or s.folding != Folding(("sum",), (float32,)):
+            k.run(s.store, site, fold_entries(site, first, end))
+            return
+        # One long bag may hide among short ones. In a single run its sum would lose most of its digits.
+        total = Variable(*fold_entries(site, first, xp.minimum(first + _BLOCK_ENTRIES, end)))
+        with b.loop(first + _BLOCK_ENTRIES, end, _BLOCK_ENTRIES) as start:
+            (block,) = fold_entries(site, start, xp.minimum(start + _BLOCK_ENTRIES, end))
+            total.set(total.get() + block)
+        k.run(s.store, site, [total.get()])
 
     with k.tiles(s.tiled) as ranges:
         sweep(b, ranges, s.lanes, fold_bag)
