@@ -116,3 +116,31 @@ def test_limits_are_named(backend):
         xops.broadcast(lambda x: x + 10**400, x)
     with refused(TypeError, "cast", "out"):
         xops.cast(x, "int8", out=())
+
+
+CHAINS = {
+    "halving": (lambda x: x[::2] + x[1::2], 16),
+    "stencil": (lambda x: (x[1:] + x[:-1]) / 2, 150),
+    "pools": (lambda x: xops.pool(x, "max", 3, stride=1, padding=1), 300),
+}
+
+
+@pytest.mark.parametrize(("step", "length"), CHAINS.values(), ids=CHAINS)
+def test_a_chain_too_tangled_for_a_kernel_takes_the_portable_route(step, length):
+    def chain(x):
+        for _ in range(length):
+            x = step(x)
+        return x
+
+    x = draw.values(draw.generator(0), 1 << 16, "float64")
+    np.testing.assert_array_equal(xops.broadcast(chain, x), chain(x))
+    assert xops.explain(xops.broadcast, chain, x).startswith("route: portable")
+
+
+@pytest.mark.rows("numpy", "torch")
+@pytest.mark.parametrize("longest", [2047, 2048, 2049, 4096, 300_000])
+def test_one_long_bag_among_many_short_ones_is_summed_accurately(backend, longest):
+    table, indices = backend.asarray([[0.1, 1]], "float32"), backend.asarray(np.zeros(longest + 999, "int8"))
+    sums = xops.gather_reduce(table, indices, "sum", offsets=backend.asarray(np.arange(1000)))
+    backend.check(sums[:, 1], np.float32([1] * 999 + [longest]))
+    backend.check(sums[-1, :1], np.float32([0.1 * longest]), rtol=1e-4)

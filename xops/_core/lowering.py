@@ -12,7 +12,10 @@ from typing import Any, NamedTuple
 from xops._core import graph
 from xops._core.dtypes import int64
 from xops._core.graph import Node
-from xops._core.program import Access, Instruction, Program, Term, fuse_broadcast_loads
+from xops._core.program import Access, Instruction, Program, Term, Unsupported, fuse_broadcast_loads
+
+# A value is computed anew for each index that it is read at, which in a chain grows exponentially.
+_MOST_VALUES = 20_000
 
 
 class Buffer(NamedTuple):
@@ -72,6 +75,8 @@ class Lowering:
             else:
                 answer = self._numbers.get(request)
                 if answer is None:
+                    if len(self._numbers) > _MOST_VALUES:
+                        raise Unsupported("slices or gathers of computed values would repeat too much work")
                     stack.append((request, self._lower(*request)))
         return answer
 

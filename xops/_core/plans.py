@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import struct
@@ -81,8 +82,9 @@ class PortablePlan:
                 for slot, x in _inputs(self).items()
             }
             buffers = [dense.get(slot) for slot in range(max(dense, default=0) + 1)]
-            programs = Stages(self.results, buffers, has_out=False).programs
-            lines += [f"program, as a kernel would run it on dense arrays:\n{program}" for program in programs]
+            with contextlib.suppress(Unsupported):
+                for program in Stages(self.results, buffers, has_out=False).programs:
+                    lines.append(f"program, as a kernel would run it on dense arrays:\n{program}")
         return "\n".join(lines)
 
 

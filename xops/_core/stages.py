@@ -14,7 +14,9 @@ from xops._core import graph
 from xops._core.dtypes import DType
 from xops._core.graph import Node, Shape
 from xops._core.lowering import Buffer, Coordinate, Lowering, loop_index
-from xops._core.program import Access, BagTask, MapTask, Program, Task, WindowTask
+from xops._core.program import Access, BagTask, MapTask, Program, Task, Unsupported, WindowTask
+
+_DEEPEST = 64  # temporaries are found by recursion
 
 
 class Allocation(NamedTuple):
@@ -50,6 +52,7 @@ class Stages:
         self.programs: list[Program] = []  # as lowered, before any is split among kernels
         self._buffers = buffers
         self._temporaries: dict[Node, Buffer] = {}
+        self._depth = 0
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
@@ -72,7 +75,11 @@ class Stages:
             assert buffer is not None
             return buffer
         if node not in self._temporaries:
+            self._depth += 1
+            if self._depth > _DEEPEST:
+                raise Unsupported(f"more than {_DEEPEST} passes each need the one before")
             (self._temporaries[node],) = self._compute([node], [None])
+            self._depth -= 1
         return self._temporaries[node]
 
     def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
