@@ -1,5 +1,6 @@
 """Dask arrays: lazy, right for any chunks, and at home on a cluster."""
 
+import pickle
 import runpy
 from pathlib import Path
 
@@ -112,6 +113,24 @@ def test_empty_chunks_are_fine_and_unknown_ones_are_refused():
         xops.cast(x[x > 2], "int8")
     with refused(ValueError, "broadcast", "compute_chunk_sizes"):
         xops.broadcast(abs, x[x > 2])
+
+
+def test_a_long_chain_with_a_check_can_be_sent_to_workers():
+    def chain(x, indices):
+        for _ in range(900):
+            x = x + 1
+        return xops.gather(x, indices)
+
+    with xops.route("portable"):
+        result = xops.broadcast(chain, da.arange(4, chunks=2), da.arange(2, chunks=1))
+    assert pickle.loads(pytest.importorskip("cloudpickle").dumps(result)).compute().tolist() == [900, 901]
+
+
+@pytest.mark.parametrize("key", np.s_[::-1, 9:0:-4, 1::3, 4:5, 6], ids=str)
+def test_slices_in_a_fused_function(key):
+    x = np.arange(33).reshape(3, 11)
+    result = xops.broadcast(lambda x: x[:, key] + 1, da.from_array(x, (2, 3)))
+    assert_same(result.compute(), x[:, key] + 1)
 
 
 def test_names_tell_calls_apart():

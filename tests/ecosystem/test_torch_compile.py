@@ -45,6 +45,11 @@ def test_gradients_of_compiled_code():
     torch.testing.assert_close(*(torch.autograd.grad(f(leaf), leaf) for f in (compiled(loss), loss)))
 
 
+def test_torch_func_inside_compiled_code():
+    slopes = torch.vmap(torch.func.grad(lambda x: USES["max"](xops.gather(x, indices[0]), None).sum()))
+    torch.testing.assert_close(compiled(slopes)(x), slopes(x))
+
+
 @pytest.mark.slow
 def test_inductor():
     def model(x, i):

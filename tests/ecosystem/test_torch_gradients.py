@@ -95,6 +95,11 @@ def test_random_pools(seeds):
         kernels_agree_with_torch(call)
 
 
+def test_a_mean_that_skips_nan_shares_the_gradient_among_the_rest():
+    slopes = gradient(lambda x: xops.pool(x, "mean", 3, skipna=True), [1, math.nan, 5], "kernel")
+    assert slopes.tolist() == [1, 0, 1]
+
+
 def test_random_bags(seeds):
     for seed in seeds:
         rng = draw.generator(seed, "gradients")
@@ -106,6 +111,10 @@ def test_random_bags(seeds):
 
 
 PEERS = {
+    "overlapping_mean": (
+        lambda x, _: xops.pool(x, "mean", (3, 4), stride=(2, 3), padding=1, count_include_pad=True),
+        lambda x: functional.avg_pool2d(x, (3, 4), (2, 3), 1),
+    ),
     "max": (SMOOTH["max"], lambda x: functional.max_pool2d(x, 3, 2, 1)),
     "mean": (lambda x, _: xops.pool(x, "mean", (2, 2)), lambda x: functional.avg_pool2d(x, 2)),
     "adaptive": (SMOOTH["adaptive"], lambda x: functional.adaptive_avg_pool2d(x, (4, 3))),

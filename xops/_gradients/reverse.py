@@ -18,7 +18,7 @@ from xops._core import graph
 from xops._core.dtypes import bool_, float32, int32, int64
 from xops._core.graph import Along, Node, Shape
 from xops._core.program import Unsupported
-from xops._core.rewriting import called
+from xops._core.rewriting import called, is_fold
 from xops._pool.folds import Folding
 from xops._pool.window import Window, dividing, sliding
 
@@ -86,9 +86,11 @@ def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:
     for node in nodes:
         if type(node.op) is graph.Input:
             depends = node.op.slot in slots
+        elif type(node.op) is graph.Folded:
+            depends = node.args[0].args[node.op.channel] in active
         else:
             depends = not active.isdisjoint(node.args[:1] if type(node.op) is graph.Require else node.args)
-        if depends and (node.dtype.kind in "fc" or type(node.op) in (graph.Windows, graph.Bags)):
+        if depends and (node.dtype.kind in "fc" or is_fold(node)):
             active.add(node)
     return active
 
@@ -109,8 +111,7 @@ def _backward(node: Node, g: Node, active: Container[Node], forward: Forward) ->
             yield node.args[0], _of_take(*node.args, axis, g)
         case graph.Folded(channel):
             (fold,) = node.args
-            if fold.args[channel] in active:
-                yield fold.args[channel], _of_fold(fold, g, forward)
+            yield fold.args[channel], _of_fold(fold, g, forward)
         case _:
             raise Unsupported(f"there is no kernel for the gradient of a {type(node.op).__name__}")
 
@@ -213,8 +214,14 @@ def _digit(xp: Any, number: Any, step: Any, size: Any) -> Any:
 
 def _of_fold(fold: Node, g: Node, forward: Forward) -> Node:
     op, shape, winners = fold.op, fold.args[0].shape, forward.winners.get(fold)
+    if winners is None and type(op) is graph.Bags:
+        return _over_entries(fold, g, 0.0)
     if winners is None:
-        return _over_entries(fold, g, 0.0) if type(op) is graph.Bags else _of_window_sums(op.windows, g)
+        return (
+            _collected(op.windows, g)
+            if 1 < _readers(op.windows, forward) <= _MOST_READERS
+            else _of_window_sums(op.windows, g)
+        )
     positions, zero = fold.args[1], graph.constant(0.0, g.dtype)
     if type(op) is graph.Bags:
         won = graph.call(
@@ -222,9 +229,8 @@ def _of_fold(fold: Node, g: Node, forward: Forward) -> Node:
         )
         return graph.where(won, _over_entries(fold, g, 0.0), zero)
     ramp = positions if type(positions.op) is graph.Ramp else positions.args[2]
-    innermost = op.windows[forward.innermost] if forward.innermost < len(shape) else None
-    if innermost is None and math.prod(_most_readers(w) for w in op.windows if w) <= _MOST_READERS:
-        return _collected(op.windows, ramp, winners, g)
+    if _readers(op.windows, forward) <= _MOST_READERS:
+        return _collected(op.windows, g, winners, ramp)
     if ramp is not positions:  # under skipna a window may have no winner
         found = graph.call("not_equal", bool_, winners, graph.constant(positions.dtype.max, winners.dtype))
         g, winners = (
@@ -235,38 +241,46 @@ def _of_fold(fold: Node, g: Node, forward: Forward) -> Node:
     return Node(External("added_at", (shape, axes)), (g, winners), shape, g.dtype)
 
 
-def _most_readers(window: Window) -> float:
-    return math.inf if window.adaptive else -(-window.span // window.stride)
+def _readers(windows: Sequence[Window | None], forward: Forward) -> float:
+    """How many windows may hold one element; infinite where `_collected` would not run on whole vectors."""
+    if any(
+        w and (w.adaptive or w.dilation > 1 or axis == forward.innermost) for axis, w in enumerate(windows)
+    ):
+        return math.inf
+    return math.prod(-(-w.size // w.stride) for w in windows if w)
 
 
-def _collected(windows: Sequence[Window | None], positions: Node, winners: Node, g: Node) -> Node:
-    """Each element looks at the few windows that hold it. Across channels that beats a scatter."""
-    choices: list[list[tuple[int, Node, Node]]] = []
-    for axis, window in enumerate(windows):
-        if window:
-            choices.append([(axis, *_reader(window, back)) for back in range(int(_most_readers(window)))])
+def _collected(windows: Sequence[Window | None], g: Node, *argmax: Node) -> Node:
+    """Each element adds up the few windows that hold it; with `argmax`'s winners and positions, those it won."""
+    choices = [
+        [(axis, *_reader(w, back)) for back in range(-(-w.size // w.stride))]
+        for axis, w in enumerate(windows)
+        if w
+    ]
     terms = []
     for choice in itertools.product(*choices):
-        winner, part = winners, g
+        read = [g, *argmax[:1]]
         for axis, reader, _ in choice:
-            winner, part = (graph.take(x, axis, [reader]) for x in (winner, part))
-        won = graph.call("equal", bool_, convert(winner, positions.dtype), positions)
-        for axis, _, exists in choice:
-            won = graph.call("logical_and", bool_, won, graph.spread(exists, (axis,), won.shape))
-        terms.append(graph.where(won, part, graph.constant(0.0, g.dtype)))
+            read = [graph.take(x, axis, [reader]) for x in read]
+        tests = [graph.spread(holds, (axis,), read[0].shape) for axis, _, holds in choice]
+        if argmax:
+            tests.append(graph.call("equal", bool_, convert(read[1], argmax[1].dtype), argmax[1]))
+        counts = functools.reduce(functools.partial(graph.call, "logical_and", bool_), tests)
+        terms.append(graph.where(counts, read[0], graph.constant(0.0, g.dtype)))
     return functools.reduce(functools.partial(graph.call, "add", g.dtype), terms)
 
 
 def _reader(window: Window, back: int) -> tuple[Node, Node]:
-    """For each element, the window `back` before the last to start at or before it; and if there is one."""
-    fields = map(graph.constant, (window.before, window.stride, back))
+    """For each element, the window `back` before the last that starts by it; and whether that holds it."""
+    fields = map(graph.constant, (window.before, window.stride, window.size, back))
     number = graph.apply(_window_number, int64, graph.ramp((window.length,), (1,)), *fields)
-    exists = graph.call("below", bool_, number, graph.constant(window.outputs))
-    return graph.where(exists, number, graph.constant(0)), exists
+    holds = graph.call("below", bool_, number, graph.constant(window.outputs))
+    return graph.where(holds, number, graph.constant(0)), holds
 
 
-def _window_number(xp: Any, element: Any, before: Any, stride: Any, back: Any) -> Any:
-    return (element + before) // stride - back
+def _window_number(xp: Any, element: Any, before: Any, stride: Any, size: Any, back: Any) -> Any:
+    number = (element + before) // stride - back
+    return xp.where(element + before - number * stride < size, number, xp.constant(-1, int64))
 
 
 def _over_entries(bags: Node, x: Node, outside: Any) -> Node:

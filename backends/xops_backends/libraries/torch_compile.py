@@ -24,6 +24,7 @@ from xops_backends.libraries.torch_values import NotEncodable, Reference, decode
 _DTYPES = {name: getattr(torch, name) for name in dtypes.BY_NAME if hasattr(torch, name)}
 _CONSTANTS = {**_DTYPES, "e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
 _TORCH_NAMES = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"}
+_REPLAY, _DESCRIBE = "replay", "describe"  # a tape gives its results, or the shape and dtype of one
 _last_form: list[Any] = [None]  # Dynamo traces under a lock, and reads this right after the node
 
 
@@ -72,7 +73,7 @@ def _outside_the_graph(name: str, args: Any, kwargs: Any) -> Any:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(name: str, form: Any, tape: Sequence[Any], *given: Any) -> tuple[Any, ...]:
     tensors, results = [_with_fixed_shape(x) for x in given], list[Any]()
-    if name.startswith("replay"):
+    if name in (_REPLAY, _DESCRIBE):
         result = _replayed(name, form, tape, tensors)
     else:
         args, kwargs = decoded(form, tensors)
@@ -108,7 +109,7 @@ def _replayed(name: str, form: Any, tape: Sequence[Any], tensors: Sequence[Any])
         return returned
 
     result = broadcast(fn, out=decoded(form[2], tensors))
-    if name == "replay":
+    if name == _REPLAY:
         return result
     (x,) = described
     return tuple(x.shape), None if type(x) is QArray else _DTYPES[x.dtype.name]
@@ -132,7 +133,7 @@ class _Tape:
             raise NotEncodable
         return x
 
-    def replay(self, returned: Any, out: Any = None, name: str = "replay") -> Any:
+    def replay(self, returned: Any, out: Any = None, name: str = _REPLAY) -> Any:
         form = encoded((returned, out), self.tensors)
         return _result_of(_node(name, form, tuple(self.steps), *self.tensors))
 
@@ -154,11 +155,11 @@ class _Step(Reference):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tape.replay(self, None, "replay, to describe")[0]
+        return self.tape.replay(self, None, _DESCRIBE)[0]
 
     @property
     def dtype(self) -> Any:
-        return self.tape.replay(self, None, "replay, to describe")[1]
+        return self.tape.replay(self, None, _DESCRIBE)[1]
 
     @property
     def ndim(self) -> int:
