@@ -132,7 +132,7 @@ class Vec:
         if self.lanes == 1:
             return self
         if self.builder.machine.is_gpu:  # it has no mask registers, and would pack the bits by way of memory
-            return functools.reduce(Vec.__or__, [self.shuffle([lane]) for lane in range(self.lanes)])
+            return functools.reduce(lambda a, b: a | b, [self.shuffle([lane]) for lane in range(self.lanes)])
         bits = self.builder.emit(f"bitcast {self} to i{self.lanes}")
         return self.builder.value(f"icmp ne i{self.lanes} {bits}, 0", bool_)
 
