@@ -1,4 +1,4 @@
-"""An embedding table is stored in 4 bits with a scale for each row, and ragged bags of its rows are averaged."""
+"""Averages ragged bags of rows of an embedding table, stored in 4 bits with a scale for each row."""
 
 import numpy as np
 from everywhere import run_everywhere

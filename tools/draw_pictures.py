@@ -6,10 +6,14 @@ CELL = 34
 FILLS = {"data": "#f1f3f5", "hit": "#a5d8ff", "pad": "#ffffff", "miss": "#ffc9c9"}
 
 
+def outline(column, row, cells=1):
+    return f'x="{10 + column * CELL}" y="{10 + row * CELL}" width="{cells * CELL}" height="{CELL - 6}"'
+
+
 def cell(column, row, label="", kind="data"):
     x, y = 10 + column * CELL, 10 + row * CELL
     dashes = ' stroke-dasharray="3"' * (kind == "pad")
-    box = f'<rect x="{x}" y="{y}" width="{CELL}" height="{CELL - 6}" fill="{FILLS[kind]}" stroke="#495057"{dashes}/>'
+    box = f'<rect {outline(column, row)} fill="{FILLS[kind]}" stroke="#495057"{dashes}/>'
     return box + f'<text x="{x + CELL / 2}" y="{y + 19}" text-anchor="middle">{label}</text>'
 
 
@@ -43,7 +47,7 @@ def padding():
         for i, label in enumerate(labels):
             kind = "pad" if label == "pad" else "hit" if 0 <= i - 2 * window < 3 else "data"
             parts.append(cell(i, window + 1, label, kind))
-        frame = f'x="{10 + 2 * window * CELL}" y="{10 + (window + 1) * CELL}" width="{3 * CELL}" height="{CELL - 6}"'
+        frame = outline(2 * window, window + 1, 3)
         parts += [
             f'<rect {frame} fill="none" stroke="#1864ab" stroke-width="3"/>',
             note(7.5, window + 1, remark),

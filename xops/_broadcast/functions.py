@@ -95,7 +95,7 @@ def _compute(name: str, args: list[Node], numbers: Numbers, result: DType) -> No
         dtype = float32 if dtype.is_float else uint8
         args = [convert(arg, dtype) for arg in args]
     if name == "pow":
-        return _power(*args, numbers[1])
+        return _power(args[0], args[1], numbers[1])
     if name in _COMPARISONS or name in _FOR_INTEGERS or name == "signbit":
         return graph.call(name, bool_, *args)
     if hasattr(rules, name):

@@ -174,7 +174,7 @@ def _in_place(name: str) -> Callable[[Traced, Any], Traced]:
 def _needs_values(what: str) -> Callable[..., Any]:
     def refuse(self: Traced, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(
-            f"broadcast: {what} needs an array's values, which a fused function cannot see; branch with xp.where"
+            f"broadcast: {what} needs an array's values, which a fused function cannot see; use xp.where"
         )
 
     return refuse

@@ -102,7 +102,9 @@ def _saturated(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> 
     limit = float(target.max + 1)
     largest = math.floor(np.nextafter(source.numpy.type(limit), 0))
     inside = xp.clip(x, xp.constant(float(target.min), source), xp.constant(float(largest), source))
-    result = xp.astype(_as_integer(xp, inside, source, target if target.bits >= 32 else int32, rounding), target)
+    result = xp.astype(
+        _as_integer(xp, inside, source, target if target.bits >= 32 else int32, rounding), target
+    )
     if largest == target.max:
         return result
     return xp.where(x >= limit, xp.constant(target.max, target), result)

@@ -56,7 +56,11 @@ _FLOAT8_LARGEST = {"e4m3fn": 448.0, "e4m3fnuz": 240.0, "e5m2": 57344.0, "e5m2fnu
 FLOAT8 = tuple(DType(f"float8_{form}", "f", 8, largest) for form, largest in _FLOAT8_LARGEST.items())
 complex64, complex128 = DType("complex64", "c", 64), DType("complex128", "c", 128)
 # Storage of quantized arrays only, two to a byte.
-int4, uint4, float4 = DType("int4", "i", 4), DType("uint4", "u", 4), DType("float4_e2m1fn", "f", 4, largest=6.0)
+int4, uint4, float4 = (
+    DType("int4", "i", 4),
+    DType("uint4", "u", 4),
+    DType("float4_e2m1fn", "f", 4, largest=6.0),
+)
 
 # Keyed with the type too: some libraries warn when their dtype is compared with another's.
 _known: dict[tuple[type, Any], DType] = {(str, name): dtype for name, dtype in BY_NAME.items()}

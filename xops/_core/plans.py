@@ -245,7 +245,7 @@ def _check_outs(library: Library, outs: Sequence[Any], results: Sequence[Node]) 
         strides, _ = library.strides(out)
         if (
             strides
-            and math.prod(node.shape)
+            and 0 not in node.shape
             and overlap.overlaps_itself(node.shape, strides, node.dtype.itemsize)
         ):
             raise ValueError(f"out overlaps itself: it has shape {node.shape} and byte strides {strides}")

@@ -57,7 +57,7 @@ class Stages:
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
     def may_overwrite(self, slot: int, out: int) -> bool:
-        """Whether `out` may start where the input `slot` does: each element is read only to replace itself."""
+        """Whether `out` may be the input `slot` itself: each element is read only to replace it."""
         task = self.tasks[0]
         if len(self.tasks) > 1 or type(task) is not MapTask or self.result_slots != [out]:
             return False
@@ -111,7 +111,9 @@ class Stages:
             axes = range(rank - node.ndim, rank)
             # An axis of size 1 is read as a broadcast one is, so that both share their loads.
             lone = max(node.shape, default=1) == 1
-            index = tuple(Coordinate(axis if size > 1 or lone else None) for axis, size in zip(axes, node.shape))
+            index = tuple(
+                Coordinate(axis if size > 1 or lone else None) for axis, size in zip(axes, node.shape)
+            )
             value = lowering.value(node, index)
             buffers.append(out or self._allocate(node, _order_of(lowering.loads(value), node.shape, axes)))
             stores.append(lowering.store(value, buffers[-1], index))

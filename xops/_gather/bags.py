@@ -100,7 +100,8 @@ def _runs(offsets: Node, entries: int) -> tuple[Node, Node]:
 
     def error(position: tuple[int, ...], start: int, end: int) -> Exception:
         return ValueError(
-            f"offsets must not decrease or pass the {entries} indices, but bag {position[0]} runs from {start} to {end}"
+            f"offsets must not decrease or pass the {entries} indices, "
+            f"but bag {position[0]} runs from {start} to {end}"
         )
 
     zero = graph.constant(0)

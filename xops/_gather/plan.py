@@ -48,7 +48,8 @@ def by_element(shape: Shape, indices: Node, axis: Any, mode: Any) -> Selection:
     axis = arguments.axis(axis, len(shape))
     if indices.ndim != len(shape) or any(i != axis and n > shape[i] for i, n in enumerate(indices.shape)):
         raise ValueError(
-            f"indices of shape {indices.shape} must have the rank of x, {shape}, and fit in it off axis {axis}"
+            f"indices of shape {indices.shape} must have the rank of x, {shape}, "
+            f"and fit in it off axis {axis}"
         )
     position, found = locate(indices, shape[axis], mode)
     return Selection(
@@ -63,7 +64,8 @@ def by_tuple(shape: Shape, indices: Node, batch_dims: Any, mode: Any) -> Selecti
     inner, depth = indices.shape[:-1], indices.shape[-1]
     if not 1 <= depth <= len(shape) - batch:
         raise ValueError(
-            f"the last axis of indices has {depth} coordinates, but x has {len(shape) - batch} axes to address"
+            f"the last axis of indices has {depth} coordinates, "
+            f"but x has {len(shape) - batch} axes to address"
         )
     kept = [Along(i) for i in range(len(inner))]
     located = [

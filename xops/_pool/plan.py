@@ -68,7 +68,7 @@ def first_maxima(x: Node, windows: Windows) -> tuple[Node, Node]:
 
 
 def unpooling(values: Shape, indices: Shape, shape: Any, axes: Any) -> tuple[Any, Shape | None, Shape]:
-    """The options of `unpool`; the order of axes that it needs, unless they are in it; and the result's shape in that.
+    """The options of `unpool`, the order of axes that it needs (None if unchanged), and the shape in it.
 
     With the pooled axes side by side, a position is an index along their product.
     """

@@ -16,8 +16,9 @@ LARGEST = 1 << 40  # of any window, stride, dilation or padding, so that no prod
 
 
 class Window(NamedTuple):
-    """`outputs` windows over `length` elements. Tap t of window i is at ``i * stride + t * dilation - before``.
+    """`outputs` windows over `length` elements.
 
+    Tap t of window i is at ``i * stride + t * dilation - before``.
     `adaptive` windows divide the axis evenly instead, and `size` is the most taps of any.
     """
 

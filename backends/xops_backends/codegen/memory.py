@@ -141,7 +141,7 @@ class Memory:
         self.b.call("llvm.prefetch.p0", "void", self.address(offset), "i32 0", "i32 3", "i32 1")
 
     def address(self, offset: Vec) -> str:
-        return f"{vector_type('ptr', offset.lanes)} {self.b.emit(f'getelementptr i8, ptr {self.pointer}, {offset}')}"
+        return f"ptr {self.b.emit(f'getelementptr i8, ptr {self.pointer}, {offset}')}"
 
     def load_run(self, offset: Vec, lanes: int) -> Vec:
         text = f"load {self._type(lanes)}, {self.address(offset)}, align 1{self._reading}"

@@ -26,7 +26,7 @@ class Site(NamedTuple):
     at: tuple[Any, ...]
     width: int = 1
     deltas: Mapping[int, tuple[int, ...]] = {}
-    count: Vec | None = None
+    count: Vec | None = None  # type: ignore[assignment]
     multiples: Mapping[int, int] = {}
 
     def moved(self, axis: int, coordinate: Any, spacing: int = 1) -> Site:

@@ -132,7 +132,7 @@ class Vectors:
         )
 
     def floor_divide(self, *operands: Any) -> Vec:
-        """No processor divides integer vectors, but a float quotient truncates right while the operands are exact."""
+        """No CPU divides integer vectors, but the float quotient of exact operands truncates right."""
         a, b = self.builder.matched(*operands)
         if a.lanes == 1 or self.builder.machine.is_gpu:
             return a // b

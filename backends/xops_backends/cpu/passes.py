@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 8
 
 
 class Stash(NamedTuple):
-    """Where a pass leaves its results in scratch, in elements. Further `starts` are rows for a line's runs."""
+    """Where a pass leaves its results in scratch, in elements. Later `starts` hold a line's runs."""
 
     starts: tuple[Size, ...]
     strides: tuple[Size, ...]
@@ -146,7 +146,7 @@ class _Tile:
             window, (first, stop) = self.windows[self.line], self.outputs[self.line]
             origin[self.line] = self.line_origin = first * window.stride - window.before
             if not following.whole:
-                # Passes write only what lies within the data, so padding lasts while tiles stay in one column.
+                # Passes write only within the data, so padding lasts while tiles stay in one column.
                 cut = (origin[self.line] < 0) | (
                     (stop - 1) * window.stride - window.before + window.span > window.length
                 )
@@ -274,7 +274,8 @@ class _Tile:
                 self._sweep(self._box([*outer, i]), suffix)
             reached.set(pivot)
             with b.loop(leader, end) as i:
-                start, stop = reached.get(), sum(self._bounds(step, axis, i))
+                first, count = self._bounds(step, axis, i)
+                start, stop = reached.get(), first + count
                 reached.set(stop)
 
                 def prefix(site: Site) -> None:

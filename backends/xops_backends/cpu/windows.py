@@ -182,7 +182,7 @@ def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
 def _choose_extents(
     task: WindowTask, steps: list[Pass], lanes: Lanes, outputs: tuple[int, ...], work: int
 ) -> list[int]:
-    """Halve a tile's axes, the outermost first, until its scratch fits the cache and threads can share the tiles."""
+    """Halve a tile's axes, outermost first, until its scratch fits the cache and threads can share."""
     rank, element = len(outputs), sum(dtype.itemsize for dtype in task.folding.dtypes)
     running = [step.axes[0] for step in steps if step.method == "running"]
     budget = (_RUNNING_SCRATCH_BYTES if running else _SCRATCH_BYTES) // element
