@@ -272,7 +272,7 @@ class Jax(Backend):
     is_slow = True
     inapplicable = (
         (r"test_out\.py::(?!test_inputs|test_a_second)", "arrays are immutable"),
-        (r"::test\w*_(out_|out\[|in_place)|xnnpack", "arrays are immutable"),
+        (r"::test\w*_(out_|out\[|in_place|swapped_into)|xnnpack", "arrays are immutable"),
         ("every_tie.*1e-40", "subnormal numbers are zero"),
     )
 

@@ -61,6 +61,9 @@ def test_functions_at_edge_values(backend, family, dtype):
         name: array for name, array in results.items() if array is not None and backend.has(array.dtype)
     }
 
+    if "nextafter" in expected:  # as in C; for float16, older versions of NumPy keep the first zero's sign
+        expected["nextafter"] = np.where(a == b, b, expected["nextafter"])
+
     def fn(a, b):
         return tuple(apply(array_namespace(a), name, a, b) for name in expected)
 

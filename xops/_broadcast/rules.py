@@ -154,7 +154,7 @@ def next_small_float(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
         stepped = xp.where(
             (code & sign_bit - 1 == 1) & (stepped & 1 == 0) & (stepped < code), code & 0, stepped
         )
-    stepped = xp.where(xp.isnan(goal), other, xp.where(xp.isnan(start) | (start == goal), code, stepped))
+    stepped = xp.where(xp.isnan(goal) | (start == goal), other, xp.where(xp.isnan(start), code, stepped))
     return xp.bitcast(xp.astype(stepped, carrier), dtype)
 
 

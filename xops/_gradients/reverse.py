@@ -272,13 +272,13 @@ def _collected(windows: Sequence[Window | None], g: Node, *argmax: Node) -> Node
 
 def _reader(window: Window, back: int) -> tuple[Node, Node]:
     """For each element, the window `back` before the last that starts by it; and whether that holds it."""
-    fields = map(graph.constant, (window.before, window.stride, window.size, back))
-    number = graph.apply(_window_number, int64, graph.ramp((window.length,), (1,)), *fields)
+    elements, before = graph.ramp((window.length,), (1,)), graph.constant(window.before)
+    number = graph.apply(_window_number, int64, elements, before, options=(window.stride, window.size, back))
     holds = graph.call("below", bool_, number, graph.constant(window.outputs))
     return graph.where(holds, number, graph.constant(0)), holds
 
 
-def _window_number(xp: Any, element: Any, before: Any, stride: Any, size: Any, back: Any) -> Any:
+def _window_number(xp: Any, element: Any, before: Any, stride: int, size: int, back: int) -> Any:
     number = (element + before) // stride - back
     return xp.where(element + before - number * stride < size, number, xp.constant(-1, int64))
 

@@ -19,9 +19,15 @@ def _half_exp(size: Any) -> Any:
     return opaque(root / 2) * root
 
 
+def _expm1(x: Any) -> Any:
+    half = _small_tanh(x / 2)
+    series = 2 * half / (1 - half)
+    return jnp.where(jnp.abs(x) < 2.0**-54, x, jnp.where(jnp.abs(x) < 0.7, series, opaque(jnp.exp(x)) - 1))
+
+
 def _sinh(x: Any) -> Any:
     size = jnp.abs(x)
-    grown = jnp.expm1(size)
+    grown = _expm1(size)
     return jnp.copysign(jnp.where(size > 700, _half_exp(size), (grown + grown / (grown + 1)) / 2), x)
 
 
@@ -32,8 +38,16 @@ def _cosh(x: Any) -> Any:
 
 
 def _tanh(x: Any) -> Any:
-    grown = jnp.expm1(2 * jnp.minimum(jnp.abs(x), 20))
-    return jnp.copysign(grown / (grown + 2), x)
+    size = jnp.abs(x)
+    return jnp.copysign(jnp.where(size < 0.55, _small_tanh(size), 1 - 2 / (jnp.exp(2 * size) + 1)), x)
+
+
+def _small_tanh(x: Any) -> Any:
+    """Lambert's continued fraction, as a small correction to `x`."""
+    square, fraction = x * x, 19.0
+    for odd in range(17, 1, -2):
+        fraction = odd + square / fraction
+    return x - x * square / (fraction + square)
 
 
 def _log1p(x: Any) -> Any:
@@ -47,9 +61,10 @@ def _atanh(x: Any) -> Any:
     return jnp.copysign(_log1p(2 * size / (1 - size)) / 2, x)
 
 
-_AS_THEY_ARE = "exp expm1 log log2 log10 asinh acosh sin cos tan asin acos atan atan2 pow hypot logaddexp"
+_AS_THEY_ARE = "exp log log2 log10 asinh acosh sin cos tan asin acos atan atan2 pow hypot logaddexp"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(jnp, name) for name in _AS_THEY_ARE.split()},
+    "expm1": _expm1,
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
