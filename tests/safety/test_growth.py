@@ -100,15 +100,15 @@ def least_seconds(call, x):
         call(x)
         return time.process_time() - start
 
-    return min(once() for _ in range(5))
+    return min(once() for _ in range(2))
 
 
 @pytest.mark.rows("numpy")
 @pytest.mark.parametrize("name", OPS)
 @pytest.mark.parametrize(
     ("cost", "rows", "most"),
-    # Time gets room for the caches that the larger input overflows. A quadratic cost would give 100.
-    [(peak_bytes, 400, 12), pytest.param(least_seconds, 20_000, 50, marks=pytest.mark.slow)],
+    # Both timed inputs overflow the caches. A quadratic cost would give 100.
+    [(peak_bytes, 400, 12), pytest.param(least_seconds, 140_000, 30, marks=pytest.mark.slow)],
 )
 def test_ten_times_the_input_costs_about_ten_times_as_much(backend, name, cost, rows, most):
     usual, large = (cost(OPS[name], np.ones((count, 64), "float32")) for count in (rows, 10 * rows))
