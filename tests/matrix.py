@@ -320,7 +320,9 @@ class Dask(Backend):
     inapplicable = (
         ("around_it_is_written.*(inset|spaced)|xnnpack_max_pool", "a slice is no view"),
         ("out_overlapping|out_shifted|overlapping_out", "arrays share no memory"),
-        ("a_new_size_compiles_nothing", "other chunks have other borders"),
+        ("a_new_size_compiles_nothing|new_sizes_and_numbers", "other chunks have other borders"),
+        ("is_one_kernel", "each chunk has a kernel"),
+        (r"test_refused.*gather_reduce.*\(2, 2\).*'sum'\)]", "either of two bad indices may be found first"),
     )
 
     def load(self):
@@ -334,7 +336,7 @@ class Dask(Backend):
         from xops_backends.libraries.dask import DaskPlan
 
         def at_once(plan, operands, lazily=DaskPlan.compute):
-            return list(self.dask.persist(*lazily(plan, operands)))
+            return [x.copy() for x in self.dask.persist(*lazily(plan, operands))]
 
         with self.dask.config.set(scheduler="synchronous"), mock.patch.object(DaskPlan, "compute", at_once):
             yield

@@ -251,7 +251,7 @@ def _readers(windows: Sequence[Window | None], forward: Forward) -> float:
 
 
 def _collected(windows: Sequence[Window | None], g: Node, *argmax: Node) -> Node:
-    """Each element adds up the few windows that hold it; with `argmax`'s winners and positions, those it won."""
+    """Each element adds up the few windows that hold it; given winners and positions, those it won."""
     choices = [
         [(axis, *_reader(w, back)) for back in range(-(-w.size // w.stride))]
         for axis, w in enumerate(windows)
