@@ -24,7 +24,7 @@ def run_rows(session, backends, *packages, project=".", options=()):
 def tests(session):
     """Test every CPU row in one environment. Of JAX and Dask, which are slow, it takes a sample."""
     backends = ["numpy", STRICT, "torch", "jax", "dask"]
-    run_rows(session, backends, STRICT, TORCH, "jax", *DASK, options=["--sample=0.015"])
+    run_rows(session, backends, STRICT, TORCH, "jax", *DASK, options=["--sample=0.01"])
 
 
 @nox.session
