@@ -46,19 +46,37 @@ def cuts_of(scheduled, words):
     return {f"cut {kinds.get(axis, 'batch')}" for axis, count in enumerate(counts) if count > 1}
 
 
+class Previewed(Exception):
+    """Ends a call before it compiles anything."""
+
+
 class Comparison:
     def __init__(self):
         self.allocations = guards.Allocations()
-        self.reached = set()
+        self.reached, self.previewing = set(), False
         schedule = launch.schedule
 
         def recorded(task, arguments, machine):
             scheduled = schedule(task, arguments, machine)
             words = dict(zip(range(len(arguments))[::-1], np.frombuffer(arguments.packed(), "int64")[::-1]))
-            self.reached |= paths_of(scheduled) | cuts_of(scheduled, words)
+            paths = paths_of(scheduled) | cuts_of(scheduled, words)
+            if self.previewing:
+                raise Previewed(paths)
+            self.reached |= paths
             return scheduled
 
         launch.schedule = recorded
+
+    def preview(self, family, seed):
+        """The paths that the first kernel of a case would take."""
+        self.previewing = True
+        try:
+            FAMILIES[family](draw.generator(seed, family)).run(unchanged)
+        except Previewed as stop:
+            return stop.args[0]
+        finally:
+            self.previewing = False
+        return set()
 
     def check(self, family, seed):
         rng = draw.generator(seed, family)
@@ -94,7 +112,7 @@ def tolerance(case, expected):
 
 
 def compare(family, first_seed, count, paths=()):
-    """Checks `count` cases, and then more until each of `paths` has been reached."""
+    """Checks `count` cases, and then one for each of `paths` that they did not reach."""
     comparison, paths = Comparison(), set(paths)
     if "avx512vbmi" not in jit.host().features:
         paths.discard("lookup")
@@ -102,6 +120,7 @@ def compare(family, first_seed, count, paths=()):
         missing = paths - comparison.reached
         if done >= count and not missing:
             break
-        assert done < count + 400, f"no case reached {sorted(missing)}"
-        comparison.check(family, first_seed + done)
+        assert done < count + 1500, f"no case reached {sorted(missing)}"
+        if done < count or missing & comparison.preview(family, first_seed + done):
+            comparison.check(family, first_seed + done)
     assert comparison.allocations.scratches or family != "pools", "scratch memory was not guarded"

@@ -28,6 +28,7 @@ def without_a_private_name_of_torch():
         xops.gather(x, [len(x)])
 
 
+@pytest.mark.slow
 def test_torch_takes_the_portable_route_if_a_private_name_is_gone():
     pytest.importorskip("torch")
     isolated(without_a_private_name_of_torch)

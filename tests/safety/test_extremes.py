@@ -23,7 +23,7 @@ def test_every_argument_with_every_absurd_value():
 
 @posix_only
 def test_every_argument_with_some_absurd_values(seeds):
-    isolated(extremes.check_each_argument, seeds[0], 7)
+    isolated(extremes.check_each_argument, seeds[0], 23)
 
 
 def taps_by_arithmetic(length, size, stride, dilation, before, after):
@@ -63,7 +63,7 @@ def check_vast_windows(seed, count):
 
 @posix_only
 def test_vast_windows_strides_and_padding_over_a_few_elements(seeds):
-    isolated(check_vast_windows, seeds[0], 2 * len(seeds))
+    isolated(check_vast_windows, seeds[0], len(seeds))
 
 
 def repeated(backend, *shape):

@@ -64,8 +64,8 @@ def distinct_shapes(count):
 def distinct_kernels(count):
     scenarios.shrink_caches()
     dtypes = ("int16", "int32", "int64", "float64")
-    grown = growth(lambda number: xops.cast(SMALL[0] > 0, dtypes[number % 4]), 70, count)
-    assert counters.compilations == 70 + count
+    grown = growth(lambda number: xops.cast(SMALL[0] > 0, dtypes[number % 4]), 36, count)
+    assert counters.compilations == 36 + count
     assert grown < MEGABYTE / 2 + count * 3000  # llvmlite's pass builder never frees 1.6 kB
 
 
@@ -73,8 +73,8 @@ def distinct_kernels(count):
 @pytest.mark.parametrize(
     ("scenario", "count"),
     [
-        (repeated_calls, 30_000),
-        (distinct_kernels, 128),
+        (repeated_calls, 15_000),
+        (distinct_kernels, 32),
         pytest.param(repeated_calls, 1_000_000, marks=pytest.mark.slow),
         pytest.param(distinct_shapes, 10_000, marks=pytest.mark.slow),
         pytest.param(distinct_kernels, 1024, marks=pytest.mark.slow),

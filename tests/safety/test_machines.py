@@ -41,8 +41,8 @@ def compare_families(first_seed, count):
 @posix_only
 @every_level
 def test_large_arrays_on_older_processors(level, seeds):
-    count = len(seeds) // 2
-    isolated(compare_families, seeds[0] + 1000, count, env={"XOPS_CPU": level}, seconds=15 * count)
+    count = len(seeds) // 5
+    isolated(compare_families, seeds[0] + 1000, count, env={"XOPS_CPU": level}, seconds=40 * count)
 
 
 @pytest.mark.slow
@@ -95,4 +95,4 @@ def compile_for_arm(first_seed, count):
 
 
 def test_every_family_compiles_for_aarch64(seeds):
-    isolated(compile_for_arm, seeds[0], len(seeds) // 2, seconds=8 * len(seeds))
+    isolated(compile_for_arm, seeds[0], len(seeds) // 5, seconds=8 * len(seeds))

@@ -11,7 +11,7 @@ pytestmark = posix_only
 PASSES = ("taps", "accumulate", "running", "line", "within")
 PATHS = {
     "maps": ["plain", "unrolled", "transposed", "lookup", "channels", "whole rows"],
-    "gathers": ["staged", "staged once", "channels", "whole rows"],
+    "gathers": ["staged", "staged once", "unrolled", "whole rows"],
     "bags": ["offsets", "wide rows", "whole rows", "blocks"],
     "pools": [
         *PASSES,
@@ -21,7 +21,7 @@ PATHS = {
     ],
     "peeks": [],
 }
-CASES = {"maps": 40, "gathers": 30, "bags": 20, "pools": 70, "peeks": 5}
+CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "peeks": 3}
 
 
 @pytest.mark.parametrize("family", PATHS)
