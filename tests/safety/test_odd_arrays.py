@@ -148,3 +148,16 @@ def test_more_than_2_to_the_31_elements(backend):
     backend.check(xops.argmax_pool(x, x.shape)[1], [[x.size - 3]])
     backend.check(xops.cast(x, "int8")[-1], x[-1].astype("int8"))
     backend.check(xops.unpool(np.uint8([9]), [x.size - 3], (x.size,), axes=0)[-1024:], x[-1])
+
+
+@pytest.mark.no_kernel
+@pytest.mark.rows("torch-portable")
+@pytest.mark.parametrize("op", ["sum", "mean", "min"])
+def test_a_result_that_reads_nothing_has_a_gradient_of_zero(backend, op):
+    x = backend.asarray(X).requires_grad_()
+    bags = [([0, 1], [2]), ([], [0]), ([0], []), ([[], []], None)]
+    results = [xops.gather_reduce(x, indices, op, offsets=offsets) for indices, offsets in bags]
+    results += [xops.gather(x[:0], [1], mode="fill"), xops.unpool(x[0, :0], [], (3,), axes=0)]
+    for result in results:
+        backend.check(result, np.zeros(result.shape, "float32"))
+        backend.check(backend.xp.autograd.grad(result.sum(), x)[0], 0 * X)

@@ -9,7 +9,7 @@ from typing import Any
 from xops._core import graph
 from xops._core.dtypes import int64
 from xops._core.graph import Node
-from xops._pool.portable import fold_bags, fold_windows, scatter
+from xops._pool.portable import attached, fold_bags, fold_windows, scatter
 
 
 class Evaluation:
@@ -97,7 +97,7 @@ def _view(xp: Any, x: Any, coordinates: tuple[graph.Along, ...], shape: graph.Sh
 def _take(xp: Any, node: Node, x: Any, axis: int, positions: list[Any]) -> Any:
     source = node.args[0].shape
     if 0 in source:  # nothing is read: any position was out of range, and is being filled
-        return xp.zeros(node.shape, node.dtype)
+        return attached(xp, xp.zeros(node.shape, node.dtype), x)
     addressed = source[axis : axis + len(positions)]
     flat = positions[0]
     for size, position in zip(addressed[1:], positions[1:]):

@@ -39,12 +39,21 @@ def fold_bags(xp: Any, folding: Folding, axis: int, ragged: bool, args: Channels
     if ragged:
         first, count = args[-2:]
         most = xp.largest(count, shape[axis]) if count.shape[0] else 0
-        return _fold_runs(xp, folding, values, axis, first, count, 1, most)
+        folded = _fold_runs(xp, folding, values, axis, first, count, 1, most)
+        return folded if most else [attached(xp, *pair) for pair in zip(folded, values)]
     if shape[axis]:
         values = _fold_slices(xp, folding, values, axis, Window(shape[axis], 1, shape[axis]))
     else:
-        values = _identities(xp, folding, shape, axis, 1)
+        values = [attached(xp, *pair) for pair in zip(_identities(xp, folding, shape, axis, 1), values)]
     return [xp.reshape(x, shape[:axis] + shape[axis + 1 :]) for x in values]
+
+
+def attached(xp: Any, result: Any, source: Any) -> Any:
+    """A `result` that reads nothing of `source`, tied to it so that it has a gradient, of zero."""
+    if not xp.differentiated:
+        return result
+    flat, unread = (xp.reshape(x, (math.prod(x.shape),)) for x in (result, source))
+    return xp.reshape(xp.concat([flat, unread[:0]], axis=0), tuple(result.shape))
 
 
 def _identities(xp: Any, folding: Folding, shape: Sequence[int], axis: int, size: int) -> Channels:
@@ -106,7 +115,7 @@ def scatter(xp: Any, node: Node, axis: int, values: Any, positions: Any) -> Any:
     outer, size, inner = math.prod(node.shape[:axis]), node.shape[axis], math.prod(node.shape[axis + 1 :])
     written, zeros = math.prod(values.shape), xp.zeros(node.shape, node.dtype)
     if not written:
-        return zeros
+        return attached(xp, zeros, values)
     rows = xp.reshape(xp.arange(outer), (outer, 1, 1)) * size + xp.reshape(positions, (outer, -1, inner))
     writer = xp.last_writer(xp.reshape(rows * inner + xp.arange(inner), (written,)), outer * size * inner)
     taken = xp.take(xp.reshape(values, (written,)), xp.maximum(writer, xp.constant(0, int64)), 0)
