@@ -11,6 +11,10 @@ def along(axis, *bounds):
     return (slice(None),) * axis + (slice(*bounds),)
 
 
+def lowest_of(dtype):
+    return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
+
+
 def slide(combine, x, fill, axes, window, stride, padding):
     """Folds shifted slices, one axis at a time: far quicker than reducing a `sliding_window_view`."""
     for axis in axes:
@@ -37,7 +41,7 @@ class NumPy(ArrayPeer):
 
     def pool(self, op, channels_last=False, **geometry):
         if op == "max":
-            return lambda x: self.window_max(x, 0 if x.dtype == np.uint8 else -np.inf, **geometry)
+            return lambda x: self.window_max(x, lowest_of(x.dtype), **geometry)
         plane = [length if axis in geometry["axes"] else 1 for axis, length in enumerate(self.shape)]
         counts = self.array(slide(np.add, np.ones(plane, np.float32), 0, **geometry))
         return lambda x: self.window_sum(x, **geometry) / counts
