@@ -161,3 +161,10 @@ def test_a_result_that_reads_nothing_has_a_gradient_of_zero(backend, op):
     for result in results:
         backend.check(result, np.zeros(result.shape, "float32"))
         backend.check(backend.xp.autograd.grad(result.sum(), x)[0], 0 * X)
+
+
+@pytest.mark.rows("torch")
+def test_a_nan_that_a_norm_skips_has_a_gradient_of_zero(backend):
+    x = backend.asarray([3, np.nan, 4]).requires_grad_()
+    (slopes,) = backend.xp.autograd.grad(xops.pool(x, "lp", 3, skipna=True).sum(), x)
+    backend.check(slopes, [0.6, 0, 0.8], rtol=1e-12)

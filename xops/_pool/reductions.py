@@ -88,13 +88,14 @@ def _of_floats(x: Node, op: str, groups: Groups, target: DType, skipna: bool, p:
     x = convert(x, working)
     if op == "lp" and p == math.inf:
         return groups.of(("nan" * skipna + "max", graph.call("abs", working, x)))[0]
+    missing = graph.call("isnan", bool_, x)
+    if skipna:  # before the power, whose slope at NaN would spoil the gradient
+        x = graph.where(missing, constant(0.0, working), x)
     terms = _power(graph.call("abs", working, x), p) if op == "lp" else x
     if not skipna:
         (total,) = groups.of(("sum", terms))
         count = product(groups.counts, working) if op == "mean" else total
     else:
-        missing = graph.call("isnan", bool_, x)
-        terms = graph.where(missing, constant(0.0, working), terms)
         if op == "sum":
             return groups.of(("sum", terms))[0]
         channels = [("sum", terms), ("sum", convert(graph.call("logical_not", bool_, missing), working))]
