@@ -60,7 +60,7 @@ def offsets(
     for axis, repeat, step in terms:
         at, deltas = b.constant(site.at[axis]), site.deltas.get(axis, ())
         if repeat != 1 and any(deltas):
-            multiple = site.multiples.get(axis)
+            multiple = 0 if at.ref == "0" else site.multiples.get(axis)
             if multiple is None or (multiple % repeat and repeat % multiple):
                 computed.append((at + b.constants(deltas), repeat, step))
                 continue
@@ -143,11 +143,24 @@ class Memory:
     def address(self, offset: Vec) -> str:
         return f"ptr {self.b.emit(f'getelementptr i8, ptr {self.pointer}, {offset}')}"
 
+    def _odd_run_mask(self, lanes: int) -> Vec | None:
+        """A mask for a run that would otherwise end in several short pieces."""
+        machine, size = self.b.machine, self.stored.itemsize
+        if not machine.masks(size) or lanes <= 4 or (lanes * size % machine.vector_bytes).bit_count() < 2:
+            return None
+        return self.b.constants([lane < lanes for lane in range(1 << lanes.bit_length())], bool_)
+
     def load_run(self, offset: Vec, lanes: int) -> Vec:
+        if (mask := self._odd_run_mask(lanes)) is not None:
+            return self._load_masked(offset, mask).shuffle(range(lanes))
         text = f"load {self._type(lanes)}, {self.address(offset)}, align 1{self._reading}"
         return self.b.value(text, self.stored, lanes)
 
     def store_run(self, offset: Vec, value: Vec) -> None:
+        if (mask := self._odd_run_mask(value.lanes)) is not None:
+            spare = [-1] * (mask.lanes - value.lanes)
+            self._store_masked(offset, value.shuffle([*range(value.lanes), *spare]), mask)
+            return
         self.b.do(f"store {value}, {self.address(offset)}, align 1{_WRITTEN}")
 
     def gather(self, where: Offsets, site: Site) -> Vec:
@@ -243,6 +256,12 @@ class Memory:
     def _load_leading(self, offset: Vec, site: Site) -> Vec:
         if self.b.machine.masks(self.stored.itemsize):
             return self._load_masked(offset, self._mask(site))
+        if (
+            site.count is not None
+            and site.count.ref.isdigit()
+            and 0 < (count := int(site.count.ref)) < site.width
+        ):
+            return self.load_run(offset, count).shuffle([*range(count), *[0] * (site.width - count)])
         kind = self._type(site.width)
         slot = self.b.stack_slot(kind)
         self.b.do(f"store {kind} zeroinitializer, ptr {slot}")

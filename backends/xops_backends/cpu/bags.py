@@ -46,13 +46,11 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
     most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
-    # A row that fits in the registers is one vector of just its length, which needs no mask.
+    # A row that fits in the registers is one vector. Its lanes are a power of two, because LLVM
+    # carries any other number round a loop one by one.
     fits = shape[-1] <= most
-    lanes = (
-        Lanes(shape[-1], ragged=False, aligned=True)
-        if fits
-        else Lanes(most, ragged=shape[-1] % most > 0, aligned=True)
-    )
+    width = min(1 << (shape[-1] - 1).bit_length(), most)
+    lanes = Lanes(width, ragged=shape[-1] % width > 0, aligned=True)
     per_bag = max(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
     extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
@@ -75,6 +73,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
 def write(k: Kernel, s: BagSchedule) -> None:
     b, xp, entries = k.b, k.xp, k.size(s.entries)
     last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
+    row_length = k.size(s.tiled.axes[last][0])
 
     def fold_entries(site: Site, start: Vec, stop: Vec) -> list[Vec]:
         totals = [Variable(identity.splat(site.width)) for identity in s.folding.identities(xp)]
@@ -84,7 +83,9 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 ahead = Site((*site.at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
             else:
                 ahead = Site((*site.at, entry)).moved(s.bag_axis, later_bag)
-            _prefetch(k, s.load, ahead, last, site.width)
+            _prefetch(
+                k, s.load, ahead, last, min(site.width, row_length) if type(row_length) is int else site.width
+            )
             row = k.run(s.load, site._replace(at=(*site.at, entry)))
             before = [total.get() for total in totals]
             if s.folding.kinds == ("sum",) and row[0].factors:  # weighted or quantized rows
