@@ -72,10 +72,9 @@ def newest(session):
 
 @nox.session(name="cuda-host")
 def cuda_host(session):
-    """Test the CUDA kernels with no GPU. `-- --sample=1` runs all of the shared tests, not a sample."""
+    """Test the CUDA kernels with no GPU."""
     session.install("-e", ".[cupy-cuda12]", "nvidia-cuda-nvcc-cu12", *PYTEST)
-    options = "--backend=cuda-host", "--rows-only", "--sample=0.3"
-    session.run("pytest", "-n", "auto", *options, *session.posargs)
+    session.run("pytest", "-n", "auto", "--backend=cuda-host", "--rows-only", *session.posargs)
 
 
 @nox.session(name="torch-cuda")

@@ -115,6 +115,7 @@ def test_peek_in_a_labelled_tensor():
     assert_equal(function(torch.tensor([20, 11])), torch.stack([x[0, 0, 2], torch.zeros(7)]))
 
 
+@pytest.mark.filterwarnings("error:Dynamo")  # it warns if it gets into the planner
 def test_numpy_arrays_leave_the_graph():
     torch.compiler.reset()
     assert (torch.compile(lambda: xops.cast(X, "int8"), backend="eager")() == xops.cast(X, "int8")).all()

@@ -137,7 +137,7 @@ def test_a_chain_too_tangled_for_a_kernel_takes_the_portable_route(step, length)
     assert xops.explain(xops.broadcast, chain, x).startswith("route: portable")
 
 
-@pytest.mark.rows("numpy", "torch")
+@pytest.mark.rows("numpy", "torch", "cuda-host", "cupy", "torch-cuda")
 @pytest.mark.parametrize("longest", [2047, 2048, 2049, 4096, 300_000])
 def test_one_long_bag_among_many_short_ones_is_summed_accurately(backend, longest):
     table, indices = backend.asarray([[0.1, 1]], "float32"), backend.asarray(np.zeros(longest + 999, "int8"))

@@ -93,7 +93,7 @@ def unify(operands: Sequence[Any], outs: Sequence[Any]) -> tuple[Library, list[A
     unified = []
     for owner, operand in zip(libraries, operands):
         if owner is not None:
-            operand = library.admit(operand)
+            operand = library.readable(library.admit(operand))
         elif not is_plain(operand):
             operand = (operand if isinstance(operand, HostData) else HostData(operand)).beside(library, first)
         unified.append(operand)

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xops._core import graph
-from xops._core.dtypes import DType
+from xops._core.dtypes import DType, float32
 from xops._core.graph import Node
 from xops._pool.window import Window
+
+BLOCK_ENTRIES = 2048
 
 
 class Folding(NamedTuple):
@@ -26,6 +28,11 @@ class Folding(NamedTuple):
     def is_idempotent(self) -> bool:
         """Whether folding an element in twice does no harm."""
         return "sum" not in self.kinds
+
+    @property
+    def drifts(self) -> bool:
+        """Whether a long run loses most of its digits, unless it is folded `BLOCK_ENTRIES` at a time."""
+        return ("sum", float32) in zip(self.kinds, self.dtypes)
 
     def identities(self, xp: Any) -> list[Any]:
         """The values that change nothing, which is what padding is."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xops._core.dtypes import float32, int64
+from xops._core.dtypes import int64
 from xops._core.program import LOADS, BagTask, Program
-from xops._pool.folds import Folding
+from xops._pool.folds import BLOCK_ENTRIES, Folding
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Variable, Vec
@@ -25,7 +25,6 @@ from xops_backends.cpu.kernel import (
 
 _REGISTERS = 8
 _ENTRIES_AHEAD = 12
-_BLOCK_ENTRIES = 2048
 _MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
 
@@ -99,13 +98,13 @@ def write(k: Kernel, s: BagSchedule) -> None:
     def fold_bag(site: Site) -> None:
         first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (b.constant(0), entries)
         end = first + count
-        if not s.bounds or s.folding != Folding(("sum",), (float32,)):
+        if not s.bounds or not s.folding.drifts:
             k.run(s.store, site, fold_entries(site, first, end))
             return
-        # One long bag may hide among short ones. In a single run its sum would lose most of its digits.
-        total = Variable(*fold_entries(site, first, xp.minimum(first + _BLOCK_ENTRIES, end)))
-        with b.loop(first + _BLOCK_ENTRIES, end, _BLOCK_ENTRIES) as start:
-            (block,) = fold_entries(site, start, xp.minimum(start + _BLOCK_ENTRIES, end))
+        # One long bag may hide among short ones.
+        total = Variable(*fold_entries(site, first, xp.minimum(first + BLOCK_ENTRIES, end)))
+        with b.loop(first + BLOCK_ENTRIES, end, BLOCK_ENTRIES) as start:
+            (block,) = fold_entries(site, start, xp.minimum(start + BLOCK_ENTRIES, end))
             total.set(total.get() + block)
         k.run(s.store, site, [total.get()])
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xops._core.program import Program
-from xops._pool.folds import Folding
+from xops._pool.folds import BLOCK_ENTRIES, Folding
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.folds import fold_lanes, folded
@@ -46,5 +46,16 @@ def write(k: Kernel, s: BagSchedule) -> None:
     with folded(k, s.grid, s.folding, s.store) as totals:
         site = totals.site
         first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (0, k.size(s.entries))
-        span = first + totals.part, first + count, k.size(s.parts)
-        totals.add(s.load, lambda entry: site._replace(at=(*site.at, entry)), *span)
+        start, stop, step = first + totals.part, first + count, k.size(s.parts)
+
+        def add(start: Any, stop: Any) -> None:
+            totals.add(s.load, lambda entry: site._replace(at=(*site.at, entry)), start, stop, step)
+
+        if not s.bounds or not s.folding.drifts:
+            add(start, stop)
+            return
+        with k.b.loop(start, stop, step * BLOCK_ENTRIES) as block:
+            before = totals.get()
+            totals.set(s.folding.identities(k.xp))
+            add(block, k.xp.minimum(block + step * BLOCK_ENTRIES, stop))
+            totals.set(s.folding.combine(k.xp, before, totals.get()))

@@ -43,6 +43,10 @@ class Library:
         """`x` as a plain array that shares its memory, or a `TypeError` if that would lose meaning."""
         return x
 
+    def readable(self, x: Any) -> Any:
+        """An admitted input in a form that kernels can read, which may be a copy."""
+        return x
+
     def device(self, x: Any) -> Any:
         """The device of `x`, or None where it is not yet decided."""
         return array_api_compat.device(x)

@@ -114,6 +114,9 @@ class Torch(Library):
             raise TypeError("a torch quantized tensor is not supported; convert it with QArray.from_torch")
         return x
 
+    def readable(self, x: Any) -> Any:
+        return x.resolve_conj().resolve_neg() if x.is_neg() or x.is_conj() else x
+
     def device(self, x: Any) -> Any:
         return x.device
 
