@@ -17,7 +17,7 @@ def fused(table, indices):
 
 
 def calls_on(table, mode):
-    """Each takes the changing array, and can give only zeros and values of the table."""
+    """Each takes the changing array, and can give only zeros, values of the table, and the max of nothing."""
     steady, positions = np.arange(COUNT) % ROWS, np.full(COUNT, table.flat[0])
     return [
         lambda i: xops.gather(table, i, mode=mode),
@@ -50,6 +50,6 @@ def race(seed, allocations=None):
         for call in calls_on(table, draw.pick(rng, ("raise", "clip", "wrap", "fill"))):
             for route in ("portable", *["kernel"] * 5):
                 with contextlib.suppress(IndexError, ValueError), xops.route(route):
-                    assert np.isin(np.unique(call(indices)), [0, *table.flat]).all()
+                    assert np.isin(np.unique(call(indices)), [0, -np.inf, *table.flat]).all()
                     results += 1
     assert results
