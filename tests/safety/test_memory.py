@@ -1,7 +1,10 @@
 """No kernel touches a byte that it should not, and each of a schedule's paths gives the portable result."""
 
+import numpy as np
 import pytest
 
+import xops
+from tests.safety import guards
 from tests.safety.differential import compare
 from tests.safety.processes import isolated, posix_only
 from tests.safety.races import race
@@ -34,3 +37,14 @@ def test_large_arrays_between_guard_pages(family, seeds, pytestconfig):
 def test_indices_that_change_during_a_call(seeds):
     for seed in seeds[::16]:
         isolated(race, seed)
+
+
+def reversed_short_rows():
+    """Its last, partial vector needs masks of under 16 bytes, in which LLVM once left stray bits."""
+    x, a = (guards.guarded_input(np.ones((2631, 19), dtype), True) for dtype in ("int16", "uint8"))
+    result = xops.broadcast(lambda x, a, b: (x * a + b)[..., ::-2], x, a, np.ones((1, 19), "uint8"))
+    np.testing.assert_array_equal(result, np.full((2631, 10), 2))
+
+
+def test_a_short_masked_load_stays_within_its_array():
+    isolated(reversed_short_rows)

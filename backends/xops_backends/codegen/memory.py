@@ -133,9 +133,8 @@ class Memory:
             elif site.count is None and -1 not in picks:
                 self.store_run(base, value.shuffle(picks))
             else:
-                mask = self.b.constants([pick >= 0 for pick in picks], bool_)
-                live = site.live([max(pick, 0) for pick in picks])
-                self._store_masked(base, value.shuffle(picks), mask if live is None else mask & live)
+                needs = [pick if pick >= 0 else site.width for pick in picks]
+                self._store_masked(base, value.shuffle(picks), self._span_mask(site, needs))
 
     def prefetch(self, offset: Vec) -> None:
         self.b.call("llvm.prefetch.p0", "void", self.address(offset), "i32 0", "i32 3", "i32 1")
@@ -148,7 +147,7 @@ class Memory:
         machine, size = self.b.machine, self.stored.itemsize
         if not machine.masks(size) or lanes <= 4 or (lanes * size % machine.vector_bytes).bit_count() < 2:
             return None
-        return self.b.constants([lane < lanes for lane in range(1 << lanes.bit_length())], bool_)
+        return self._span_mask(Site((), lanes), range(lanes))
 
     def load_run(self, offset: Vec, lanes: int) -> Vec:
         if (mask := self._odd_run_mask(lanes)) is not None:
@@ -158,8 +157,7 @@ class Memory:
 
     def store_run(self, offset: Vec, value: Vec) -> None:
         if (mask := self._odd_run_mask(value.lanes)) is not None:
-            spare = [-1] * (mask.lanes - value.lanes)
-            self._store_masked(offset, value.shuffle([*range(value.lanes), *spare]), mask)
+            self._store_masked(offset, value, mask)
             return
         self.b.do(f"store {value}, {self.address(offset)}, align 1{_WRITTEN}")
 
@@ -188,6 +186,16 @@ class Memory:
     def _mask(self, site: Site) -> Vec:
         live = site.live()
         return self.b.constant(True, bool_).splat(site.width) if live is None else live
+
+    def _span_mask(self, site: Site, needs: Sequence[int]) -> Vec:
+        """For each element, whether the lane that it `needs` is live. A lane past the width never is.
+
+        The mask covers whole registers. LLVM widens a shorter one itself, and can leave stray bits in it.
+        """
+        lanes = max(1 << (len(needs) - 1).bit_length(), 16 // self.stored.itemsize)
+        needs = [*needs, *[site.width] * (lanes - len(needs))]
+        live = site.live(needs)
+        return self.b.constants([need < site.width for need in needs], bool_) if live is None else live
 
     def _type(self, lanes: int) -> str:
         return vector_type(scalar_type(self.stored), lanes)
@@ -218,16 +226,13 @@ class Memory:
             if lanes == elements and span == site.width:
                 return self._load_leading(base, site), elements
             # An element is safe to read once a lane at or before it, and one at or after it, are live.
-            padded = 1 << (span - 1).bit_length()
-            needs = [site.width] * padded
+            needs = [site.width] * span
             low = high = elements[0]
             for lane, element in zip(lanes, elements):
                 for reached in (*range(element, low), *range(high, element + 1)):
                     needs[reached] = min(needs[reached], lane)
                 low, high = min(low, element), max(high, element)
-            live = site.live(needs)
-            assert live is not None
-            return self._load_masked(base, live), elements
+            return self._load_masked(base, self._span_mask(site, needs)), elements
         piece = min(1 << span.bit_length() - 1, max(self.b.machine.vector_bytes // self.stored.itemsize, 1))
         if span % piece == 0 or span == len(lanes):
             return self.load_run(base, span), elements
@@ -248,6 +253,7 @@ class Memory:
         return Vec(self.b, ref, self.stored, mask.lanes)
 
     def _store_masked(self, offset: Vec, value: Vec, mask: Vec) -> None:
+        value = value.shuffle([*range(value.lanes), *[-1] * (mask.lanes - value.lanes)])
         args = value.as_vector(), self.address(offset), "i32 1", mask.as_vector()
         self.b.call(f"llvm.masked.store.{self._mangled(mask.lanes)}.p0", "void", *args, suffix=_WRITTEN)
 
@@ -255,7 +261,8 @@ class Memory:
 
     def _load_leading(self, offset: Vec, site: Site) -> Vec:
         if self.b.machine.masks(self.stored.itemsize):
-            return self._load_masked(offset, self._mask(site))
+            mask = self._span_mask(site, range(site.width))
+            return self._load_masked(offset, mask).shuffle(range(site.width))
         if (
             site.count is not None
             and site.count.ref.isdigit()
@@ -270,7 +277,7 @@ class Memory:
 
     def _store_leading(self, offset: Vec, value: Vec, site: Site) -> None:
         if self.b.machine.masks(self.stored.itemsize):
-            self._store_masked(offset, value, self._mask(site))
+            self._store_masked(offset, value, self._span_mask(site, range(site.width)))
             return
         slot = self.b.stack_slot(value.type)
         self.b.do(f"store {value}, ptr {slot}")
