@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 from contextvars import ContextVar
 
 forked = False  # whether this process is a fork of the one that imported xops
 _limit: int | None = None
+_RECHECK_SECONDS = 0.005  # asking for the CPUs is a system call, too slow for every call
+_recent_cpus, _recent_until = 1, 0.0
 # Set in the tasks of a scheduler that already keeps every CPU busy.
 alone = ContextVar("xops.alone", default=False)
 
@@ -19,7 +22,12 @@ def set_limit(count: int | None) -> None:
 
 def limit() -> int:
     """How many threads a call from this context may use."""
-    return 1 if alone.get() else allowed()
+    global _recent_cpus, _recent_until
+    if alone.get():
+        return 1
+    if (now := time.monotonic()) > _recent_until:
+        _recent_cpus, _recent_until = cpus(), now + _RECHECK_SECONDS
+    return _limit or _recent_cpus
 
 
 def allowed() -> int:
@@ -31,8 +39,8 @@ def cpus() -> int:
 
 
 def _note_fork() -> None:
-    global forked
-    forked = True
+    global forked, _recent_until
+    forked, _recent_until = True, 0.0
 
 
 if hasattr(os, "register_at_fork"):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from xops._broadcast import functions
-from xops._broadcast.trace import Trace, Traced, current_trace
+from xops._broadcast.trace import NotTraceable, Trace, Traced, current_trace
 from xops._cast.qarray import QArray, wrap
 from xops._core.dispatch import run
 from xops._core.graph import Node
@@ -19,6 +19,7 @@ from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 _NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
+_current, _enter, _leave = current_trace.get, current_trace.set, current_trace.reset
 
 
 class _Recorded(tuple[Node, ...]):
@@ -102,31 +103,40 @@ def fuse(fn: Function) -> Function:
 def _stand_in(trace: Trace, arg: Any) -> Any:
     kind = type(arg)
     if kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
-        return Traced(trace, trace.node_of(arg))
+        return trace.stand_in(arg)
     if kind is QArray:
-        return wrap(_stand_in(trace, arg._data), arg._qtype, arg._length, _stand_in(trace, arg._real))
+        real = None if arg._real is None else _stand_in(trace, arg._real)
+        return wrap(_stand_in(trace, arg._data), arg._qtype, arg._length, real)
     return arg
 
 
-def _fused_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-    outer = current_trace.get()
+def _scalar_stand_in(trace: Trace, arg: Any) -> Any:
+    return trace.stand_in(np.asarray(arg)) if isinstance(arg, np.generic) else arg
+
+
+def _fused_call(fn: Callable[..., Any], given: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    outer = _current()
     trace = outer or Trace()
-    args = tuple([_stand_in(trace, arg) for arg in args])
+    args = []
+    for arg in given:
+        args.append(trace.stand_in(arg) if type(arg) in LIBRARY_BY_TYPE else _stand_in(trace, arg))
     if kwargs:
-        kwargs = {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
-    if not trace.operands and any(isinstance(arg, np.generic) for arg in args):  # the only arrays there are
-        args = tuple(
-            [trace.stand_in(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
-        )
+        kwargs = dict(zip(kwargs, map(functools.partial(_stand_in, trace), kwargs.values())))
+    if not trace.operands:  # NumPy scalars are the only arrays there are
+        args = list(map(functools.partial(_scalar_stand_in, trace), args))
     if outer:  # a fused function that another calls becomes a part of it
         if out is not None:
             raise TypeError("broadcast: out cannot be used inside a fused function")
         return fn(*args, **kwargs)
-    token = current_trace.set(trace)
+    token = _enter(trace)
     try:
         returned = fn(*args, **kwargs)
+    except AttributeError as error:  # a `__getattr__` on the stand-ins would slow all their attributes
+        if type(error.obj) is Traced:
+            raise NotTraceable(f"the array attribute {error.name!r}") from error
+        raise
     finally:
-        current_trace.reset(token)
+        _leave(token)
     if type(returned) is Traced and out is None:
         return run(_Recorded((trace.node_of(returned),)), trace.operands, ())[0]
     return _run_trace(trace, returned, out)

@@ -19,7 +19,7 @@ from xops._cast.plan import convert
 from xops._core import dtypes, graph
 from xops._core.dispatch import options_key
 from xops._core.graph import Node
-from xops._core.operands import INT64, HostData, library_for, node_for
+from xops._core.operands import HostData, library_for, node_for
 from xops._core.plans import naming
 from xops._core.symbolic import Symbolic
 from xops_backends.cache import BoundedCache
@@ -28,6 +28,7 @@ from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 MOST_OPERATIONS = 1000
 
 _interned: BoundedCache[Any, Any] = BoundedCache(16384)
+_known = _interned.get
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
 
 
@@ -61,7 +62,7 @@ class Trace:
         elif kind is int:
             # Which dtypes hold an int depends only on its sign and length, so those are in the key.
             key = (slot, x < 0, (~x if x < 0 else x).bit_length())
-            if x not in INT64:
+            if key[2] > 63:
                 if abs(x) > dtypes.float64.max:
                     raise OverflowError(f"broadcast: an integer of {key[2]} bits fits no dtype")
                 operand = x - (1 << 64) if 0 < x <= dtypes.uint64.max else float(x)
@@ -79,7 +80,7 @@ class Trace:
         else:
             raise NotTraceable(f"an operand of type {kind.__name__}")
         self.operands.append(operand)
-        return _interned.get(key) or _interned.put(key, _operand_node(slot, x, operand))
+        return _known(key) or _interned.put(key, _operand_node(slot, x, operand))
 
     def _host_node(self, x: Any) -> Node:
         if not isinstance(x, np.generic):
@@ -88,13 +89,13 @@ class Trace:
         # A NumPy scalar travels as a Python number, but keeps its dtype.
         number = self.node_of(x.item())
         key = (number, type(x))
-        node = _interned.get(key)
+        node = _known(key)
         if node is None:  # the view keeps it apart from a Python number, whose dtype adapts
             node = _interned.put(key, graph.view(convert(number, dtypes.resolve(x.dtype)), (), ()))
         return node
 
     def stand_in(self, x: Any) -> Traced:
-        return Traced(self, self.node_of(x))
+        return _traced(self, self.node_of(x))
 
     def apply(self, name: str, *args: Any) -> Traced:
         """The elementwise function `name`."""
@@ -105,35 +106,32 @@ class Trace:
 
     def result(self, key: tuple[Any, ...], args: Sequence[Any]) -> Traced:
         """The stand-in for `key`: a function's name, then the nodes of its `args`."""
-        node = _interned.get(key)
+        node = _known(key)
         if node is None:
             numbers = [arg if type(arg) in (int, float, bool) else None for arg in args]
             with naming("broadcast"):
                 node = _interned.put(key, functions.build(key[0], key[1 : 1 + len(args)], numbers))
-        self._count()
-        return Traced(self, node)
+        return self._operation(node)
 
     def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
         """Any graph definition, as `run` would compute it."""
-        nodes = [None if operand is None else self.node_of(operand) for operand in operands]
+        nodes = []
+        for operand in operands:
+            nodes.append(None if operand is None else self.node_of(operand))
         key = (define, options_key(options), *nodes)
-        results = _interned.get(key)
+        results = _known(key)
         if results is None:
             with naming(define.__name__):
                 results = _interned.put(key, define(*nodes, *options))
-        self._count()
-        return (
-            Traced(self, results)
-            if type(results) is Node
-            else tuple([Traced(self, node) for node in results])
-        )
+        return self._operation(results) if type(results) is Node else tuple(map(self._operation, results))
 
-    def _count(self) -> None:
+    def _operation(self, node: Node) -> Traced:
         self.operations += 1
         if self.operations > MOST_OPERATIONS:
             raise ValueError(
                 f"broadcast: fn has more than {MOST_OPERATIONS} operations; fuse smaller parts of it"
             )
+        return _traced(self, node)
 
 
 def _operand_node(slot: int, x: Any, operand: Any) -> Node:
@@ -185,10 +183,8 @@ class Traced(Symbolic):
 
     __slots__ = ("_node", "_trace")
     __hash__ = None  # type: ignore[assignment]
-
-    def __init__(self, trace: Trace, node: Node) -> None:
-        self._trace = trace
-        self._node = node
+    _trace: Trace
+    _node: Node
 
     def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
         return self._trace.record(define, operands, options)
@@ -247,9 +243,6 @@ class Traced(Symbolic):
     def __repr__(self) -> str:
         return f"<traced {self._node.dtype}{list(self.shape)}>"
 
-    def __getattr__(self, name: str) -> Any:
-        raise NotTraceable(f"the array attribute {name!r}")
-
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         from xops._broadcast import namespace
 
@@ -277,6 +270,12 @@ class Traced(Symbolic):
     __float__ = _needs_values("float()")
     __array__ = _needs_values("numpy.asarray()")
     __setitem__ = _needs_values("assignment to elements")
+
+
+def _traced(trace: Trace, node: Node) -> Traced:
+    x = Traced()  # an `__init__` would take twice as long
+    x._trace, x._node = trace, node
+    return x
 
 
 _TORCH_OPERATORS = {"add", "sub", "mul", "div", "remainder", "pow", "lt", "le", "gt", "ge", "eq", "ne"}

@@ -102,4 +102,4 @@ def get_num_threads() -> int:
     -------
     int
     """
-    return threads.limit()
+    return 1 if threads.alone.get() else threads.allowed()

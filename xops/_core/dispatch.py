@@ -7,7 +7,7 @@ from pickle import dumps
 from typing import Any
 
 from xops._core.control import Explanation, current_route
-from xops._core.operands import INT64, unify
+from xops._core.operands import unify
 from xops._core.plans import KernelPlan, Plan, make_plan, naming
 from xops._core.symbolic import Symbolic
 from xops_backends import forks
@@ -16,6 +16,8 @@ from xops_backends.libraries import LIBRARY_BY_TYPE, Library
 
 _plans: BoundedCache[Any, Plan] = BoundedCache(2048)
 _derived: BoundedCache[Any, Any] = BoundedCache(2048)
+# Bound once: Python does not optimise a method call on an imported name.
+_library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
 
 
 def run(
@@ -27,12 +29,12 @@ def run(
     are part of the plan. Errors get the name of `define`, so that is the name of the op.
     """
     outs = () if out is None else out if type(out) is tuple and out else (out,)
-    library = LIBRARY_BY_TYPE.get(type(operands[0])) if operands else None
+    library = _library_of_type(type(operands[0])) if operands else None
     if library is not None:
         key, words = _identify(define, library, operands, options, outs)
-        plan = _plans.get(key)
+        plan = _known_plan(key)
         if plan is not None:
-            result = plan(operands, words, outs)
+            result = plan.run(operands, words, outs)
             return result if out is None else out
     for operand in operands:
         if isinstance(operand, Symbolic):
@@ -65,24 +67,24 @@ def _identify(
     define: Any, library: Library, operands: Sequence[Any], options: tuple[Any, ...], outs: Sequence[Any]
 ) -> tuple[Any, list[Any]]:
     """All that the plan depends on, or None if an operand needs converting; and the kernel's arguments."""
-    key = [define, options_key(options), current_route.get(), library.context(), len(outs)]
+    key = [define, options_key(options), _route(), library.context(), len(outs)]
     words: list[Any] = []
     for operand in (*operands, *outs) if outs else operands:
         kind = type(operand)
-        if LIBRARY_BY_TYPE.get(kind) is library:
+        if operand is None:
+            key.append(None)
+            words.append(0)
+        elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
+            key.append(kind)
+            words.append(operand)
+        elif _library_of_type(kind) is library:
             layout, pointer = library.inspect(operand)
             key.append(layout)
             words.append(pointer)
-        elif kind is float or kind is bool or (kind is int and operand in INT64):
-            key.append(kind)
-            words.append(operand)
-        elif operand is None:
-            key.append(None)
-            words.append(0)
         else:
             return None, words
     for out in outs:
-        if LIBRARY_BY_TYPE.get(type(out)) is not library or not library.is_writable(out):
+        if _library_of_type(type(out)) is not library or not library.is_writable(out):
             return None, words
     return tuple(key), words
 
@@ -106,5 +108,5 @@ def _plan_and_run(define: Any, operands: Sequence[Any], options: tuple[Any, ...]
     if isinstance(route, Explanation):
         route.parts.append(plan.describe())
         if outs:
-            return (plan.portable if isinstance(plan, KernelPlan) else plan)(operands, words, ())
-    return plan(operands, words, outs)
+            return (plan.portable if isinstance(plan, KernelPlan) else plan).run(operands, words, ())
+    return plan.run(operands, words, outs)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,13 @@ from xops._core.program import MapTask, Unsupported, WindowTask
 from xops._core.stages import Allocation, Stages
 from xops._gradients.ties import with_first_winners
 from xops_backends.codegen.vectors import platform_functions
-from xops_backends.libraries import Library
+from xops_backends.libraries.base import Launch, Library
 
 _MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
 _LARGE_BYTES = 1 << 30
+
+# Takes the operands, the word that a kernel gets for each of them and of the outs, and the outs.
+Run = Callable[[Sequence[Any], list[Any], Sequence[Any]], Any]
 
 
 class naming:
@@ -55,7 +59,7 @@ class PortablePlan:
         self.evaluation = Evaluation(self.results)
         self.reason = ""
 
-    def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+    def run(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
         with naming(self.op):
             results = self.compute(operands)
         for out, result in zip(outs, results):
@@ -88,6 +92,39 @@ class PortablePlan:
         return "\n".join(lines)
 
 
+def _runner(
+    portable: PortablePlan,
+    launch: Launch,
+    pack: Callable[..., bytes],
+    allocators: Sequence[Callable[[], Any]],
+    results: Sequence[int],
+) -> Run:
+    """A warm call's work, as a closure since attributes are slower. `results` index `allocators`.
+
+    A kernel reports only that a check failed. The portable form then finds where, and raises.
+    """
+    pointer, single = portable.library.pointer, portable.single
+
+    def run_for_one(operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+        result = allocate()
+        words.append(pointer(result))
+        if launch(pack(*words)):
+            return portable.run(operands, words, outs)
+        return result if single else (result,)
+
+    def run(operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+        arrays = list(map(operator.call, allocators))
+        if launch(pack(*words, *map(pointer, arrays))):
+            return portable.run(operands, words, outs)
+        picked = tuple(map(arrays.__getitem__, results))
+        return picked[0] if single and picked else picked
+
+    if len(allocators) == len(results) == 1:
+        (allocate,) = allocators
+        return run_for_one
+    return run
+
+
 class KernelPlan:
     """Runs a call as compiled kernels."""
 
@@ -99,28 +136,16 @@ class KernelPlan:
         like = next(x for x in given if not is_plain(x))
         self._device = library.device(like)
         self._stages = stages = Stages(portable.results, buffers, has_out=bool(outs))
-        self._launch = library.compile(stages.tasks, len(given) + len(stages.allocations), like)
-        self._allocators = [library.allocator(allocation, like) for allocation in stages.allocations]
-        self._pointer = library.pointer
-        self._picks = [slot - len(given) for slot in stages.result_slots]
-        self._pick = self._picks[0] if portable.single else None
         words = "".join(
             "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
         )
-        self._pack = struct.Struct(words + "Q" * len(stages.allocations)).pack
-
-    def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
-        arrays = []
-        for allocate in self._allocators:
-            array = allocate()
-            arrays.append(array)
-            words.append(self._pointer(array))
-        if self._launch(self._pack(*words)):
-            # A kernel reports only that a check failed. The portable form finds where, and raises.
-            return self.portable(operands, words, outs)
-        if outs:
-            return None
-        return tuple([arrays[pick] for pick in self._picks]) if self._pick is None else arrays[self._pick]
+        self.run = _runner(
+            portable,
+            library.compile(stages.tasks, len(given) + len(stages.allocations), like),
+            struct.Struct(words + "Q" * len(stages.allocations)).pack,
+            [library.allocator(allocation, like) for allocation in stages.allocations],
+            [] if outs else [slot - len(given) for slot in stages.result_slots],
+        )
 
     def describe(self) -> str:
         lines = [f"route: kernel ({self._library.name} on {self._device})", _signature(self.portable)]
@@ -152,18 +177,19 @@ class KernelPlanWithOut(KernelPlan):
             if slot < out
         ]
         self._indirect: KernelPlan | None = None
+        self._write, self.run = self.run, self._run_unless_overlapping
 
-    def __call__(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+    def _run_unless_overlapping(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
         for out, slot, least, most, in_place in self._pairs:
             distance = words[out] - words[slot]
             if least < distance < most and not (in_place and distance == 0):
                 self._indirect = self._indirect or KernelPlan(self.portable, operands, ())
-                results = self._indirect(operands, words[: len(operands)], ())
+                results = self._indirect.run(operands, words[: len(operands)], ())
                 for array, result in zip(outs, [results] if self.portable.single else results):
                     self._library.assign(array, result)
                 return
         self._library.mark_written(outs)
-        super().__call__(operands, words, outs)
+        self._write(operands, words, outs)
 
 
 Plan = PortablePlan | KernelPlan

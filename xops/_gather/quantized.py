@@ -32,9 +32,16 @@ class QuantizedGather:
 
     def run(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
         result = self._gather(q, indices, options, fill_value, out)
+        if q._real is None:
+            return result
         return following(result, q, getattr(plan, self.__name__), (indices,), (*options, fill_value), out)
 
     def _gather(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
+        qtype = q._qtype
+        if qtype._form[1] is None and q._length is None:  # one scale, whatever is gathered
+            described = (qtype._form, None, options, fill_value, qtype._form, "codes")
+            data = run(self, (*operands_of(q), indices), described, data_of_out(self.__name__, out, qtype))
+            return finished(data, qtype, None, out)
         if not (isinstance(indices, Symbolic) or library_of(indices) or is_plain(indices)):
             with naming(self.__name__):
                 indices = HostData(indices)
@@ -46,7 +53,6 @@ class QuantizedGather:
         )
         if form is None:
             return run(self, operands, (*described, "real"), out)
-        qtype = q.qtype
         if qtype.axis is not None:
             qtype = QType._unchecked(form, *run(self, operands, (*described, "scales")))
         data = run(self, operands, (*described, "codes"), data_of_out(self.__name__, out, qtype))

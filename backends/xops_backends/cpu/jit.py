@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -90,3 +91,11 @@ def load(text: str, exports: Sequence[str], is_kernel: bool = True) -> Any:
         # A symbol that cannot be found is an exception here, where MCJIT would end the process.
         number = next(_names)
         return library.link(_linker(number // _LIBRARIES_PER_LINKER), f"xops{number}")
+
+
+def function(address: int, keeps_gil: bool = False) -> Callable[..., int]:
+    """Compiled code that returns an int. Its arguments are bytes, ctypes values, or ints of 32 bits.
+
+    It has no `argtypes`, since converting to them would take longer than the rest of the call.
+    """
+    return (ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE)(ctypes.c_int)(address)

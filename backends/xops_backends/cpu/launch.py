@@ -15,7 +15,7 @@ from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.cpu import bags, elementwise, jit, windows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Scheduled
-from xops_backends.cpu.team import MOST_THREADS, Team
+from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 from xops_backends.libraries.base import Launch
 
 _SCHEDULERS: dict[type, Callable[[Any, Arguments, Machine], Scheduled]] = {
@@ -26,7 +26,6 @@ _SCHEDULERS: dict[type, Callable[[Any, Arguments, Machine], Scheduled]] = {
 # Work is measured in bytes moved, or in as many as would take as long.
 _WORK_PER_THREAD = 160 << 10
 _WORK_PER_CHUNK = 256 << 10
-_SIGNATURE = (ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 _kernels: BoundedCache[Any, Any] = BoundedCache(1024)
 
@@ -58,14 +57,16 @@ def _prepare(task: Task, slots: int, team: Team) -> Launch:
     useful = min(scheduled.work // _WORK_PER_THREAD, tiles, MOST_THREADS)
     chunk = max(min(_WORK_PER_CHUNK * tiles // max(scheduled.work, 1), math.ceil(tiles / 8)), 1)
     # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
-    serial = (ctypes.CFUNCTYPE if scheduled.work > 64 << 10 else ctypes.PYFUNCTYPE)(*_SIGNATURE)(address)
+    serial = jit.function(address, keeps_gil=scheduled.work <= 64 << 10)
+    job, first, stop = packed_job(address, tiles, chunk), ctypes.c_int64(0), ctypes.c_int64(tiles)
+    team_size, run_together = team
 
     def launch(operands: bytes, code: Any = code) -> int:  # `code` lives as long as it can be called
         counters.launches += 1
-        if useful > 1 and (count := min(useful, team.size())) > 1:
-            status = team.run(address, operands + sizes, tiles, chunk, count)
+        if useful > 1 and (count := team_size()) > 1:
+            status = run_together(job, operands + sizes, count if count < useful else useful)
         else:
-            status = serial(operands + sizes, 0, tiles)
+            status = serial(operands + sizes, first, stop)
         if status >= NO_MEMORY:
             raise MemoryError("cannot allocate a kernel's scratch memory")
         return status

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ _STALL_SECONDS, _AVOID_SECONDS = 0.001, 0.5
 _LINE = 16  # words between things that different threads write
 
 # The words of a job. The ranges' cursors follow, a line apart.
-_KERNEL, _ARGUMENTS, _TILES, _CHUNK, _THREADS, _THREAD_NUMBER = range(6)
+_KERNEL, _TILES, _CHUNK, _ARGUMENTS, _THREADS, _THREAD_NUMBER = range(6)
 _STATUS = _LINE
 # The words of a worker's line. The caller's line, the first, holds who has the team and a lock to nap on.
 _STATE, _JOB, _LOCK, _NUMBER = range(4)
@@ -32,10 +33,15 @@ _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 
 class Team(NamedTuple):
-    """`run(kernel, arguments, tiles, chunk, threads)` gives the kernel's statuses, or-ed together."""
+    """`run(packed job, arguments, threads)` gives the kernel's statuses, or-ed together."""
 
     size: Callable[[], int]
-    run: Callable[[int, bytes, int, int, int], int]
+    run: Callable[[bytes, bytes, int], int]
+
+
+def packed_job(kernel: int, tiles: int, chunk: int) -> bytes:
+    """The words of a job that are the same on every call."""
+    return struct.pack("3Q", kernel, tiles, chunk)
 
 
 class _Words:
@@ -45,20 +51,20 @@ class _Words:
         self.b = b
         self.address = address
 
-    def _at(self, word: Any) -> str:
+    def at(self, word: Any) -> str:
         return self.b.emit(f"inttoptr {self.address + word * 8} to ptr")
 
     def __getitem__(self, word: Any) -> Vec:
-        return self.b.value(f"load atomic i64, ptr {self._at(word)} acquire, align 8", int64)
+        return self.b.value(f"load atomic i64, ptr {self.at(word)} acquire, align 8", int64)
 
     def __setitem__(self, word: Any, value: Any) -> None:
-        self.b.do(f"store atomic {self.b.constant(value)}, ptr {self._at(word)} release, align 8")
+        self.b.do(f"store atomic {self.b.constant(value)}, ptr {self.at(word)} release, align 8")
 
     def update(self, how: str, word: Any, value: Any) -> Vec:
-        return self.b.value(f"atomicrmw {how} ptr {self._at(word)}, {self.b.constant(value)} acq_rel", int64)
+        return self.b.value(f"atomicrmw {how} ptr {self.at(word)}, {self.b.constant(value)} acq_rel", int64)
 
     def replace(self, word: Any, old: int, new: int) -> Vec:
-        pair = self.b.emit(f"cmpxchg ptr {self._at(word)}, i64 {old}, i64 {new} acq_rel acquire")
+        pair = self.b.emit(f"cmpxchg ptr {self.at(word)}, i64 {old}, i64 {new} acq_rel acquire")
         return self.b.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
 
 
@@ -120,21 +126,20 @@ def _new_job(b: Builder) -> _Words:
     job = _Words(
         b, b.value(f"ptrtoint ptr {b.stack_slot(f'[{(MOST_THREADS + 2) * _LINE} x i64]')} to i64", int64)
     )
-    for word, value in enumerate(_parameters(b, "kernel arguments tiles chunk threads")):
-        job[word] = value
+    b.do(f"store [3 x i64] {b.emit('load [3 x i64], ptr %packed')}, ptr {job.at(_KERNEL)}")
+    job[_ARGUMENTS], job[_THREADS] = Vec(b, "%arguments", int64), b.value("zext i32 %threads to i64", int64)
     with b.loop(1, job[_THREADS] + 2) as line:
         job[line * _LINE] = 0
     return job
 
 
-_JOB_PARAMETERS = "i64 %kernel, i64 %arguments, i64 %tiles, i64 %chunk, i64 %threads"
+_JOB_PARAMETERS = "ptr %packed, i64 %arguments, i32 %threads"
 
 
 def _run_own(b: Builder) -> str:
-    address, count = _parameters(b, "lines threads")
-    lines, job = _Words(b, address), _new_job(b)
+    lines, job = _Words(b, *_parameters(b, "lines")), _new_job(b)
     has_team = lines.replace(_STATE, _IDLE, _WORKING)  # if another caller has it, this one works alone
-    stop = b.value(f"select {has_team}, {count}, i64 1", int64) * _LINE
+    stop = b.value(f"select {has_team}, {job[_THREADS]}, i64 1", int64) * _LINE
     with b.loop(_LINE, stop, _LINE) as line:
         lines[line + _JOB] = job.address
         with b.when(lines.update("xchg", line + _STATE, _OFFERED) == _ASLEEP):
@@ -159,12 +164,12 @@ def _openmp_member(b: Builder) -> str:
 
 
 def _run_openmp(b: Builder) -> str:
-    parallel, thread_number, size = _parameters(b, "parallel thread_number size")
+    parallel, thread_number = _parameters(b, "parallel thread_number")
     job = _new_job(b)
     job[_THREAD_NUMBER] = thread_number
-    _call(b, parallel, "void", "ptr @member", job.address, f"i32 {b.emit(f'trunc {size} to i32')}", "i32 0")
+    _call(b, parallel, "void", "ptr @member", job.address, "i32 %size", "i32 0")
     b.do(f"ret {job[_STATUS]}")
-    return b.function(f"i64 @run_openmp({_JOB_PARAMETERS}, i64 %parallel, i64 %thread_number, i64 %size)")
+    return b.function(f"i64 @run_openmp({_JOB_PARAMETERS}, i64 %parallel, i64 %thread_number, i32 %size)")
 
 
 @functools.cache
@@ -174,12 +179,10 @@ def _runtime() -> dict[str, Any]:
     text = jit.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
     code = jit.load(text, ("worker", "run_own", "run_openmp"), is_kernel=False)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # workers run it until the process ends
-    word = ctypes.c_int64
-    job = (word, word, ctypes.c_char_p, word, word, word)
     return {
         "worker": code["worker"],
-        "own": ctypes.CFUNCTYPE(*job, word)(code["run_own"]),
-        "openmp": ctypes.CFUNCTYPE(*job, word, word, word)(code["run_openmp"]),
+        "own": jit.function(code["run_own"]),
+        "openmp": jit.function(code["run_openmp"]),
     }
 
 
@@ -196,23 +199,21 @@ class _Workers:
     def forget(self) -> None:
         """A forked child has none of its parent's threads."""
         self._count = 0  # with the caller
-        self._lines = 0
+        self._lines = ctypes.c_void_p()
 
-    def run(self, kernel: int, arguments: bytes, tiles: int, chunk: int, count: int) -> int:
+    def run(self, job: bytes, arguments: bytes, count: int) -> int:
         if count > self._count:
             self._grow(count)
-        return self._run(kernel, arguments, tiles, chunk, count, self._lines)
+        return self._run(job, arguments, count, self._lines)
 
     def _grow(self, count: int) -> None:
         pointer = ctypes.c_void_p
         with jit.lock:
             self._run = _runtime()["own"]
-            if not self._lines:
-                self._lines = _python_function("PyMem_RawCalloc", pointer, pointer, pointer)(
-                    MOST_THREADS * _LINE, 8
-                )
+            calloc = _python_function("PyMem_RawCalloc", pointer, pointer, pointer)
+            self._lines.value = lines = self._lines.value or calloc(MOST_THREADS * _LINE, 8)
             while self._count < count:
-                address = self._lines + 8 * _LINE * self._count
+                address = lines + 8 * _LINE * self._count
                 line = (ctypes.c_uint64 * _LINE).from_address(address)
                 line[_NUMBER], line[_LOCK] = (
                     self._count,
@@ -234,25 +235,31 @@ if hasattr(os, "register_at_fork"):
 own_team = Team(threads.limit, _workers.run)
 
 
+def _longest_healthy(job: bytes) -> float:
+    """The seconds beyond which a job must have waited for a thread."""
+    _, tiles, chunk = struct.unpack("3Q", job)
+    return _STALL_SECONDS * (1 + tiles / chunk / 32)
+
+
 def openmp_team(library: ctypes.CDLL, size: Callable[[], int]) -> Team:
     """The OpenMP threads that `library` links, if it has any; else xops' own, as many as `size` says."""
     try:
-        functions = [
-            ctypes.cast(f, ctypes.c_void_p).value for f in (library.GOMP_parallel, library.omp_get_thread_num)
-        ]
+        parallel, thread_number = (
+            ctypes.cast(f, ctypes.c_void_p) for f in (library.GOMP_parallel, library.omp_get_thread_num)
+        )
     except AttributeError:
         return Team(size, _workers.run)
 
     avoided_until = 0.0
 
-    def run(kernel: int, arguments: bytes, tiles: int, chunk: int, count: int) -> int:
+    def run(job: bytes, arguments: bytes, count: int) -> int:
         nonlocal avoided_until
         start = time.monotonic()
         if threads.forked or start < avoided_until:  # GNU OpenMP hangs in a forked child
-            return _workers.run(kernel, arguments, tiles, chunk, count)
+            return _workers.run(job, arguments, count)
         # The whole team is asked for, since OpenMP ends and restarts threads whenever its size changes.
-        status = _runtime()["openmp"](kernel, arguments, tiles, chunk, count, *functions, size())
-        if time.monotonic() - start > _STALL_SECONDS * (1 + tiles / chunk / 32):
+        status = _runtime()["openmp"](job, arguments, count, parallel, thread_number, size())
+        if (seconds := time.monotonic() - start) > _STALL_SECONDS and seconds > _longest_healthy(job):
             # OpenMP waits for every thread, so while one shares a core each call would lose a time slice.
             avoided_until = start + _AVOID_SECONDS
         return status

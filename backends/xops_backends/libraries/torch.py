@@ -50,6 +50,7 @@ def _private_probes() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[A
 
 
 _is_transforming, _is_functional, _is_wrapper, _stream_of = _private_probes()
+_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
 
 
 def _needs_gradient(x: Any) -> bool:
@@ -75,6 +76,15 @@ def _check_device(x: Any, forced: bool) -> None:
         raise Unsupported(f"xops has no kernels for the device {x.device}")
 
 
+def _address(x: Any) -> int:
+    """Where the first element is. 0 if there is no memory, where torch gives a view's offset or raises."""
+    try:
+        pointer = x.data_ptr()
+    except RuntimeError:
+        return 0
+    return pointer if pointer > x.storage_offset() * x.itemsize else 0
+
+
 def _obstacle(x: Any) -> str | None:
     """Why no kernel may touch `x`."""
     if type(x) not in _PLAIN_TYPES:
@@ -93,12 +103,13 @@ class Torch(Library):
         return _is_only_compiling() if _is_transforming() else self
 
     def inspect(self, x: Any) -> tuple[Hashable, int]:
-        obstacle = _obstacle(x)
-        if obstacle is None and (pointer := x.data_ptr()):
-            return (x.shape, x.stride(), x.dtype, x.device), pointer
+        if type(x) in _PLAIN_TYPES and not x.is_nested and (pointer := _address(x)):
+            dtype, training = x.dtype, x.requires_grad and torch.is_grad_enabled()
+            lazy = x.is_neg() or (dtype.is_complex and x.is_conj())
+            return (x.shape, x.stride(), dtype, x.device, lazy, training), pointer
         if x.is_nested or x.layout is not torch.strided:
             return "not strided", 0
-        return (str(x.shape), str(x.stride()), x.dtype, x.device, obstacle, _needs_gradient(x)), 0
+        return (str(x.shape), str(x.stride()), x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
 
     def is_writable(self, x: Any) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
@@ -183,7 +194,7 @@ class Torch(Library):
             if obstacle := _obstacle(x):
                 raise Unsupported(obstacle)
             _check_device(x, forced)
-            if x.numel() and not x.data_ptr():
+            if x.numel() and not _address(x):
                 raise Unsupported("a tensor has no memory of its own")
 
     def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
@@ -199,10 +210,12 @@ class Torch(Library):
     def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
         strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)
         dtype = getattr(torch, allocation.dtype.name)
-        allocate = functools.partial(
-            torch.empty_strided, allocation.shape, strides, dtype=dtype, device=like.device
-        )
-        if allocation.nbytes < _HUGE_BYTES or not like.is_cpu:
+        if not like.is_cpu:
+            return functools.partial(
+                torch.empty_strided, allocation.shape, strides, dtype=dtype, device=like.device
+            )
+        allocate = functools.partial(_empty_on_cpu, allocation.shape, strides, dtype)
+        if allocation.nbytes < _HUGE_BYTES:
             return allocate
         return functools.partial(_allocate_huge, allocate, allocation.nbytes)
 
