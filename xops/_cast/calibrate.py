@@ -58,28 +58,30 @@ def _covering(x: Node, form: Form, symmetric: bool) -> tuple[Node, Node]:
     if x.dtype.kind == "c":
         raise TypeError(f"x must hold real numbers, not {x.dtype}")
     storage, shape = dtypes.named(form[0]), scale_shape(form, x.shape)
-    low, high = (plan.convert(end, float64) for end in _finite_range(x, form, shape))
-    symmetric = symmetric or storage.is_float
-    scale = graph.apply(_scale, float32, low, high, options=(storage, symmetric))
-    if symmetric:
+    x = plan.convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
+    if symmetric or storage.is_float:
+        (size,) = _finite_extremes(graph.call("abs", x.dtype, x), ("max",), form, shape)
+        scale = graph.apply(_scale, float32, size, options=(storage, storage.max - _middle(storage)))
         return scale, graph.broadcast(graph.constant(_middle(storage), int32), shape)
+    low, high = _finite_extremes(x, ("min", "max"), form, shape)
+    span = graph.apply(_span_with_zero, float64, low, high)
+    scale = graph.apply(_scale, float32, span, options=(storage, storage.max - storage.min))
     return scale, graph.apply(_zero_point, int32, low, scale, options=(storage,))
 
 
 _covering.__name__ = "calibrate"  # for messages
 
 
-def _finite_range(x: Node, form: Form, shape: graph.Shape) -> list[Node]:
+def _finite_extremes(x: Node, kinds: tuple[str, ...], form: Form, shape: graph.Shape) -> list[Node]:
     _, axis, block = form
-    x = plan.convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
-    zero = graph.constant(0.0, x.dtype)
     if 0 in x.shape:
-        return [graph.broadcast(zero, shape)] * 2
-    x = graph.where(graph.call("isfinite", bool_, x), x, zero)
+        return [graph.broadcast(graph.constant(0.0, float64), shape)] * len(kinds)
+    x = graph.where(graph.call("isfinite", bool_, x), x, graph.constant(0.0, x.dtype))
     along = None if axis is None else axis % x.ndim
     sizes = [(block or 1) if i == along else 1 if block else size for i, size in enumerate(x.shape)]
     windows = [sliding(n, min(size, n), min(size, n), 1, 0, 0, True) for n, size in zip(x.shape, sizes)]
-    ends = Folding(("min", "max"), (x.dtype, x.dtype)).over_windows([x, x], windows)
+    folded = Folding(kinds, (x.dtype,) * len(kinds)).over_windows([x] * len(kinds), windows)
+    ends = [plan.convert(end, float64) for end in folded]
     if block:
         return ends
     return [graph.view(end, [Along(0 if i == along else None) for i in range(x.ndim)], shape) for end in ends]
@@ -89,13 +91,12 @@ def _middle(storage: DType) -> int:
     return (storage.max + 1) // 2 if storage.kind == "u" else 0
 
 
-def _scale(xp: Any, low: Any, high: Any, storage: DType, symmetric: bool) -> Any:
+def _span_with_zero(xp: Any, low: Any, high: Any) -> Any:
     zero = xp.constant(0, float64)
-    low, high = xp.minimum(low, zero), xp.maximum(high, zero)
-    if symmetric:
-        span, steps = xp.maximum(high, -low), storage.max - _middle(storage)
-    else:
-        span, steps = high - low, storage.max - storage.min
+    return xp.maximum(high, zero) - xp.minimum(low, zero)
+
+
+def _scale(xp: Any, span: Any, storage: DType, steps: float) -> Any:
     limits = (xp.constant(end, float64) for end in (2.0**-126, float32.max))
     step = xp.divide(span, xp.constant(steps, float64))
     exact = xp.where(span == 0, xp.constant(1, float64), xp.clip(step, *limits))

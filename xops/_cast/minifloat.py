@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from xops._core import dtypes
-from xops._core.dtypes import DType, bfloat16, float32, int32
+from xops._core.dtypes import DType, bfloat16, float16, float32, int8, int16, int32
 
 
 class Format(NamedTuple):
@@ -32,7 +32,7 @@ _INFINITY = 0x7F800000
 
 
 def _carrier(dtype: DType) -> DType:
-    return dtypes.int16 if dtype.bits == 16 else dtypes.uint8
+    return int16 if dtype.bits == 16 else dtypes.uint8
 
 
 def narrow(xp: Any, x: Any, target: DType) -> Any:
@@ -64,6 +64,8 @@ def widen(xp: Any, x: Any, source: DType) -> Any:
     if xp.converts(source):
         return xp.astype(x, float32)
     mantissa, bias, overflow, nan, has_infinity = FORMATS[source.name]
+    if source.bits == 8 and bias <= 15 and xp.converts(float16):
+        return xp.astype(_as_float16(xp, x, source), float32) * 2.0 ** (15 - bias)
     code = xp.astype(xp.bitcast(x, _carrier(source)), int32)
     if source is bfloat16:
         return xp.bitcast(code << 16, float32)
@@ -76,3 +78,14 @@ def widen(xp: Any, x: Any, source: DType) -> Any:
     elif nan:
         bits = xp.where((code if nan == sign_bit else size) == nan, xp.constant(0x7FC00000, int32), bits)
     return xp.bitcast(bits | ((code & sign_bit) << 32 - source.bits), float32)
+
+
+def _as_float16(xp: Any, x: Any, source: DType) -> Any:
+    """The float16 with the fields of 8-bit `x`, whose value differs only by its bias."""
+    mantissa, _, _, nan, has_infinity = FORMATS[source.name]
+    code = xp.astype(xp.bitcast(x, int8), int16)
+    bits = code << 10 - mantissa
+    if not has_infinity:
+        is_nan = (code & (0xFF if nan == 0x80 else nan)) == nan
+        bits = xp.where(is_nan, xp.constant(FORMATS["float16"].nan, int16), bits & ~0x4000)
+    return xp.bitcast(bits, float16)

@@ -97,12 +97,13 @@ def quantize(x: Node, scales: Scales, rounding: str | None = None, overflow: str
     """The codes of `x`, one to an element."""
     storage = scales.storage
     working = _working(x.dtype, storage)
-    steps = graph.call("divide", working, plan.convert(x, working), plan.convert(scales.scale, working))
+    fraction = plan.convert(x, working), plan.convert(scales.scale, working)
+    steps = graph.call("divide", working, *fraction)
     if storage.is_float:
         return plan.convert(steps, storage, None, overflow)
     rounding, carrier = rounding or "half_even", plan.carrier(storage)
     codes = graph.apply(
-        rules.quantize, carrier, steps, scales.zero, options=(working, storage, carrier, rounding)
+        rules.quantize, carrier, *fraction, scales.zero, options=(working, storage, carrier, rounding)
     )
     if overflow != "raise":
         return codes

@@ -68,18 +68,21 @@ def dequantize(xp: Any, code: Any, scale: Any, zero: Any, storage: DType, workin
 
     if storage is not int32 or working is float64:
         return difference(working) * scale
-    wrapped = code - zero
-    overflowed = ((code ^ zero) & (code ^ wrapped)) < 0
-    return xp.where_rare(overflowed, lambda: difference(float64), xp.astype(wrapped, working)) * scale
+    # int32 codes are accumulators, which seldom have a zero point.
+    return xp.where_rare(zero != 0, lambda: difference(float64), xp.astype(code, working)) * scale
 
 
 def quantize(
-    xp: Any, steps: Any, zero: Any, working: DType, storage: DType, carrier: DType, rounding: str
+    xp: Any, x: Any, scale: Any, zero: Any, working: DType, storage: DType, carrier: DType, rounding: str
 ) -> Any:
-    """The integer code of a value that is `steps` times the scale."""
+    """The integer code of `x`."""
     shift = xp.astype(zero, working)
-    steps = xp.clip(steps, float(storage.min) - shift, float(storage.max) - shift)
-    code = _as_integer(xp, steps, working, int64 if storage is int32 else int32, rounding)
+    ends = float(storage.min) - shift, float(storage.max) - shift
+    if rounding.startswith("half"):
+        steps = xp.divide_for_rounding(x, scale, *ends)
+    else:
+        steps = xp.clip(xp.divide(x, scale), *ends)
+    code = _as_integer(xp, steps, working, int64 if storage is int32 else carrier, rounding)
     return xp.add(xp.astype(code, carrier), xp.astype(zero, carrier))  # what wraps here wraps back
 
 
@@ -92,9 +95,7 @@ def _within(x: Any, target: DType) -> Any:
 
 
 def _as_integer(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> Any:
-    """`x`, which is in range or NaN, rounded; NaN gives 0."""
-    rounded = x if rounding == "trunc" else whole(xp, x, source, rounding)
-    return xp.where(xp.isnan(x), xp.constant(0, target), xp.astype(rounded, target))
+    return xp.as_integer(x if rounding == "trunc" else whole(xp, x, source, rounding), target)
 
 
 def _saturated(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> Any:
@@ -102,9 +103,7 @@ def _saturated(xp: Any, x: Any, source: DType, target: DType, rounding: str) -> 
     limit = float(target.max + 1)
     largest = math.floor(np.nextafter(source.numpy.type(limit), 0))
     inside = xp.clip(x, xp.constant(float(target.min), source), xp.constant(float(largest), source))
-    result = xp.astype(
-        _as_integer(xp, inside, source, target if target.bits >= 32 else int32, rounding), target
-    )
+    result = _as_integer(xp, inside, source, target, rounding)
     if largest == target.max:
         return result
     return xp.where(x >= limit, xp.constant(target.max, target), result)

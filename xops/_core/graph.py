@@ -17,6 +17,11 @@ Both namespaces have the array API's elementwise functions, taking `DType`s, and
     For float32 and float64.
 ``below(x, n)``
     ``0 <= x < n``.
+``as_integer(x, dtype)``
+    Float `x` truncated, and 0 for NaN. It must be in range, except that what fits int32 may wrap.
+``divide_for_rounding(x, scale, low, high)``
+    A value whose nearest whole number is that of ``clip(x / scale, low, high)``. `scale` is a positive
+    float32 value, and the bounds are whole.
 ``differentiated``, ``detach(x)``
     Whether gradients may be taken; and only if so, `x` without its gradient.
 ``where_rare(condition, compute, otherwise)``

@@ -53,6 +53,7 @@ class Stages:
         self._buffers = buffers
         self._temporaries: dict[Node, Buffer] = {}
         self._depth = 0
+        self._results = results
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
@@ -78,9 +79,16 @@ class Stages:
             self._depth += 1
             if self._depth > _DEEPEST:
                 raise Unsupported(f"more than {_DEEPEST} passes each need the one before")
-            (self._temporaries[node],) = self._compute([node], [None])
+            wanted = self._channels_beside(node) if type(node.op) is graph.Folded else [node]
+            self._temporaries.update(zip(wanted, self._compute(wanted, [None] * len(wanted))))
             self._depth -= 1
         return self._temporaries[node]
+
+    def _channels_beside(self, folded: Node) -> list[Node]:
+        """All that is used of a fold, so that it runs once."""
+        if len(folded.args[0].op.folding.kinds) == 1:
+            return [folded]
+        return [node for node in graph.in_order(self._results) if node.args == folded.args]
 
     def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
         groups: dict[Node | None, list[int]] = {}
@@ -92,7 +100,7 @@ class Stages:
             if producer is None:
                 buffers = self._map(wanted)
             elif type(producer.op) is graph.Scatter:
-                buffers = [self._scatter(producer) for _ in wanted]
+                buffers = [self._scatter(producer)]  # only `unpool` scatters, and into one result
             else:
                 buffers = self._fold(producer, wanted)
             written.update(zip(numbers, buffers))

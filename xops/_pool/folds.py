@@ -82,4 +82,5 @@ def _combine(xp: Any, a: Any, b: Any, kind: str, dtype: DType) -> Any:
         return a + b
     if kind.startswith("nan"):
         return xp.where(beats(xp, b, a, kind, dtype), b, a)
-    return xp.maximum(a, b) if kind == "max" else xp.minimum(a, b)
+    # Kernels test the first operand for NaN, which a running result should not have to wait for.
+    return xp.maximum(b, a) if kind == "max" else xp.minimum(b, a)

@@ -121,6 +121,11 @@ class Vec:
             ref = b.emit(f"extractelement <1 x {element}> {ref}, i32 0")
         return Vec(b, ref, self.dtype, len(picks))
 
+    def split(self, nbytes: int) -> list[Vec]:
+        """Its consecutive parts of that size."""
+        lanes = nbytes // self.dtype.itemsize
+        return [self.shuffle(range(first, first + lanes)) for first in range(0, self.lanes, lanes)]
+
     def as_vector(self) -> str:
         """An operand of vector type, even for one lane."""
         if self.lanes > 1:

@@ -28,6 +28,11 @@ class Machine(NamedTuple):
         return "f16c" in self.features or self.triple.startswith(("aarch64", "arm64", "nvptx"))
 
     @property
+    def fuses_multiply_add(self) -> bool:
+        """Whether a CPU has the instruction."""
+        return "fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def rounds_floats(self) -> bool:
         return not self.is_x86 or "sse4.1" in self.features
 

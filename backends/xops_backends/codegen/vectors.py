@@ -11,7 +11,7 @@ from xops._core import dtypes
 from xops._core.dtypes import DType, bool_, float16, float32, float64, int64, uint64
 from xops._core.program import Program
 from xops_backends.codegen import maths
-from xops_backends.codegen.builder import Builder, Variable, Vec, scalar_type, vector_type
+from xops_backends.codegen.builder import Builder, Variable, Vec, concatenated, scalar_type, vector_type
 from xops_backends.codegen.machine import Machine
 
 
@@ -63,6 +63,13 @@ class Vectors:
             return self._cast("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
         return self._cast(("sext" if source.kind == "i" else "zext") if grows else "trunc", x, dtype)
 
+    def as_integer(self, x: Vec, dtype: DType) -> Vec:
+        wide = self.astype(x, dtype if dtype.bits >= 32 else dtypes.int32)
+        if dtype.bits >= 32 or not self.builder.machine.is_x86:
+            return self.astype(self.where(self.isnan(x), 0, wide), dtype)
+        # x86 gives -2**31 for NaN, whose low bits are 0. Without `freeze` LLVM could assume there is no NaN.
+        return self.astype(self.builder.value(f"freeze {wide}", wide.dtype, x.lanes), dtype)
+
     def _cast(self, instruction: str, x: Vec, dtype: DType) -> Vec:
         kind = vector_type(scalar_type(dtype), x.lanes)
         ref = x.ref if kind == x.type else self.builder.emit(f"{instruction} {x} to {kind}")
@@ -109,20 +116,40 @@ class Vectors:
         if not self.builder.machine.is_x86:
             return self.builder.intrinsic(f"{name}imum", a, b)
         # x86's own instruction gives b if either is NaN, which leaves only a to check.
-        if (
-            a.lanes * a.dtype.itemsize == self.builder.machine.vector_bytes == 64
-        ):  # then the check is its mask
-            function = f"llvm.x86.avx512.{name}.p{'s' if a.dtype is float32 else 'd'}.512"
-            plain = Vec(self.builder, self.builder.call(function, a.type, a, b, "i32 4"), a.dtype, a.lanes)
-        else:  # the fence stops LLVM from merging the two choices into one that has no instruction
-            plain = self.builder.intrinsic("arithmetic.fence", self.where(beats(a, b), a, b))
+        if self.builder.machine.vector_bytes == 64 and a.lanes * a.dtype.itemsize % 64 == 0:
+            return concatenated([self._masked_extreme(name, *pair) for pair in zip(a.split(64), b.split(64))])
+        # The fence stops LLVM from merging the two choices into one that has no instruction.
+        plain = self.builder.intrinsic("arithmetic.fence", self.where(beats(a, b), a, b))
         return self.where(self.isnan(a), a, plain)
+
+    def _masked_extreme(self, name: str, a: Vec, b: Vec) -> Vec:
+        """Two AVX-512 instructions. Given a plain comparison, LLVM inverts it and needs three."""
+        call, kind = self.builder.call, f"p{'s' if a.dtype is float32 else 'd'}.512"
+        every = self.constant(True, bool_).splat(a.lanes)
+        ordered = call(f"llvm.x86.avx512.mask.cmp.{kind}", every.type, a, a, "i32 7", every, "i32 4")
+        plain = call(f"llvm.x86.avx512.{name}.{kind}", a.type, a, b, "i32 4")
+        return self.builder.value(f"select {every.type} {ordered}, {a.type} {plain}, {a}", a.dtype, a.lanes)
 
     def clip(self, x: Vec, low: Vec, high: Vec) -> Vec:
         if not x.is_float:
             return self.minimum(self.maximum(x, low), high)
         x = self.where(low > x, low, x)
         return self.where(high < x, high, x)
+
+    def divide_for_rounding(self, x: Vec, scale: Vec, low: Vec, high: Vec) -> Vec:
+        b = self.builder
+
+        def divided() -> Vec:
+            return self.clip(x / scale, low, high)
+
+        if x.lanes == 1 or scale.lanes > 1 or not b.machine.fuses_multiply_add:
+            return divided()
+        # One correction by the exact remainder gives the bits of the division (Brisebarre, Muller
+        # and Raina, 2004) in half its time, if nothing overflows or vanishes.
+        inside, reciprocal = self.clip(x, low * scale, high * scale), 1 / scale
+        estimate = inside * reciprocal
+        steps = b.intrinsic("fma", b.intrinsic("fma", estimate, -scale, inside), reciprocal, estimate)
+        return self.where_rare((scale < 2.0**-60) | (scale > 2.0**60), divided, steps)
 
     def abs(self, x: Vec) -> Vec:
         return (

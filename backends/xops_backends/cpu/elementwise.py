@@ -109,8 +109,8 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
 
 def write(k: Kernel, s: MapSchedule) -> None:
     body: Any = lookup.tabulated(k, s.program) if s.style == "lookup" else lambda site: k.run(s.program, site)
-    if s.style != "transposed":
-        k.streamed_axes = set(range(len(s.tiled.axes)))
+    if s.style in ("plain", "unrolled"):
+        k.stream(s.program, set(range(len(s.tiled.axes))))
     with k.tiles(s.tiled) as ranges:
         if s.style == "transposed":
             _write_transposed(k, s, ranges)

@@ -16,7 +16,7 @@ from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Range
 
-_STREAM_AHEAD = 2048  # bytes
+_STREAM_AHEAD = 1536  # bytes
 NO_MEMORY = 2  # a status; 1 is a failed check
 
 
@@ -97,11 +97,21 @@ class Kernel(Frame):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
         self._scratch: str | None = None
-        self.streamed_axes: set[int] = set()  # an array that changes along all of these is a stream
+        self._streams: set[Access] = set()
+
+    def stream(self, program: Program, along: set[int]) -> None:
+        """Prefetch the widest of the arrays that change `along` all these axes. More would get in their way."""
+        sizes = {
+            access: step.dtype.itemsize
+            for step, access in zip(program.instructions, program.data)
+            if type(access) is Access and not access.indexed and along <= {term.axis for term in access.terms}
+            if access.slot is not None
+        }
+        self._streams = {access for access, size in sizes.items() if size == max(sizes.values())}
 
     def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
         memory = super().memory(access, dtype, is_input)
-        if access.indexed or not {term.axis for term in access.terms} >= self.streamed_axes > set():
+        if access not in self._streams:
             return memory
         return _Stream(self.xp, memory.pointer, dtype, is_input=is_input, swapped=access.swapped)
 

@@ -45,7 +45,7 @@ def tabulated(k: Frame, program: Program) -> Callable[[Site], None]:
         values = k.evaluate(program, [result], Site((), 16), given={load: codes})[result]
         b.do(f"store {values.splat(16)}, ptr {b.emit(f'getelementptr i8, ptr {slot}, {first}')}, align 1")
     table = b.value(f"load <256 x i8>, ptr {slot}, align 1", uint8, 256)
-    quarters = [table.shuffle(range(first, first + 64)) for first in range(0, 256, 64)]
+    quarters = table.split(64)
 
     def look_up(site: Site) -> None:
         codes = k.xp.bitcast(k.evaluate(program, [load], site)[load], uint8).splat(64)

@@ -97,7 +97,7 @@ def write(k: Kernel, s: PoolSchedule) -> None:
             arrays.append(Memory(k.xp, pointer, dtype))
             pointer = k.b.emit(f"getelementptr i8, ptr {pointer}, {elements * dtype.itemsize}")
     if s.lanes.channels:
-        k.streamed_axes = {len(s.windows) - 2}
+        k.stream(s.load, {len(s.windows) - 2})
     padded_for = Variable(k.b.constant(-1))
     with k.tiles(s.tiled) as outputs:
         _Tile(k, s, arrays, outputs, padded_for).write()
@@ -189,6 +189,7 @@ class _Tile:
     def _only_if(self, condition: Vec | None, values: Values) -> Values:
         if condition is None:
             return values
+        condition = condition.splat(values[0].lanes)  # a mask, or LLVM would branch for every vector
         return [self.xp.where(condition, value, identity) for value, identity in zip(values, self.identities)]
 
     def _bounds(self, step: Pass, axis: int, i: Any) -> tuple[Any, Any]:

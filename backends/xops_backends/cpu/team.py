@@ -98,10 +98,14 @@ def _work(b: Builder) -> str:
     tiles, chunk, count = job[_TILES], job[_CHUNK], job[_THREADS]
     with b.loop(number, number + count) as turn, b.repeat() as leave_if:
         owner = turn % count
-        stop = tiles * (owner + 1) // count
-        start = tiles * owner // count + job.update("add", (owner + 2) * _LINE, chunk)
+        first, stop, cursor = tiles * owner // count, tiles * (owner + 1) // count, (owner + 2) * _LINE
+        left = stop - first - job[cursor]
+        leave_if(left <= 0)
+        # A claim waits for all stores before it, so there are few: each takes half of what is left.
+        claim = b.intrinsic("smax", left >> 1, chunk)
+        start = first + job.update("add", cursor, claim)
         leave_if(start >= stop)
-        end = b.intrinsic("smin", start + chunk, stop)
+        end = b.intrinsic("smin", start + claim, stop)
         status = Vec(b, _call(b, job[_KERNEL], "i64", job[_ARGUMENTS], start, end), int64)
         with b.when(status != 0):
             job.update("or", _STATUS, status)

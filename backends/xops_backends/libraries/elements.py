@@ -86,6 +86,13 @@ class Elements:
             return self.where(self.greater(x, high), high, x)
         return self.minimum(self.maximum(x, low), high)
 
+    def as_integer(self, x: Any, dtype: DType) -> Any:
+        wide = dtype if dtype.bits >= 32 else dtypes.int32
+        return self.astype(self.where(self.isnan(x), self.constant(0, wide), self.astype(x, wide)), dtype)
+
+    def divide_for_rounding(self, x: Any, scale: Any, low: Any, high: Any) -> Any:
+        return self.clip(self.divide(x, scale), low, high)
+
     def erf(self, x: Any) -> Any:
         return maths.erf(self, x)
 
