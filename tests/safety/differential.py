@@ -12,7 +12,8 @@ from tests.matrix import FLOATS, GAP_BYTE, assert_same
 from tests.rules.ops import unchanged
 from tests.safety import guards
 from tests.safety.large_cases import FAMILIES, strides_for
-from xops_backends.cpu import bags, elementwise, jit, launch, passes
+from xops_backends.cpu import bags, elementwise, jit, launch
+from xops_backends.cpu.pool.tile import PoolSchedule
 
 
 def paths_of(scheduled):
@@ -22,10 +23,11 @@ def paths_of(scheduled):
     if type(s) is elementwise.MapSchedule:
         found |= {s.style: True, "channels": s.lanes.channels, "whole rows": not s.lanes.ragged}
         found |= {"staged": s.staged, "staged once": s.staged and s.staged.shared}
-    elif type(s) is passes.PoolSchedule:
+    elif type(s) is PoolSchedule:
         found |= {step.method: True for step in s.passes}
         found |= {f"{step.method} with padding": True for step in s.passes if not step.whole}
         found |= {"levels": any(step.levels for step in s.passes), "channels": s.lanes.channels}
+        found |= {f"{step.method} by shuffles": True for step in s.passes if step.shuffles}
         found |= {"flat": s.flat_input, "joint taps": any(len(step.axes) > 1 for step in s.passes)}
         found |= {"adaptive": any(window and window.adaptive for window in s.windows)}
         found |= {"dilation": any(window and window.dilation != 1 for window in s.windows)}
@@ -38,7 +40,7 @@ def paths_of(scheduled):
 def cuts_of(scheduled, words):
     """Which kinds of axis a pool's tiles divide. `words` are the kernel's arguments."""
     s = scheduled.schedule
-    if type(s) is not passes.PoolSchedule:
+    if type(s) is not PoolSchedule:
         return set()
     pooled = [axis for axis, window in enumerate(s.windows) if window]
     kinds = {**dict.fromkeys(pooled, "rows"), pooled[-1]: "line", len(s.windows) - 1: "channels"}

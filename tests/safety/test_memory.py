@@ -11,12 +11,13 @@ from tests.safety.races import race
 
 pytestmark = posix_only
 
-PASSES = ("taps", "accumulate", "running", "line", "within")
+PASSES = ("taps", "shared", "accumulate", "running", "line", "within")
 PATHS = {
     "maps": ["plain", "unrolled", "transposed", "lookup", "channels", "whole rows"],
     "gathers": ["staged", "staged once", "unrolled", "whole rows"],
     "bags": ["offsets", "wide rows", "whole rows", "blocks"],
     "pools": [
+        *("batched", "line by shuffles", "taps by shuffles"),
         *PASSES,
         *(f"{name} with padding" for name in PASSES),
         *(f"cut {axis}" for axis in ("batch", "rows", "line", "channels")),

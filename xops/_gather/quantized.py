@@ -39,7 +39,7 @@ class QuantizedGather:
     def _gather(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
         qtype = q._qtype
         if qtype._form[1] is None and q._length is None:  # one scale, whatever is gathered
-            described = (qtype._form, None, options, fill_value, qtype._form, "codes")
+            described: Any = (qtype._form, None, options, fill_value, qtype._form, "codes")
             data = run(self, (*operands_of(q), indices), described, data_of_out(self.__name__, out, qtype))
             return finished(data, qtype, None, out)
         if not (isinstance(indices, Symbolic) or library_of(indices) or is_plain(indices)):

@@ -109,8 +109,18 @@ class Vec:
             return Vec(self.builder, f"splat ({self})", self.dtype, lanes)
         return self.shuffle([0] * lanes)
 
-    def shuffle(self, picks: Sequence[int], other: Vec | None = None) -> Vec:
-        """The lanes at `picks`, counting on into `other`. A pick of -1 is any value."""
+    def shuffle(self, picks: Sequence[int]) -> Vec:
+        """The lanes at `picks`. A pick of -1 is any value."""
+        picks, machine = list(picks), self.builder.machine
+        lanes = machine.vector_bytes // self.dtype.itemsize
+        if machine.is_gpu or self.dtype is bool_ or not 1 < lanes < self.lanes:
+            return self._shuffled(picks)
+        # LLVM would move the lanes of more than two registers one by one.
+        registers = [_fenced(register) for register in self.split(machine.vector_bytes)]
+        starts = range(0, len(picks), lanes)
+        return concatenated([_picked(registers, picks[start : start + lanes]) for start in starts])
+
+    def _shuffled(self, picks: Sequence[int], other: Vec | None = None) -> Vec:
         b, element = self.builder, scalar_type(self.dtype)
         if list(picks) == list(range(self.lanes)):
             return self
@@ -122,9 +132,10 @@ class Vec:
         return Vec(b, ref, self.dtype, len(picks))
 
     def split(self, nbytes: int) -> list[Vec]:
-        """Its consecutive parts of that size."""
+        """Its consecutive parts of that size. The last is filled up with any values."""
         lanes = nbytes // self.dtype.itemsize
-        return [self.shuffle(range(first, first + lanes)) for first in range(0, self.lanes, lanes)]
+        picks = [*range(self.lanes), *[-1] * lanes]
+        return [self._shuffled(picks[first : first + lanes]) for first in range(0, self.lanes, lanes)]
 
     def as_vector(self) -> str:
         """An operand of vector type, even for one lane."""
@@ -142,14 +153,35 @@ class Vec:
         return self.builder.value(f"icmp ne i{self.lanes} {bits}, 0", bool_)
 
 
+def _fenced(register: Vec) -> Vec:
+    """The same value, which LLVM can no longer trace back to the long vector that it is a part of."""
+    b, lanes = register.builder, register.builder.machine.vector_bytes // 4
+    floats = b.intrinsic(
+        "arithmetic.fence", b.value(f"bitcast {register} to <{lanes} x float>", float32, lanes)
+    )
+    return b.value(f"bitcast {floats} to {register.type}", register.dtype, register.lanes)
+
+
+def _picked(registers: Sequence[Vec], picks: Sequence[int]) -> Vec:
+    """At most a register of lanes, gathered from the `registers` two at a time."""
+    lanes = registers[0].lanes
+    first, *others = sorted({pick // lanes for pick in picks if pick >= 0}) or [0]
+    result, places = registers[first], [pick % lanes if pick // lanes == first else -1 for pick in picks]
+    for source in others:
+        places = [lanes + pick % lanes if pick // lanes == source else at for pick, at in zip(picks, places)]
+        result = result._shuffled([*places, *[-1] * (lanes - len(picks))], registers[source])
+        places = [lane if at >= 0 else -1 for lane, at in enumerate(places)]
+    return result._shuffled(places)
+
+
 def concatenated(parts: Sequence[Vec]) -> Vec:
     if len(parts) == 1:
         return parts[0]
     half = 1 << (len(parts) - 1).bit_length() - 1
     left, right = concatenated(parts[:half]), concatenated(parts[half:])
     lanes = max(left.lanes, right.lanes)
-    a, b = (x.shuffle([*range(x.lanes), *[-1] * (lanes - x.lanes)]) for x in (left, right))
-    return a.shuffle([*range(left.lanes), *range(lanes, lanes + right.lanes)], b)
+    a, b = (x._shuffled([*range(x.lanes), *[-1] * (lanes - x.lanes)]) for x in (left, right))
+    return a._shuffled([*range(left.lanes), *range(lanes, lanes + right.lanes)], b)
 
 
 class Variable:

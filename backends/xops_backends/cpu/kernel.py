@@ -100,7 +100,7 @@ class Kernel(Frame):
         self._streams: set[Access] = set()
 
     def stream(self, program: Program, along: set[int]) -> None:
-        """Prefetch the widest of the arrays that change `along` all these axes. More would get in their way."""
+        """Prefetch the arrays that change `along` all these axes: only the widest, as more slow it."""
         sizes = {
             access: step.dtype.itemsize
             for step, access in zip(program.instructions, program.data)
@@ -108,6 +108,13 @@ class Kernel(Frame):
             if access.slot is not None
         }
         self._streams = {access for access, size in sizes.items() if size == max(sizes.values())}
+
+    @contextlib.contextmanager
+    def rereading(self, condition: bool) -> Iterator[None]:
+        """If `condition`, what the block loads was loaded a moment ago and needs no prefetch."""
+        streams, self._streams = self._streams, set() if condition else self._streams
+        yield
+        self._streams = streams
 
     def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
         memory = super().memory(access, dtype, is_input)

@@ -13,14 +13,15 @@ from xops_backends.cache import BoundedCache
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
-from xops_backends.cpu import bags, elementwise, jit, windows
+from xops_backends.cpu import bags, elementwise, jit
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Scheduled
+from xops_backends.cpu.pool.schedule import schedule as pool_schedule
 from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 from xops_backends.libraries.base import Launch
 
 _SCHEDULERS: dict[type, Callable[[Any, Arguments, Machine], Scheduled]] = {
     MapTask: elementwise.schedule,
-    WindowTask: windows.schedule,
+    WindowTask: pool_schedule,
     BagTask: bags.schedule,
 }
 # Work is measured in bytes moved, or in as many as would take as long.

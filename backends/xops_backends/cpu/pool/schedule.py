@@ -18,12 +18,15 @@ from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
-from xops_backends.cpu import passes
 from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
-from xops_backends.cpu.passes import Pass, PoolSchedule, Stash
+from xops_backends.cpu.pool import passes
+from xops_backends.cpu.pool.tile import Pass, PoolSchedule, Stash
 
 _MOST_TAPS = 7  # unrolled in one pass
+_MOST_SHARED_TAPS = 14
 _MOST_LINE_TAPS = 16
+_MOST_TOGETHER = 4  # windows that share their taps
+_MOST_BATCHED = 16
 _SMALL_PLANE_BYTES = 4 << 10
 _SCRATCH_BYTES = 12 << 10
 _RUNNING_SCRATCH_BYTES = 256 << 10
@@ -40,7 +43,7 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     lanes = _choose_lanes(task, machine)
     pixel = channels if not lanes.channels and channels < lanes.width and work > _TILE_BYTES else 0
     steps = _choose_passes(task, lanes, machine)
-    if folding.kinds[0] == "argmax" and steps[0].method == "taps" and load.data[load.results[1]]:
+    if folding.kinds[0] == "argmax" and steps[0].method in ("taps", "shared") and load.data[load.results[1]]:
         order = [load.data[load.results[1]].step(axis) for axis in steps[0].axes]
         steps[0] = steps[0]._replace(in_order=order == sorted(order, reverse=True))
     extents = _choose_extents(task, steps, lanes, outputs, work)
@@ -73,7 +76,7 @@ def _pooled(task: WindowTask) -> list[int]:
 def _choose_lanes(task: WindowTask, machine: Machine) -> Lanes:
     shape, (first, *_), line = task.shape, _pooled(task), _pooled(task)[-1]
     itemsize = max(dtype.itemsize for dtype in task.folding.dtypes)
-    lanes = Lanes(machine.vector_bytes // itemsize, overlaps=not machine.masks(1))
+    lanes = Lanes(machine.vector_bytes // itemsize, overlaps=True)
     few = shape[-1] <= 4 or (shape[-1] in (6, 8, 16) and shape[-1] * itemsize <= 16)
     if line != len(shape) - 2 or not few:
         return lanes
@@ -108,7 +111,7 @@ def _with_stashes(
 
 def _bound(window: Window, axis: int, steps: Sequence[Pass], arguments: Arguments) -> Any:
     """`window` with arguments for its sizes, except those that shape the code."""
-    unrolled = any(axis in step.axes and step.method in ("taps", "line") for step in steps)
+    unrolled = any(axis in step.axes and step.method in ("taps", "shared", "line") for step in steps)
     length, outputs, size, stride, dilation, before, _, adaptive = window
     fields: Any = (size, stride) if unrolled else (arguments.integer(size), arguments.integer(stride))
     sized: Any = (*map(arguments.integer, (length, outputs)), *fields, dilation, arguments.integer(before))
@@ -119,10 +122,14 @@ def _choose_passes(task: WindowTask, lanes: Lanes, machine: Machine) -> list[Pas
     pooled = [(axis, window) for axis, window in enumerate(task.windows) if window]
     costly = sum(step.kind == "Apply" for step in task.load.instructions) > 3
     if lanes.channels == 1 and machine.masks(1) and not costly and _is_direct([w for _, w in pooled]):
-        return [Pass("taps", tuple(axis for axis, _ in pooled))]
+        line = pooled[-1][1]
+        abut = line.size == line.stride == line.span
+        return [Pass("taps", tuple(axis for axis, _ in pooled), shuffles=abut)]
     steps: list[Pass] = []
     for axis, window in pooled:
         step = _pass_for(axis, window, lanes, is_line=axis == pooled[-1][0])
+        if step.method == "within" and lanes.channels == 1:
+            step = _batched(step, task)
         previous = steps[-1] if steps else None
         if previous and previous.method == step.method == "taps":
             together = [task.windows[a] for a in (*previous.axes, axis)]
@@ -137,12 +144,28 @@ def _choose_passes(task: WindowTask, lanes: Lanes, machine: Machine) -> list[Pas
         steps.append(step)
     window = pooled[0][1]
     if steps[0].method == "line" or (
-        costly and steps[0].method == "taps" and window.size > 2 * window.stride
+        costly and steps[0].method in ("taps", "shared") and window.size > 2 * window.stride
     ):
         steps.insert(0, Pass("copy"))
     if steps[-1].method in ("accumulate", "running"):
         steps.append(Pass("copy"))
     return steps
+
+
+def _batched(step: Pass, task: WindowTask) -> Pass:
+    """`step` for several windows at once, along the innermost axis that has enough of them."""
+    (line,) = step.axes
+    along: Any = task.windows[line]
+    if step.width > _MOST_BATCHED or along.size > (8 if along.adaptive else 2) * step.width:
+        return step  # the fold across the lanes is a small part of a long window
+    for axis in reversed(range(line + 1)):
+        window = task.windows[axis]
+        if (outputs := window.outputs if window else task.shape[axis]) >= 4:
+            together = min(_MOST_BATCHED, 1 << (outputs - 1).bit_length())
+            return step._replace(method="batched", together=together, batch_axis=axis)
+        if window and window.adaptive:
+            break
+    return step
 
 
 def _is_direct(windows: Sequence[Window]) -> bool:
@@ -160,12 +183,22 @@ def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
     size, stride = window.size, window.stride
     in_lanes = is_line and bool(lanes.channels)
     overlapping = size >= 4 * stride and window.outputs >= 4 and not window.adaptive
+    together = min((size - 1) // stride + 1, _MOST_TOGETHER)
+    if (
+        size <= _MOST_SHARED_TAPS
+        and together > 1
+        and window.dilation == 1
+        and not in_lanes
+        and not window.adaptive
+    ):
+        return Pass("shared", (axis,), window.is_whole, together=together)
     if size <= _MOST_TAPS and not in_lanes and not window.adaptive:
         return Pass("taps", (axis,), window.is_whole)
     if is_line and not window.adaptive and window.before + window.overhang <= 2 * window.length + 64:
         most = _MOST_LINE_TAPS if window.outputs < 8 * lanes.width or not overlapping else 8
         if size <= most and (stride <= 8 and window.outputs > 1 if in_lanes else overlapping):
-            return Pass("line", (axis,), window.is_whole, stride=stride)
+            shuffles = in_lanes and window.span <= lanes.step + stride
+            return Pass("line", (axis,), window.is_whole, stride=stride, shuffles=shuffles)
         if overlapping:
             return Pass("line", (axis,), window.is_whole, levels=(size.bit_length() - 1) // 2, stride=stride)
     if in_lanes:
@@ -202,7 +235,8 @@ def _choose_extents(
             multiple = window.size // window.stride + 1
         elif window and axis not in steps[0].axes:  # the rows that neighbouring tiles share are folded twice
             least = 8 * (window.span - window.stride) // window.stride
-        if axis == vector_axis and steps[-1].method != "within":
+        multiple = max([multiple, *(step.together for step in steps if axis == _grouped_axis(step))])
+        if axis == vector_axis and steps[-1].method not in ("within", "batched"):
             multiple, least = lanes.width, max(least, 16 * lanes.width if tiles() > 1 else 1)
             wanted = wanted if lanes.channels else min(wanted, 2)
         while extents[axis] >= 2 * least and (tiles() < wanted or scratch() > budget):
@@ -211,6 +245,10 @@ def _choose_extents(
                 break
             extents[axis] = half
     return extents
+
+
+def _grouped_axis(step: Pass) -> int | None:
+    return step.batch_axis if step.method == "batched" else step.axes[0] if step.method == "shared" else None
 
 
 def _stash_layout(

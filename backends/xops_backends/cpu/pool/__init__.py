@@ -1,0 +1,1 @@
+"""The CPU's pools: `schedule` chooses the passes over a tile, and `passes` writes them."""
