@@ -32,7 +32,9 @@ def paths_of(scheduled):
         found |= {"adaptive": any(window and window.adaptive for window in s.windows)}
         found |= {"dilation": any(window and window.dilation != 1 for window in s.windows)}
     elif type(s) is bags.BagSchedule:
-        found |= {"offsets": s.bounds, "wide rows": s.lanes.ragged, "whole rows": not s.lanes.ragged}
+        whole = type(s.tiled.axes[-1][0]) is int
+        found |= {"several vectors": len(s.widths) > 1}
+        found |= {"offsets": s.bounds, "wide rows": not whole, "whole rows": whole}
         found |= {"blocks": any(term.repeat > 1 for access in s.load.accesses for term in access.terms)}
     return {name for name, used in found.items() if used}
 

@@ -15,7 +15,7 @@ PASSES = ("taps", "shared", "accumulate", "running", "line", "within")
 PATHS = {
     "maps": ["plain", "unrolled", "transposed", "lookup", "channels", "whole rows"],
     "gathers": ["staged", "staged once", "unrolled", "whole rows"],
-    "bags": ["offsets", "wide rows", "whole rows", "blocks"],
+    "bags": ["offsets", "wide rows", "whole rows", "several vectors", "blocks"],
     "pools": [
         *("batched", "line by shuffles", "taps by shuffles"),
         *PASSES,

@@ -19,7 +19,7 @@ from xops_backends.codegen.vectors import Vectors
 
 # Inputs are never what a kernel writes. Saying so lets LLVM lift their loads out of loops.
 METADATA = "!0 = !{!0}\n!1 = !{!1, !0}\n!2 = !{!1}"
-_INPUT, _WRITTEN = ", !noalias !2", ", !alias.scope !2"
+_INPUT, WRITTEN = ", !noalias !2", ", !alias.scope !2"
 _SPARSEST = 8  # lanes further apart than this are moved one by one
 
 
@@ -159,7 +159,7 @@ class Memory:
         if (mask := self._odd_run_mask(value.lanes)) is not None:
             self._store_masked(offset, value, mask)
             return
-        self.b.do(f"store {value}, {self.address(offset)}, align 1{_WRITTEN}")
+        self.b.do(f"store {value}, {self.address(offset)}, align 1{WRITTEN}")
 
     def gather(self, where: Offsets, site: Site) -> Vec:
         lanes, kind = site.width, self._type(site.width)
@@ -176,7 +176,7 @@ class Memory:
             self._addresses(where, site.width),
             "i32 1",
             self._mask(site),
-            suffix=_WRITTEN,
+            suffix=WRITTEN,
         )
 
     def _addresses(self, where: Offsets, lanes: int) -> str:
@@ -255,7 +255,7 @@ class Memory:
     def _store_masked(self, offset: Vec, value: Vec, mask: Vec) -> None:
         value = value.shuffle([*range(value.lanes), *[-1] * (mask.lanes - value.lanes)])
         args = value.as_vector(), self.address(offset), "i32 1", mask.as_vector()
-        self.b.call(f"llvm.masked.store.{self._mangled(mask.lanes)}.p0", "void", *args, suffix=_WRITTEN)
+        self.b.call(f"llvm.masked.store.{self._mangled(mask.lanes)}.p0", "void", *args, suffix=WRITTEN)
 
     # Without masks in hardware LLVM would branch for every lane, so the live bytes go by way of the stack.
 

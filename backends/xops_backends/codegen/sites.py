@@ -137,6 +137,11 @@ def sweep(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[Sit
     rounds(b, ranges, lanes, each)
 
 
+def single(i: Any) -> Range:
+    """The range of one coordinate. LLVM drops a loop over it only if told that it does not overflow."""
+    return i, i.builder.value(f"add nsw {i}, 1", i.dtype) if type(i) is Vec else i + 1
+
+
 def point(ranges: Sequence[Range], axis: int, coordinate: Any) -> list[Range]:
     """`ranges` with only one coordinate along `axis`."""
-    return [*ranges[:axis], (coordinate, coordinate + 1), *ranges[axis + 1 :]]
+    return [*ranges[:axis], single(coordinate), *ranges[axis + 1 :]]

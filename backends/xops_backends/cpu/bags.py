@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
 from xops._core.dtypes import int64
 from xops._core.program import LOADS, BagTask, Program
-from xops._pool.folds import BLOCK_ENTRIES, Folding
+from xops._pool.folds import Folding
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.machine import Machine
-from xops_backends.codegen.sites import Lanes, Site, sweep
+from xops_backends.codegen.sites import Lanes, Site, loops, rounds
+from xops_backends.codegen.sums import sum_in_blocks
 from xops_backends.cpu.kernel import (
     Kernel,
     Scheduled,
@@ -24,7 +26,7 @@ from xops_backends.cpu.kernel import (
 )
 
 _REGISTERS = 8
-_ENTRIES_AHEAD = 12
+_ENTRIES_AHEAD = 20
 _MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
 
@@ -35,7 +37,7 @@ class BagSchedule(NamedTuple):
     load: Program
     store: Program
     tiled: Tiling
-    lanes: Lanes
+    widths: tuple[int, ...]  # of the vectors that are folded side by side
     bag_axis: int
     entries: Size
     bags_ahead: Size
@@ -45,11 +47,8 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
     most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
-    # A row that fits in the registers is one vector. Its lanes are a power of two, because LLVM
-    # carries any other number round a loop one by one.
-    fits = shape[-1] <= most
-    width = min(1 << (shape[-1] - 1).bit_length(), most)
-    lanes = Lanes(width, ragged=shape[-1] % width > 0, aligned=True)
+    fits = shape[-1] <= (2 * most if machine.vector_bytes == 64 else most)  # AVX-512 has twice the registers
+    widths = _widths(shape[-1], most // _REGISTERS or 1) if fits else (most,)
     per_bag = max(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
     extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
@@ -61,7 +60,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
         arguments.program(load, fixed),
         arguments.program(store, fixed),
         tiled,
-        lanes,
+        widths,
         bag_rank - 1,
         arguments.integer(entries),
         arguments.integer(-(-_ENTRIES_AHEAD // entries)),
@@ -69,47 +68,61 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     return Scheduled(write, bound, tiles, work * math.prod(shape))
 
 
+def _widths(length: int, register: int) -> tuple[int, ...]:
+    """Vectors that cover a row. Each is a power of two: LLVM carries other lanes round a loop one by one."""
+    lanes = length + -length % min(register, 1 << (length - 1).bit_length())
+    return tuple(1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1)
+
+
 def write(k: Kernel, s: BagSchedule) -> None:
     b, xp, entries = k.b, k.xp, k.size(s.entries)
     last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
-    row_length = k.size(s.tiled.axes[last][0])
+    length = k.size(s.tiled.axes[last][0])
 
-    def fold_entries(site: Site, start: Vec, stop: Vec) -> list[Vec]:
-        totals = [Variable(identity.splat(site.width)) for identity in s.folding.identities(xp)]
-        later_bag = xp.minimum(site.at[s.bag_axis] + k.size(s.bags_ahead), bags - 1)
-        with b.loop(start, stop) as entry:
-            if s.bounds:
-                ahead = Site((*site.at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
-            else:
-                ahead = Site((*site.at, entry)).moved(s.bag_axis, later_bag)
-            _prefetch(
-                k, s.load, ahead, last, min(site.width, row_length) if type(row_length) is int else site.width
+    def add(totals: list[Variable], site: Site) -> None:
+        row, before = k.run(s.load, site), [total.get() for total in totals]
+        if s.folding.kinds == ("sum",) and row[0].factors:  # weighted or quantized rows
+            after = [b.intrinsic("fmuladd", *row[0].factors, before[0])]
+        else:
+            after = s.folding.combine(xp, before, row)
+        for total, value in zip(totals, after):
+            total.set(value)
+
+    def fold_bag(sites: list[Site]) -> None:
+        at = sites[0].at
+        totals = [[Variable(x.splat(site.width)) for x in s.folding.identities(xp)] for site in sites]
+        later_bag = xp.minimum(at[s.bag_axis] + k.size(s.bags_ahead), bags - 1)
+
+        def add_entries(start: Vec, stop: Vec) -> None:
+            with b.loop(start, stop) as entry:
+                if s.bounds:
+                    ahead = Site((*at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
+                else:
+                    ahead = Site((*at, entry)).moved(s.bag_axis, later_bag)
+                _prefetch(k, s.load, ahead, last, length if type(length) is int else s.widths[0])
+                for site, variables in zip(sites, totals):
+                    add(variables, site._replace(at=(*site.at, entry)))
+
+        first, count = k.run(s.bounds, Site(at)) if s.bounds else (b.constant(0), entries)
+        if s.bounds and s.folding.drifts:
+            sum_in_blocks(
+                xp, [x for variables in totals for x in variables], add_entries, first, first + count
             )
-            row = k.run(s.load, site._replace(at=(*site.at, entry)))
-            before = [total.get() for total in totals]
-            if s.folding.kinds == ("sum",) and row[0].factors:  # weighted or quantized rows
-                after = [b.intrinsic("fmuladd", *row[0].factors, before[0])]
-            else:
-                after = s.folding.combine(xp, before, row)
-            for total, value in zip(totals, after):
-                total.set(value)
-        return [total.get() for total in totals]
-
-    def fold_bag(site: Site) -> None:
-        first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (b.constant(0), entries)
-        end = first + count
-        if not s.bounds or not s.folding.drifts:
-            k.run(s.store, site, fold_entries(site, first, end))
-            return
-        # One long bag may hide among short ones.
-        total = Variable(*fold_entries(site, first, xp.minimum(first + BLOCK_ENTRIES, end)))
-        with b.loop(first + BLOCK_ENTRIES, end, BLOCK_ENTRIES) as start:
-            (block,) = fold_entries(site, start, xp.minimum(start + BLOCK_ENTRIES, end))
-            total.set(total.get() + block)
-        k.run(s.store, site, [total.get()])
+        else:
+            add_entries(first, first + count)
+        for site, variables in zip(sites, totals):
+            k.run(s.store, site, [total.get() for total in variables])
 
     with k.tiles(s.tiled) as ranges:
-        sweep(b, ranges, s.lanes, fold_bag)
+        if type(length) is not int:
+            rounds(b, ranges, Lanes(*s.widths, aligned=True), fold_bag)
+            return
+        with loops(b, ranges[:-1]) as outer:
+            sites = []
+            for start, width in zip(itertools.accumulate(s.widths, initial=0), s.widths):
+                remaining = b.constant(length - start) if start + width > length else None
+                sites += Lanes(width, aligned=True).sites((*outer, start), remaining)
+            fold_bag(sites)
 
 
 def _prefetch(k: Kernel, program: Program, site: Site, axis: int, length: int) -> None:

@@ -10,7 +10,7 @@ from xops._core.program import MapTask, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
-from xops_backends.codegen.sites import Lanes, Range, Site, loops, sweep
+from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
 from xops_backends.cpu import gathers, lookup
 from xops_backends.cpu.kernel import (
     Kernel,
@@ -23,6 +23,7 @@ from xops_backends.cpu.kernel import (
 )
 
 _TILE_BYTES = 64 << 10
+_UNCACHED_BYTES = 32 << 20
 _WORTH_SPECIALISING = 4096  # elements; below it, one kernel serves every short last axis and transposition
 _BLOCK = 8  # the side of the square that a transposition moves at once
 
@@ -33,6 +34,7 @@ class MapSchedule(NamedTuple):
     lanes: Lanes
     style: str  # "plain", "unrolled", "transposed" or "lookup"
     staged: gathers.Staging | None
+    bypasses_caches: bool
 
 
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled:
@@ -70,8 +72,20 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
             multiples[last - 1] = lanes.step
         extents = extents_within(shape, _TILE_BYTES // work, multiples)
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
+    bypass = machine.is_x86 and style != "transposed" and _is_past_the_caches(program, shape)
     program = arguments.program(program, fixed_steps(vector_axes, shape[last] * whole_rows))
-    return Scheduled(write, MapSchedule(program, tiled, lanes, style, staged), tiles, math.prod(shape) * work)
+    bound = MapSchedule(program, tiled, lanes, style, staged, bypass)
+    return Scheduled(write, bound, tiles, math.prod(shape) * work)
+
+
+def _is_past_the_caches(program: Program, shape: Shape) -> bool:
+    """Whether the result is that large, and its rows are whole cache lines."""
+    itemsize, store = (
+        program.instructions[program.results[0]].dtype.itemsize,
+        program.data[program.results[0]],
+    )
+    rows_align = len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
+    return math.prod(shape) * itemsize >= _UNCACHED_BYTES and rows_align and not store.indexed
 
 
 def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int], machine: Machine) -> Lanes:
@@ -109,6 +123,7 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
 
 def write(k: Kernel, s: MapSchedule) -> None:
     body: Any = lookup.tabulated(k, s.program) if s.style == "lookup" else lambda site: k.run(s.program, site)
+    k.bypasses_caches = s.bypasses_caches
     if s.style in ("plain", "unrolled"):
         k.stream(s.program, set(range(len(s.tiled.axes))))
     with k.tiles(s.tiled) as ranges:
@@ -134,5 +149,5 @@ def _write_transposed(k: Kernel, s: MapSchedule, ranges: list[Range]) -> None:
         blocked = k.xp.where(end - row == _BLOCK, right - ((right - left) & _BLOCK - 1), left)
         with b.loop(left, blocked, _BLOCK) as column:
             k.run(s.program, Site((*outer, row, column), _BLOCK**2, {last - 1: down, last: along}))
-        edge = [*((i, i + 1) for i in outer), (row, end), (blocked, right)]
+        edge = [*map(single, outer), (row, end), (blocked, right)]
         sweep(b, edge, Lanes(1), lambda site: k.run(s.program, site))

@@ -2,23 +2,24 @@
 
 First vectors apply the index rule and leave the positions on the stack. Then a plain loop moves
 one row for each. That loop is so short that the processor runs far ahead in it: measured, it beats
-both gather instructions and prefetching.
+gather instructions.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xops._core.program import LOADS, Program, Term
 from xops_backends.codegen import axes
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory, Offsets, offsets
-from xops_backends.codegen.sites import Lanes, Range, Site, loops, sweep
+from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
 
 _BLOCK = 512
 _RULE_LANES = 16
-_UNROLLED = 4
+_UNROLLED_ROWS, _UNROLLED_ELEMENTS = 4, 8
+_ROWS_AHEAD = 16
 
 
 class Staging(NamedTuple):
@@ -59,40 +60,86 @@ def staging(program: Program, rank: int, ordered: bool) -> Staging | None:
 def write(k: Frame, program: Program, staged: Staging, ranges: list[Range], lanes: Lanes) -> None:
     """One tile."""
     b, axis = k.b, staged.axis
-    row, buffers = ranges[axis + 1 :], {}
-    for number in staged.values:
-        dtype = program.instructions[number].dtype
-        slot = b.stack_slot(f"[{(_BLOCK + _RULE_LANES) * dtype.itemsize} x i8], align 64")
-        buffers[number] = Memory(k.xp, slot, dtype)
-
-    def place(buffer: Memory, site: Site) -> tuple[Offsets, Site]:
-        size, whole = buffer.dtype.itemsize, site._replace(count=None)
-        return offsets(b, whole, -start * size, [Term(axis, 1, size)]), whole
-
-    def apply_rule(site: Site) -> None:
-        values = k.evaluate(program, staged.values, site)
-        for number, buffer in buffers.items():
-            buffer.store(*place(buffer, site), values[number])
-
-    def move(at: list[Vec]) -> None:
-        given = {number: buffer.load(*place(buffer, Site(tuple(at)))) for number, buffer in buffers.items()}
-        if row:
-            box = [*((i, i + 1) for i in at), *row]
-            sweep(b, box, lanes, lambda site: k.evaluate(program, program.results, site, given))
-        else:
-            k.evaluate(program, program.results, Site(tuple(at)), given)
-
     outside, inside = ([], ranges[:axis]) if staged.shared else (ranges[:axis], [])
+    row = ranges[axis + 1 :]
     with loops(b, outside) as fixed, b.loop(*ranges[axis], _BLOCK) as start:
         stop = k.xp.minimum(start + _BLOCK, ranges[axis][1])
-        block = [*((i, i + 1) for i in fixed), *[(0, 1)] * len(inside), (start, stop)]
-        sweep(b, block, Lanes(_RULE_LANES), apply_rule)
+        block = _Block(k, program, staged, start)
+        box = [*map(single, fixed), *[(0, 1)] * len(inside), (start, stop)]
+        sweep(b, box, Lanes(_RULE_LANES), block.apply_rule)
         with loops(b, inside) as sharing:
-            rest = start
+            outer, rest, unrolled = [*fixed, *sharing], start, _UNROLLED_ROWS if row else _UNROLLED_ELEMENTS
             if not row or not lanes.ragged:
-                rest = stop - ((stop - start) & _UNROLLED - 1)
-                with b.loop(start, rest, _UNROLLED) as first:
-                    for offset in range(_UNROLLED):
-                        move([*fixed, *sharing, first + offset])
+                rest = stop - ((stop - start) & unrolled - 1)
+                with b.loop(start, rest, unrolled) as first:
+                    group = [(*outer, first + offset) for offset in range(unrolled)]
+                    if row or not block.gathers:
+                        for at in group:
+                            block.move(at, row, lanes)
+                    else:
+                        block.move_together(group)
             with b.loop(rest, stop) as i:
-                move([*fixed, *sharing, i])
+                block.move((*outer, i), row, lanes)
+
+
+class _Block:
+    """The staged values for the coordinates from `start` on."""
+
+    def __init__(self, k: Frame, program: Program, staged: Staging, start: Vec) -> None:
+        self._k, self._program, self._staged, self._start = k, program, staged, start
+        steps, varying = program.instructions, axes.varying_axes(program)
+        self._buffers: dict[int, Memory] = {}
+        for number in staged.values:
+            dtype = steps[number].dtype
+            slot = k.b.stack_slot(f"[{(_BLOCK + _RULE_LANES + _ROWS_AHEAD) * dtype.itemsize} x i8], align 64")
+            self._buffers[number] = Memory(k.xp, slot, dtype)
+        self.gathers = [
+            number
+            for number in program.needed_by(program.results, staged.values)
+            if steps[number].kind in LOADS and any(staged.axis in varying[arg] for arg in steps[number].args)
+        ]
+
+    def apply_rule(self, site: Site) -> None:
+        values = self._k.evaluate(self._program, self._staged.values, site)
+        for number, buffer in self._buffers.items():
+            buffer.store(*self._place(buffer, site), values[number])
+
+    def move(self, at: tuple[Any, ...], row: list[Range], lanes: Lanes) -> None:
+        k, program, given = self._k, self._program, self._values(Site(at))
+        if not row:
+            k.evaluate(program, program.results, Site(at), given)
+            return
+        if lanes.ragged or lanes.width >= 32:
+            self._prefetch(Site((*at[:-1], at[-1] + _ROWS_AHEAD, row[0][0])))
+        sweep(
+            k.b,
+            [*map(single, at), *row],
+            lanes,
+            lambda site: k.evaluate(program, program.results, site, given),
+        )
+
+    def move_together(self, group: list[tuple[Any, ...]]) -> None:
+        """Single elements, with one store for them all."""
+        k, program = self._k, self._program
+        loaded = [k.evaluate(program, self.gathers, Site(at), self._values(Site(at))) for at in group]
+        site = Site(group[0], len(group), {self._staged.axis: tuple(range(len(group)))})
+        vectors = {number: concatenated([values[number] for values in loaded]) for number in self.gathers}
+        k.evaluate(program, program.results, site, self._values(site) | vectors)
+        if len(site.at) > 1:
+            self._prefetch(Site(site.at).moved(len(site.at) - 2, site.at[-2] + 1))
+
+    def _prefetch(self, site: Site) -> None:
+        """A prefetch cannot fault, so `site` may lie past the block or the array."""
+        k, program = self._k, self._program
+        for number in self.gathers:
+            step, access = program.instructions[number], program.data[number]
+            if set(step.args) <= self._buffers.keys():
+                indices = [self._values(site)[arg] for arg in step.args]
+                k.memory(access, step.dtype, is_input=True).prefetch(k.locate(access, site, indices).base)
+
+    def _values(self, site: Site) -> dict[int, Vec]:
+        return {number: buffer.load(*self._place(buffer, site)) for number, buffer in self._buffers.items()}
+
+    def _place(self, buffer: Memory, site: Site) -> tuple[Offsets, Site]:
+        size, whole = buffer.dtype.itemsize, site._replace(count=None)
+        return offsets(self._k.b, whole, -self._start * size, [Term(self._staged.axis, 1, size)]), whole

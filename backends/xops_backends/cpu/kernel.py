@@ -13,7 +13,7 @@ from xops._core.program import Access, Program, Term
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame
-from xops_backends.codegen.memory import Memory
+from xops_backends.codegen.memory import WRITTEN, Memory
 from xops_backends.codegen.sites import Range
 
 _STREAM_AHEAD = 1536  # bytes
@@ -93,11 +93,28 @@ class _Stream(Memory):
         super().store_run(offset, value)
 
 
+class _Uncached(Memory):
+    """A result too large for the caches. Written past them, its old bytes need not be read first."""
+
+    def store_run(self, offset: Vec, value: Vec) -> None:
+        b, register = self.b, self.b.machine.vector_bytes
+        if value.lanes * self.stored.itemsize % register:
+            super().store_run(offset, value)
+            return
+        address = self.address(offset)
+        aligned = b.value(f"ptrtoint {address} to i64", int64) & register - 1 == 0
+        with b.when(aligned):
+            b.do(f"store {value}, {address}, align {register}, !nontemporal !{{i32 1}}{WRITTEN}")
+        with b.when(~aligned):
+            super().store_run(offset, value)
+
+
 class Kernel(Frame):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
         self._scratch: str | None = None
         self._streams: set[Access] = set()
+        self.bypasses_caches = False
 
     def stream(self, program: Program, along: set[int]) -> None:
         """Prefetch the arrays that change `along` all these axes: only the widest, as more slow it."""
@@ -118,9 +135,10 @@ class Kernel(Frame):
 
     def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
         memory = super().memory(access, dtype, is_input)
-        if access not in self._streams:
+        kind = _Uncached if self.bypasses_caches and not is_input else _Stream
+        if kind is _Stream and access not in self._streams:
             return memory
-        return _Stream(self.xp, memory.pointer, dtype, is_input=is_input, swapped=access.swapped)
+        return kind(self.xp, memory.pointer, dtype, is_input=is_input, swapped=access.swapped)
 
     @contextlib.contextmanager
     def tiles(self, tiled: Tiling) -> Iterator[list[Range]]:
@@ -150,6 +168,8 @@ class Kernel(Frame):
     def finish(self) -> str:
         if self._scratch:
             self.b.call("free", "void", f"ptr {self._scratch}")
+        if self.bypasses_caches:
+            self.b.call("llvm.x86.sse.sfence", "void")  # or another thread might not see those stores yet
         self.b.do(f"ret {self.xp.astype(self.failed.get(), int64)}")
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         return self.b.function(f"i64 @kernel(ptr %arguments, i64 %first, i64 %stop) {attributes}")

@@ -22,11 +22,14 @@ from xops_backends.cpu import jit
 
 MOST_THREADS = 256
 _STALL_SECONDS, _AVOID_SECONDS = 0.001, 0.5
+_LINGER_SECONDS, _LINGER_TURNS = 0.001, 4000
+_WORTH_WAKING = 8 << 20  # work; less is done before a sleeping worker has started, and waking costs 10 us
 _LINE = 16  # words between things that different threads write
 
 # The words of a job. The ranges' cursors follow, a line apart.
 _KERNEL, _TILES, _CHUNK, _ARGUMENTS, _THREADS, _THREAD_NUMBER = range(6)
 _STATUS = _LINE
+_FIXED = struct.Struct("3Qd")  # its first words, and then its work
 # The words of a worker's line. The caller's line, the first, holds who has the team and a lock to nap on.
 _STATE, _JOB, _LOCK, _NUMBER = range(4)
 _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
@@ -39,9 +42,9 @@ class Team(NamedTuple):
     run: Callable[[bytes, bytes, int], int]
 
 
-def packed_job(kernel: int, tiles: int, chunk: int) -> bytes:
+def packed_job(kernel: int, tiles: int, chunk: int, work: int) -> bytes:
     """The words of a job that are the same on every call."""
-    return struct.pack("3Q", kernel, tiles, chunk)
+    return _FIXED.pack(kernel, tiles, chunk, work)
 
 
 class _Words:
@@ -88,6 +91,17 @@ def _spin(b: Builder, until: Callable[[], Vec]) -> None:
             b.call("llvm.x86.sse2.pause", "void")
 
 
+def _linger(b: Builder, until: Callable[[], Vec]) -> None:
+    """Wait for about `_LINGER_SECONDS` more, giving way to any other thread that wants the core."""
+    if not hasattr(os, "sched_yield"):
+        return
+    turns = Variable(b.constant(0))
+    with b.repeat() as leave_if:
+        leave_if(until() | (turns.get() > _LINGER_TURNS))
+        turns.set(turns.get() + 1)
+        b.call("sched_yield", "i32")
+
+
 def _parameters(b: Builder, names: str) -> list[Vec]:
     return [Vec(b, f"%{name}", int64) for name in names.split()]
 
@@ -116,7 +130,8 @@ def _work(b: Builder) -> str:
 def _worker(b: Builder) -> str:
     line = _Words(b, *_parameters(b, "line"))
     with b.repeat():
-        _spin(b, lambda: line[_STATE] == _OFFERED)
+        for wait in (_spin, _linger):
+            wait(b, lambda: line[_STATE] == _OFFERED)
         with b.when(line.replace(_STATE, _IDLE, _ASLEEP)):
             _call(b, ctypes.pythonapi.PyThread_acquire_lock, "i32", line[_LOCK], "i32 1")
         with b.when(line.replace(_STATE, _OFFERED, _WORKING)):
@@ -204,10 +219,15 @@ class _Workers:
         """A forked child has none of its parent's threads."""
         self._count = 0  # with the caller
         self._lines = ctypes.c_void_p()
+        self._awake_until = 0.0
 
     def run(self, job: bytes, arguments: bytes, count: int) -> int:
         if count > self._count:
             self._grow(count)
+        now = time.monotonic()
+        if now > self._awake_until and _FIXED.unpack(job)[-1] < _WORTH_WAKING:
+            count = 1  # they are woken if another call follows soon
+        self._awake_until = now + _LINGER_SECONDS
         return self._run(job, arguments, count, self._lines)
 
     def _grow(self, count: int) -> None:
@@ -241,8 +261,7 @@ own_team = Team(threads.limit, _workers.run)
 
 def _longest_healthy(job: bytes) -> float:
     """The seconds beyond which a job must have waited for a thread."""
-    _, tiles, chunk = struct.unpack("3Q", job)
-    return _STALL_SECONDS * (1 + tiles / chunk / 32)
+    return _STALL_SECONDS * (1 + _FIXED.unpack(job)[-1] / (8 << 20))
 
 
 def openmp_team(library: ctypes.CDLL, size: Callable[[], int]) -> Team:

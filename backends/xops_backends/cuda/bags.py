@@ -6,9 +6,10 @@ import math
 from typing import Any, NamedTuple
 
 from xops._core.program import Program
-from xops._pool.folds import BLOCK_ENTRIES, Folding
+from xops._pool.folds import Folding
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.sites import Site
+from xops_backends.codegen.sums import sum_in_blocks
 from xops_backends.cuda.folds import fold_lanes, folded
 from xops_backends.cuda.grid import Grid, lay_out
 from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
@@ -51,11 +52,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
         def add(start: Any, stop: Any) -> None:
             totals.add(s.load, lambda entry: site._replace(at=(*site.at, entry)), start, stop, step)
 
-        if not s.bounds or not s.folding.drifts:
+        if s.bounds and s.folding.drifts:
+            sum_in_blocks(k.xp, totals.variables, add, start, stop, step)
+        else:
             add(start, stop)
-            return
-        with k.b.loop(start, stop, step * BLOCK_ENTRIES) as block:
-            before = totals.get()
-            totals.set(s.folding.identities(k.xp))
-            add(block, k.xp.minimum(block + step * BLOCK_ENTRIES, stop))
-            totals.set(s.folding.combine(k.xp, before, totals.get()))

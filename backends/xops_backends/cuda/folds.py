@@ -29,7 +29,7 @@ def only_if(k: Kernel, folding: Folding, condition: Vec, values: Sequence[Vec]) 
 class Totals:
     def __init__(self, k: Kernel, folding: Folding, site: Site) -> None:
         self._k, self._folding = k, folding
-        self._variables = [Variable(identity.splat(site.width)) for identity in folding.identities(k.xp)]
+        self.variables = [Variable(identity.splat(site.width)) for identity in folding.identities(k.xp)]
         # The site without its axis of parts. Lanes that run along the parts are the caller's to place.
         parts = len(site.at) - 2
         self.part = site.at[parts]
@@ -40,10 +40,10 @@ class Totals:
         self.site = Site((*site.at[:parts], site.at[-1]), site.width, deltas, None, multiples)  # type: ignore[arg-type]
 
     def get(self) -> list[Vec]:
-        return [variable.get() for variable in self._variables]
+        return [variable.get() for variable in self.variables]
 
     def set(self, values: Sequence[Vec]) -> None:
-        for variable, value in zip(self._variables, values):
+        for variable, value in zip(self.variables, values):
             variable.set(value)
 
     def add(

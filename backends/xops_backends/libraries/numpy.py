@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xops_backends.cpu import pages
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
 
@@ -94,6 +95,9 @@ class NumPy(Library):
         nbytes, strides = allocation.nbytes, allocation.strides
         if nbytes < _ALIGNED_FROM and list(order) == sorted(order):
             return functools.partial(np.empty, shape, dtype.numpy)
+
+        if nbytes >= pages.RECYCLED_FROM:
+            return lambda: np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
 
         def allocate() -> Any:
             memory = np.empty(nbytes + 64, np.uint8)

@@ -13,12 +13,14 @@ import torch
 from xops._core.dtypes import bfloat16
 from xops._core.program import Task, Unsupported
 from xops_backends import cuda
+from xops_backends.cpu import pages
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
 from xops_backends.libraries.torch_checks import HiddenElements
 from xops_backends.libraries.torch_elements import CHANNELS_LAST, TorchElements
 
 if TYPE_CHECKING:
+    from xops._core.graph import Shape
     from xops._core.plans import PortablePlan
     from xops._core.stages import Allocation
 
@@ -210,14 +212,12 @@ class Torch(Library):
     def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
         strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)
         dtype = getattr(torch, allocation.dtype.name)
+        shape, nbytes = allocation.shape, allocation.nbytes
         if not like.is_cpu:
-            return functools.partial(
-                torch.empty_strided, allocation.shape, strides, dtype=dtype, device=like.device
-            )
-        allocate = functools.partial(_empty_on_cpu, allocation.shape, strides, dtype)
-        if allocation.nbytes < _HUGE_BYTES:
-            return allocate
-        return functools.partial(_allocate_huge, allocate, allocation.nbytes)
+            return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
+        if nbytes < _HUGE_BYTES:
+            return functools.partial(_empty_on_cpu, shape, strides, dtype)
+        return functools.partial(_allocate_large, shape, strides, dtype, nbytes)
 
     pointer = staticmethod(torch.Tensor.data_ptr)
 
@@ -225,14 +225,15 @@ class Torch(Library):
         torch.autograd.graph.increment_version(outs)
 
 
-def _allocate_huge(allocate: Callable[[], Any], nbytes: int) -> Any:
-    from xops_backends.cpu.pages import prefer_huge_pages
-
+def _allocate_large(shape: Shape, strides: Shape, dtype: Any, nbytes: int) -> Any:
+    if nbytes >= pages.RECYCLED_FROM:
+        storage = torch.from_numpy(pages.recycled(nbytes)).untyped_storage()
+        return _empty_on_cpu((0,), (1,), dtype).set_(storage, 0, shape, strides)
     try:
-        tensor = allocate()
+        tensor = _empty_on_cpu(shape, strides, dtype)
     except RuntimeError:
         raise MemoryError(f"cannot allocate a result of {nbytes} bytes") from None
-    prefer_huge_pages(tensor.data_ptr(), nbytes)
+    pages.prefer_huge_pages(tensor.data_ptr(), nbytes)
     return tensor
 
 

@@ -11,7 +11,7 @@ from xops._pool.window import Window, bounds
 from xops_backends.codegen.arguments import Size
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.memory import Memory, offsets
-from xops_backends.codegen.sites import Lanes, Range, Site, point, sweep
+from xops_backends.codegen.sites import Lanes, Range, Site, point, single, sweep
 from xops_backends.cpu.kernel import Kernel, Tiling
 
 Values = Sequence[Vec]
@@ -173,4 +173,4 @@ class Tile:
         return (i * window.stride, window.size) if step.whole else bounds(self.xp, i, window)
 
     def box(self, at: Sequence[Any]) -> list[Range]:
-        return [*((i, i + 1) for i in at), *self.ranges[len(at) :]]
+        return [*map(single, at), *self.ranges[len(at) :]]

@@ -1,0 +1,28 @@
+"""Long float32 sums, which would lose most of their digits if every term went onto one total."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xops._pool.folds import BLOCK_ENTRIES, identity
+from xops_backends.codegen.builder import Variable
+from xops_backends.codegen.vectors import Vectors
+
+
+def sum_in_blocks(
+    xp: Vectors,
+    totals: Sequence[Variable],
+    add: Callable[[Any, Any], None],
+    start: Any,
+    stop: Any,
+    step: Any = 1,
+) -> None:
+    """``add(start, stop)``, which adds to `totals`, but with each block of entries summed on its own first."""
+    with xp.builder.loop(start, stop, step * BLOCK_ENTRIES) as block:
+        before = [total.get() for total in totals]
+        for total, value in zip(totals, before):
+            total.set(xp.constant(identity("sum", value.dtype), value.dtype))
+        add(block, xp.minimum(block + step * BLOCK_ENTRIES, stop))
+        for total, value in zip(totals, before):
+            total.set(value + total.get())
