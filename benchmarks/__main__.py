@@ -5,18 +5,19 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import casts, catalog, harness, latency, report, targets
+from benchmarks import casts, catalog, conditions, harness, latency, report, targets
 from benchmarks.peers import OURS, PEERS
 from benchmarks.workload import SIZES, Workload
 
 COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
-tiny calls. casts: every pair of dtypes against the copy limit. targets: the GPU's, with --device cuda."""
+tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, AVX2
+and the portable route. targets: the GPU's, with --device cuda."""
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    commands = ["compare", "latency", "casts", "targets"]
+    commands = ["compare", "latency", "casts", "conditions", "targets"]
     add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
     add("--device", choices=PEERS, default="cpu")
     add = parser.add_argument_group("compare and casts").add_argument
@@ -80,6 +81,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stopped workers are ended too
     if args.command == "latency":
         text, rows = latency.measure(args.device)
+    elif args.command == "conditions":
+        text, rows = conditions.measure()
     elif args.command == "targets":
         text, rows = targets.measure(args.device)
     elif args.command == "casts":
@@ -87,7 +90,7 @@ def main() -> int:
     else:
         text, rows = compare(args)
     print(text, report.failure_list(rows), sep="\n\n")
-    return any(ours in row.failures for row in rows for ours in OURS)
+    return any(name.startswith("xops") for row in rows for name in row.failures)
 
 
 if __name__ == "__main__":

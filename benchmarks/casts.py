@@ -26,7 +26,7 @@ def measure(chosen: list[Workload], device: str) -> tuple[str, list[harness.Row]
     def over_the_limit(row):
         return report.ratios(row, "xops")[2]
 
-    rows = list(harness.measure(chosen, ["xops", LIMIT], device, ROUND_SECONDS))
+    rows = list(harness.measure(chosen, ["xops", LIMIT], device, harness.Timing(ROUND_SECONDS)))
     rows.sort(key=lambda row: over_the_limit(row) or math.inf, reverse=True)
     lines = (
         [

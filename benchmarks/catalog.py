@@ -146,6 +146,8 @@ def fusions():
         work("RGB normalise", "normalise", *image, dims={"H": 720, "W": 1280}),
         work("tanh gate", "gate", x, x, dims=matrix),
         work("GELU", "biased_gelu", x, Array("c"), dims=matrix),
+        work("sigmoid", "logistic", x, dims=matrix),
+        work("erf", "error_function", x, dims=matrix),
         work("transposed input", "transposed_sum", Array("c N"), x, dims={"N": 1000, "c": 1000}),
         chain("chain: normalise, max pool, int8", "image_chain", *image, dims={"H": 1080, "W": 1920},
               slack=1),

@@ -17,11 +17,20 @@ from benchmarks.peers.base import Unsupported
 from benchmarks.workload import Workload
 
 ROUNDS = 5
-ROUND_SECONDS = 0.025
 FLOAT_TOLERANCE = 1e-4
 ENVIRONMENT = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # no pool of compiling processes beside the one being timed
 }
+
+
+@dataclass(frozen=True)
+class Timing:
+    round_seconds: float = 0.025
+    before: str | None = None  # one of `worker.BEFORE`; a round then gives the mean, which shows stalls
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+USUAL = Timing()
 
 
 @dataclass
@@ -44,7 +53,8 @@ class Failure(Exception):
 class Worker:
     """A peer's process. It is stopped between requests, because idle thread pools spin."""
 
-    def __init__(self, name: str, device: str):
+    def __init__(self, name: str, device: str, environment: dict[str, str]):
+        self.environment = os.environ | ENVIRONMENT | environment
         self.command = [sys.executable, "-m", "benchmarks.worker", name, device]
         self.process = None
 
@@ -54,7 +64,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parent.parent,
-            env=os.environ | ENVIRONMENT,
+            env=self.environment,
         )
         self.process.send_signal(signal.SIGCONT)
         try:
@@ -111,7 +121,7 @@ def contenders(workload: Workload, names: Iterable[str]) -> list[str]:
     ]
 
 
-def measure_one(workload: Workload, workers: dict[str, Worker], round_seconds: float) -> Row:
+def measure_one(workload: Workload, workers: dict[str, Worker], timing: Timing) -> Row:
     row = Row(workload.family, workload.name, workload.shapes)
     operands, params = workload.draw()
     expected = reference(workload, operands, params)
@@ -123,10 +133,14 @@ def measure_one(workload: Workload, workers: dict[str, Worker], round_seconds: f
             worker.ask("prepare", "copy", [], {"bytes_moved": moved})
             return
         results, row.first_call[name] = worker.ask("prepare", workload.op, operands, params)
-        check(results, expected, 0 if name in peers.OURS else workload.slack)
+        check(results, expected, 0 if name.startswith("xops") else workload.slack)
 
     def time(name, worker):
-        row.seconds[name] = min(worker.ask("median", round_seconds), row.seconds.get(name, np.inf))
+        if timing.before:
+            mean = worker.ask("mean", timing.round_seconds, timing.before)
+            row.seconds[name] = row.seconds.get(name, 0) + mean / ROUNDS
+        else:
+            row.seconds[name] = min(worker.ask("median", timing.round_seconds), row.seconds.get(name, np.inf))
 
     def weigh(name, worker):
         if name != peers.LIMIT and (peak := worker.ask("peak_memory")) is not None:
@@ -147,12 +161,15 @@ def measure_one(workload: Workload, workers: dict[str, Worker], round_seconds: f
 
 
 def measure(
-    workloads: list[Workload], names: Iterable[str], device: str, round_seconds: float = ROUND_SECONDS
+    workloads: list[Workload], names: Iterable[str], device: str, timing: Timing = USUAL
 ) -> Iterator[Row]:
     """Each peer's best of ROUNDS medians on each workload, the peers taking turns."""
     with contextlib.ExitStack() as stack:
-        workers = {name: stack.enter_context(contextlib.closing(Worker(name, device))) for name in names}
+        workers = {
+            name: stack.enter_context(contextlib.closing(Worker(name, device, timing.environment)))
+            for name in names
+        }
         for done, workload in enumerate(workloads):
             if sys.stderr.isatty():
                 print(f"{done}/{len(workloads)} {workload.name}\033[K", end="\r", file=sys.stderr)
-            yield measure_one(workload, workers, round_seconds)
+            yield measure_one(workload, workers, timing)

@@ -36,7 +36,7 @@ def import_seconds() -> float:
 
 def measure(device: str) -> tuple[str, list[harness.Row]]:
     names = [name for name in (*OURS, *EAGER) if name in PEERS[device]]
-    cold = list(harness.measure(catalog.named(WORKLOADS, "cache"), ["xops"], device, round_seconds=0))
+    cold = list(harness.measure(catalog.named(WORKLOADS, "cache"), ["xops"], device, harness.Timing(0)))
     tiny = list(harness.measure(catalog.named(WORKLOADS, "tiny"), names, device))
     header = ["workload", "first call, ms", "tiny shapes", *(f"{name}, us" for name in names)]
     lines = (

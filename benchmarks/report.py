@@ -98,7 +98,9 @@ def summary_table(rows: list[Row]) -> str:
 
     groups = {row.family: [other for other in rows if other.family == row.family] for row in rows}
     header = ["geometric mean", "workloads", *RATIOS, "losses", "failed, and left out"]
-    return table(header, (line(*group) for group in (groups | {"all": rows}).items()))
+    if len(groups.keys() - {"peek"}) > 1:  # peek has targets of its own
+        groups["all but peek"] = [row for row in rows if row.family != "peek"]
+    return table(header, (line(*group) for group in groups.items()))
 
 
 def peer_table(rows: list[Row]) -> str:

@@ -8,7 +8,7 @@ import re
 import statistics
 import sys
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 
@@ -21,6 +21,26 @@ SHORTEST_SAMPLE = {"cpu": 100e-6, "cuda": 3e-3}
 
 def resident_bytes(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def keep_busy(seconds: float) -> None:
+    end = perf_counter() + seconds
+    while perf_counter() < end:
+        pass
+
+
+def torch_op() -> None:
+    import torch
+
+    torch.ones(200_000)  # large enough for its threads
+
+
+BEFORE = {
+    "nothing": lambda: None,
+    "python": lambda: keep_busy(0.0005),
+    "sleep": lambda: sleep(0.005),
+    "torch": torch_op,
+}
 
 
 class Session:
@@ -54,6 +74,16 @@ class Session:
             calls = 1 + int(SHORTEST_SAMPLE[self.device] / samples[-1])
         return statistics.median_low(samples)
 
+    def mean(self, seconds: float, before: str) -> float:
+        """The mean time of a call that follows one of BEFORE."""
+        BEFORE[before]()
+        self.call()  # the other peers' turns have emptied the caches
+        samples, end = [], perf_counter() + seconds
+        while not samples or perf_counter() < end:
+            BEFORE[before]()
+            samples.append(self.seconds_per_call(1))
+        return statistics.fmean(samples)
+
     def peak_memory(self) -> int | None:
         """How far a warm call raises the resident memory, its result included. Needs Linux and glibc."""
         if self.peer.keeps_buffers or self.device != "cpu":
@@ -70,6 +100,8 @@ class Session:
 
 
 def serve(name: str, device: str) -> None:
+    if cores := os.environ.get("BENCHMARK_CORES"):  # before any peer counts them
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not mix with the replies
     # Freeing one big block makes glibc reuse smaller ones, as it does in any program that has run for a

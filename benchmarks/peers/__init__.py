@@ -29,7 +29,12 @@ PEERS = {
         LIMIT: "with_torch:CopyLimit",
     },
 }
+PORTABLE = {
+    "xops-portable": "with_xops:PortableXops",
+    "xops-torch-portable": "with_xops_on_torch:PortableXopsOnTorch",
+    "xops-jax": "with_xops_on_jax:XopsOnJax",
+}
 
 
 def load(name: str, device: str) -> type:
-    return pkgutil.resolve_name(f"{__name__}.{PEERS[device][name]}")
+    return pkgutil.resolve_name(f"{__name__}.{(PEERS[device] | PORTABLE)[name]}")

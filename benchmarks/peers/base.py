@@ -114,6 +114,14 @@ class ArrayPeer(Peer):
         gelu = self.gelu
         return self.fuse(lambda x, bias: gelu(x + bias))
 
+    def logistic(self):
+        return self.sigmoid
+
+    def error_function(self):
+        if not hasattr(self, "erf"):
+            raise Unsupported("erf")
+        return self.erf
+
     def transposed_sum(self):
         return Spelling(self.fuse(lambda x, y: x + y), before=lambda x: x.T)
 

@@ -132,5 +132,8 @@ class OnnxPeer(ArrayPeer):
     def sigmoid(self, x):
         return self.node("Sigmoid", x)
 
+    def erf(self, x):
+        return self.node("Erf", x)
+
     def gelu(self, x):
         return self.node("Gelu", x)

@@ -28,8 +28,8 @@ class CuPy(OnCuPyArrays, NumPy):
     def quantize_blocks(self, scale, block):
         return super().quantize_blocks(self.array(scale), block)
 
-    def gelu(self, x):
-        return 0.5 * x * (1 + erf(x * 0.5**0.5))
+    def erf(self, x):
+        return erf(x)
 
 
 class XopsOnCuPy(OnCuPyArrays, Xops):

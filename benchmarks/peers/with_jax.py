@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.peers.base import unchanged
+from benchmarks.peers.base import Peer, unchanged
 from benchmarks.peers.with_numpy import NumPy
 
 jax.config.update("jax_enable_x64", True)  # the same int64 indices as everyone else
@@ -21,18 +21,21 @@ def reduce_window(combine, x, fill, axes, window, stride, padding):
     return jax.lax.reduce_window(x, np.array(fill, x.dtype), combine, *geometry)
 
 
-class Jax(NumPy):
-    xp = jnp
-    tanh = staticmethod(jnp.tanh)
-    sigmoid = staticmethod(jax.nn.sigmoid)
-    gelu = staticmethod(partial(jax.nn.gelu, approximate=False))
-
+class Jitted(Peer):
     def array(self, x):
         return jnp.array(x, device=jax.devices(self.device)[0])
 
     def bind(self, spelled):
         compiled, operands = jax.jit(spelled.__call__), [self.array(x) for x in self.operands]
         return lambda: jax.block_until_ready(compiled(*operands)), unchanged
+
+
+class Jax(Jitted, NumPy):
+    xp = jnp
+    tanh = staticmethod(jnp.tanh)
+    sigmoid = staticmethod(jax.nn.sigmoid)
+    erf = staticmethod(jax.lax.erf)
+    gelu = staticmethod(partial(jax.nn.gelu, approximate=False))
 
     def window_sum(self, x, **geometry):
         return reduce_window(jax.lax.add, x, 0, **geometry)

@@ -148,7 +148,10 @@ class NumPy(ArrayPeer):
     def sigmoid(self, x):
         return 1 / (1 + np.exp(-x))
 
-    def gelu(self, x):
-        from scipy.special import erf  # slow to import, and one workload needs it
+    def erf(self, x):
+        from scipy.special import erf  # slow to import, and few workloads need it
 
-        return 0.5 * x * (1 + erf(x * 0.5**0.5))
+        return erf(x)
+
+    def gelu(self, x):
+        return 0.5 * x * (1 + self.erf(x * 0.5**0.5))

@@ -47,6 +47,7 @@ class Torch(OnTensors, ArrayPeer):
     float32 = staticmethod(torch.Tensor.float)
     tanh = staticmethod(torch.tanh)
     sigmoid = staticmethod(torch.sigmoid)
+    erf = staticmethod(torch.erf)
     gelu = staticmethod(F.gelu)
 
     def pool(self, op, axes, window, stride, padding, channels_last=False):

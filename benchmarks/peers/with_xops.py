@@ -100,6 +100,10 @@ class Xops(ArrayPeer):
         return xops.sigmoid(x)
 
     @staticmethod
+    def erf(x):
+        return xops.erf(x)
+
+    @staticmethod
     def gelu(x):
         return 0.5 * x * (1 + xops.erf(x * 0.5**0.5))
 
@@ -129,3 +133,9 @@ class Xops(ArrayPeer):
             return self.array(np.sort(self.to_numpy(cells), None))
 
         return Spelling(partial(xops.peek, tensor, address), after=sorted_cells)
+
+
+class PortableXops(Xops):
+    def prepare(self, op, params):
+        _for_this_process.enter_context(xops.route("portable"))
+        return super().prepare(op, params)

@@ -135,7 +135,9 @@ class KernelPlan:
         buffers = [None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)]
         like = next(x for x in given if not is_plain(x))
         self._device = library.device(like)
-        self._stages = stages = Stages(portable.results, buffers, has_out=bool(outs))
+        # Made again when needed: thousands of plans that kept theirs would slow the garbage collector.
+        self._stages = functools.partial(Stages, portable.results, buffers, has_out=bool(outs))
+        stages = self._stages()
         words = "".join(
             "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
         )
@@ -148,15 +150,16 @@ class KernelPlan:
         )
 
     def describe(self) -> str:
+        stages = self._stages()
         lines = [f"route: kernel ({self._library.name} on {self._device})", _signature(self.portable)]
-        for number, task in enumerate(self._stages.tasks):
+        for number, task in enumerate(stages.tasks):
             work = "map" if type(task) is MapTask else "windows" if type(task) is WindowTask else "bags"
             lines.append(f"kernel {number}: {work} over {task.shape}")
             if type(task) is WindowTask:
                 lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
-        if called := platform_functions(self._stages.programs):
+        if called := platform_functions(stages.programs):
             lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
-        return "\n".join(lines + [f"program:\n{program}" for program in self._stages.programs])
+        return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
 
 
 class KernelPlanWithOut(KernelPlan):
@@ -164,14 +167,14 @@ class KernelPlanWithOut(KernelPlan):
 
     def __init__(self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any]) -> None:
         super().__init__(portable, operands, outs)
-        library, given = self._library, [*operands, *outs]
+        library, given, stages = self._library, [*operands, *outs], self._stages()
         layouts = {
             slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
             for slot, x in enumerate(given)
             if not is_plain(x)
         }
         self._pairs = [
-            (out, slot, *overlap.distances(layouts[out], layout), self._stages.may_overwrite(slot, out))
+            (out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
             for out in range(len(operands), len(given))
             for slot, layout in layouts.items()
             if slot < out

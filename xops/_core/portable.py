@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,10 +19,14 @@ class Evaluation:
     def __init__(self, results: Sequence[Node]) -> None:
         self.results = results
         self.nodes = graph.in_order(results)
-        last_user = {arg: node for node in self.nodes for arg in node.args if arg not in results}
-        self._expiring: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+
+    @functools.cached_property
+    def _expiring(self) -> dict[Node, list[Node]]:
+        last_user = {arg: node for node in self.nodes for arg in node.args if arg not in self.results}
+        expiring: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         for arg, node in last_user.items():
-            self._expiring[node].append(arg)
+            expiring[node].append(arg)
+        return expiring
 
     def __call__(self, xp: Any, operands: Sequence[Any]) -> list[Any]:
         values: dict[Node, Any] = {}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from xops._cast.qarray import QArray, operands_of
 from xops._core.dispatch import run
 from xops._core.typing import Array
-from xops._gather import bags, plan, quantized
+from xops._gather import bags, plan, quantized, ragged
 from xops._gradients.straight_through import following
 from xops._pool.api import Clamp
 
@@ -179,7 +179,10 @@ def gather_reduce(
         (operands_of(x), (x._qtype._form, x._length)) if type(x) is QArray else ((x, None, None), None)
     )
     options = (quantization, op, padding_index, mode, fill_value, clamp)
-    result = run(bags.gather_reduce, (*table, indices, offsets, weights), options, out)
+    if offsets is not None and out is None:
+        result = ragged.gather_reduce(table, indices, offsets, weights, options)
+    else:
+        result = run(bags.gather_reduce, (*table, indices, offsets, weights), options, out)
     if type(x) is not QArray:
         return result
     others = (None, None, indices, offsets, weights)

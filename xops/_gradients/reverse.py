@@ -20,6 +20,7 @@ from xops._core.graph import Along, Node, Shape
 from xops._core.program import Unsupported
 from xops._core.rewriting import called, is_fold
 from xops._pool.folds import Folding
+from xops._pool.reductions import raised
 from xops._pool.window import Window, dividing, sliding
 
 _MOST_READERS = 4
@@ -151,10 +152,10 @@ def _through_whole_power(xp: Any, g: Any, zero: Any, x: Any, exponent: int) -> A
     return g * float(exponent)
 
 
-def _through_root(xp: Any, g: Any, zero: Any, total: Any, inverse: Any, p: float | None) -> Any:
+def _through_root(xp: Any, g: Any, zero: Any, total: Any, inverse: Any, p: float | None, rough: bool) -> Any:
     if p == 1:
         return g
-    slope = inverse / xp.sqrt(total) if p == 2 else inverse * xp.pow(total, inverse - 1)
+    slope = inverse / xp.sqrt(total) if p == 2 else inverse * raised(xp, total, inverse - 1, rough)
     return xp.where(total == 0, zero, g * slope)
 
 

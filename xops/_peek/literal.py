@@ -7,7 +7,7 @@ from typing import Any
 
 from xops._peek.contents import HEX, NUMBER, ContentError, Contents, ContentsBuilder
 from xops._peek.scanner import Scanner
-from xops._peek.tensor_type import NAME, scan_type
+from xops._peek.tensor_type import scan_new_name, scan_type
 
 _LABEL = re.compile(r"""-?[\w@][\w@$]*|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'""", re.DOTALL)
 _ESCAPE = re.compile(r"""\\([\\'"])""")
@@ -114,10 +114,7 @@ class _Reader:
         address: dict[str, str] = {}
         more = not scanner.accept("}")
         while more:
-            position = scanner.position
-            name = scanner.token(NAME, "a dimension name")
-            if name in address:
-                raise scanner.error(f"expected a new dimension name, found {name!r} again", position)
+            name = scan_new_name(scanner, address)
             scanner.expect(":")
             address[name] = self._label()
             more = scanner.continues("}")

@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,9 +82,7 @@ def scan_type(scanner: Scanner) -> TensorType:
     more = not scanner.accept(")")
     while more:
         position = scanner.position
-        name = scanner.token(NAME, "a dimension name")
-        if name in sizes:
-            raise scanner.error(f"expected a new dimension name, found {name!r} again", position)
+        name = scan_new_name(scanner, sizes)
         if len(sizes) == MAX_DIMENSIONS:
             raise scanner.error(f"expected at most {MAX_DIMENSIONS} dimensions", position)
         sizes[name] = _scan_size(scanner)
@@ -93,6 +92,14 @@ def scan_type(scanner: Scanner) -> TensorType:
         problem = f"expected at most {MAX_BLOCK_CELLS:,} cells in a block, found {result.block_cells:,}"
         raise scanner.error(problem, start)
     return result
+
+
+def scan_new_name(scanner: Scanner, seen: Container[str]) -> str:
+    position = scanner.position
+    name = scanner.token(NAME, "a dimension name")
+    if name in seen:
+        raise scanner.error(f"expected a new dimension name, found {name!r} again", position)
+    return name
 
 
 def _scan_size(scanner: Scanner) -> int | None:

@@ -74,7 +74,8 @@ def reduce(
     else:
         # Powers leave the range of float32 long before their root does.
         wide = op == "lp" and (1 if squares_overflow else 2) < p < math.inf
-        value = _of_floats(x, op, groups, float64 if wide else target, skipna, p)
+        rough = wide and target.is_float and float64 not in (x.dtype, target)
+        value = _of_floats(x, op, groups, float64 if wide else target, skipna, p, rough)
     return convert(value, target, "half_even" if target.is_integer else None)
 
 
@@ -83,7 +84,10 @@ def float_accumulator(source: DType, target: DType, groups: Groups) -> DType:
     return float64 if wide or groups.typical > _LONGEST_FLOAT32_SUM or groups.most > 1 << 22 else float32
 
 
-def _of_floats(x: Node, op: str, groups: Groups, target: DType, skipna: bool, p: float) -> Node:
+def _of_floats(
+    x: Node, op: str, groups: Groups, target: DType, skipna: bool, p: float, rough: bool = False
+) -> Node:
+    """`rough` says that float64 is used for its range alone."""
     working = float_accumulator(x.dtype, target, groups)
     x = convert(x, working)
     if op == "lp" and p == math.inf:
@@ -91,7 +95,7 @@ def _of_floats(x: Node, op: str, groups: Groups, target: DType, skipna: bool, p:
     missing = graph.call("isnan", bool_, x)
     if skipna:  # before the power, whose slope at NaN would spoil the gradient
         x = graph.where(missing, constant(0.0, working), x)
-    terms = _power(graph.call("abs", working, x), p) if op == "lp" else x
+    terms = _power(graph.call("abs", working, x), p, rough) if op == "lp" else x
     if not skipna:
         (total,) = groups.of(("sum", terms))
         count = product(groups.counts, working) if op == "mean" else total
@@ -109,15 +113,20 @@ def _of_floats(x: Node, op: str, groups: Groups, target: DType, skipna: bool, p:
             count = graph.call("subtract", working, product(groups.counts, working), *skipped)
     if op == "lp":
         return graph.apply(
-            _root, working, total, constant(1 / p, working), options=(p if p in (1, 2) else None,)
+            _root, working, total, constant(1 / p, working), options=(p if p in (1, 2) else None, rough)
         )
     return graph.call("divide", working, total, count) if op == "mean" else total
 
 
-def _power(x: Node, p: float) -> Node:
+def _power(x: Node, p: float, rough: bool) -> Node:
     if p == int(p) and p <= 16:
         return graph.apply(whole_power, x.dtype, x, options=(int(p),))
-    return graph.call("pow", x.dtype, x, constant(p, x.dtype))
+    return graph.apply(raised, x.dtype, x, constant(p, x.dtype), options=(rough,))
+
+
+def raised(xp: Any, x: Any, exponent: Any, rough: bool) -> Any:
+    """Kernels take an exact float64 power one element at a time, which is 30 times slower."""
+    return xp.exp(xp.log(x) * exponent) if rough and not xp.differentiated else xp.pow(x, exponent)
 
 
 def whole_power(xp: Any, x: Any, exponent: int) -> Any:
@@ -128,12 +137,12 @@ def whole_power(xp: Any, x: Any, exponent: int) -> Any:
     return xp.multiply(square, x) if exponent % 2 else square
 
 
-def _root(xp: Any, total: Any, inverse: Any, p: float | None) -> Any:
+def _root(xp: Any, total: Any, inverse: Any, p: float | None, rough: bool) -> Any:
     if p == 1:
         return total
     # The slope at zero is infinite, which would make the gradient of a window of zeros NaN.
     base = xp.where(total == 0, inverse, total) if xp.differentiated else total
-    root = xp.sqrt(base) if p == 2 else xp.pow(base, inverse)
+    root = xp.sqrt(base) if p == 2 else raised(xp, base, inverse, rough)
     return xp.where(total == 0, xp.detach(total), root) if xp.differentiated else root
 
 

@@ -18,7 +18,7 @@ def sum_in_blocks(
     stop: Any,
     step: Any = 1,
 ) -> None:
-    """``add(start, stop)``, which adds to `totals`, but with each block of entries summed on its own first."""
+    """``add(start, stop)``, which adds to `totals`, but with each block summed on its own first."""
     with xp.builder.loop(start, stop, step * BLOCK_ENTRIES) as block:
         before = [total.get() for total in totals]
         for total, value in zip(totals, before):

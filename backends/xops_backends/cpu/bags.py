@@ -47,7 +47,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
     most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
-    fits = shape[-1] <= (2 * most if machine.vector_bytes == 64 else most)  # AVX-512 has twice the registers
+    fits = shape[-1] <= most
     widths = _widths(shape[-1], most // _REGISTERS or 1) if fits else (most,)
     per_bag = max(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
@@ -115,7 +115,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
 
     with k.tiles(s.tiled) as ranges:
         if type(length) is not int:
-            rounds(b, ranges, Lanes(*s.widths, aligned=True), fold_bag)
+            rounds(b, ranges, Lanes(s.widths[0], aligned=True), fold_bag)
             return
         with loops(b, ranges[:-1]) as outer:
             sites = []

@@ -37,6 +37,14 @@ class Library:
     def is_writable(self, x: Any) -> bool:
         return array_api_compat.is_writeable_array(x)
 
+    def is_eager_on_cpu(self, x: Any) -> bool:
+        """Whether `x` is in the host's memory and nothing traces the call. Only then is `extended` used."""
+        return False
+
+    def extended(self, x: Any, count: int, value: int) -> Any:
+        """1-D `x`, followed by `count` times `value`."""
+        raise NotImplementedError
+
     # The portable route.
 
     def admit(self, x: Any) -> Any:

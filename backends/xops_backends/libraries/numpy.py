@@ -59,6 +59,14 @@ class NumPy(Library):
     def is_writable(self, x: Any) -> bool:
         return x.flags.writeable
 
+    def is_eager_on_cpu(self, x: Any) -> bool:
+        return True
+
+    def extended(self, x: Any, count: int, value: int) -> Any:
+        longer = np.empty(len(x) + count, x.dtype)
+        longer[: len(x)], longer[len(x) :] = x, value
+        return longer
+
     def admit(self, x: Any) -> Any:
         if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; pass x.filled(...) instead")

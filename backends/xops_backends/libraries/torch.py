@@ -116,6 +116,12 @@ class Torch(Library):
     def is_writable(self, x: Any) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
 
+    def is_eager_on_cpu(self, x: Any) -> bool:
+        return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or _is_transforming())
+
+    def extended(self, x: Any, count: int, value: int) -> Any:
+        return torch.constant_pad_nd(x, (0, count), value)
+
     def admit(self, x: Any) -> Any:
         if x.is_nested or x.layout is not torch.strided:
             raise TypeError(

@@ -1,0 +1,96 @@
+"""Calls outside a quiet loop on idle cores, and calls on the portable route."""
+
+import contextlib
+import subprocess
+import sys
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from benchmarks import catalog, harness, report
+from benchmarks.peers import OURS
+
+WORKLOADS = (
+    "max 3x3/2 NHWC",
+    "max 3x3/2 NCHW padded",
+    "mean 3x3/1 NHWC",
+    "rows",
+    "last axis",
+    "bags of 32, sum",
+    "float32 to float16",
+    "quantize to int8",
+    "affine",
+    "tanh gate",
+)
+EAGER = ("numpy", "torch")
+# Each way onto the portable route, and what its user would otherwise write.
+PORTABLE = {"xops-portable": "numpy", "xops-torch-portable": "torch", "xops-jax": "jax"}
+
+
+class Condition(NamedTuple):
+    before: str = "nothing"  # what happens before each call: see `worker.BEFORE`
+    environment: dict[str, str] | None = None
+    busy: bool = False
+
+
+CONDITIONS = {
+    "call after call": Condition(),
+    "after 0.5 ms of Python": Condition("python"),
+    "after 5 ms of sleep": Condition("sleep"),
+    "after a torch op": Condition("torch"),
+    "another process holds a core": Condition(busy=True),
+    "one core": Condition(environment={"BENCHMARK_CORES": "1"}),
+    "AVX2 only": Condition(
+        environment={
+            "XOPS_CPU": "x86-64-v3",
+            "ATEN_CPU_CAPABILITY": "avx2",
+            "ONEDNN_MAX_CPU_ISA": "AVX2",
+            "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+            "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+        }
+    ),
+}
+
+
+@contextlib.contextmanager
+def busy_core():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def under(condition: Condition) -> list[harness.Row]:
+    workloads = catalog.named(WORKLOADS, "cache")
+    with busy_core() if condition.busy else contextlib.nullcontext():
+        timing = harness.Timing(before=condition.before, environment=condition.environment or {})
+        return list(harness.measure(workloads, [*OURS, *EAGER], "cpu", timing))
+
+
+def condition_line(name: str, rows: list[harness.Row]) -> list[str]:
+    rows = [row for row in rows if not row.failures]
+    times = [geometric_mean(row.seconds[ours] * 1e6 for row in rows) for ours in OURS]
+    speedups = [geometric_mean(report.ratios(row, ours)[1] for row in rows) for ours in OURS]
+    return [name, *(" / ".join(map(report.figure, pair)) for pair in (times, speedups))]
+
+
+def portable_line(row: harness.Row) -> list[str]:
+    pairs = [(row.seconds.get(own), row.seconds.get(ours)) for ours, own in PORTABLE.items()]
+    return [row.name, *(report.figure(own and ours and own / ours) for own, ours in pairs)]
+
+
+def measure() -> tuple[str, list[harness.Row]]:
+    measured = {name: under(condition) for name, condition in CONDITIONS.items()}
+    portable = list(
+        harness.measure(catalog.named(WORKLOADS, "cache"), [*PORTABLE, *PORTABLE.values()], "cpu")
+    )
+    tables = [
+        report.table(
+            [f"mean of {len(WORKLOADS)} workloads", "xops, us", report.RATIOS[1]],
+            (condition_line(*item) for item in measured.items()),
+        ),
+        report.table(
+            ["portable route", "vs NumPy", "vs eager torch", "vs JAX"], map(portable_line, portable)
+        ),
+    ]
+    return "\n\n".join(tables), [*(row for rows in measured.values() for row in rows), *portable]
