@@ -69,9 +69,9 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
 
 
 def _widths(length: int, register: int) -> tuple[int, ...]:
-    """Vectors that cover a row. Each is a power of two: LLVM carries other lanes round a loop one by one."""
-    lanes = length + -length % min(register, 1 << (length - 1).bit_length())
-    return tuple(1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1)
+    """Registers that cover a row. The last is a power of two, or LLVM would carry its lanes one by one."""
+    whole, rest = divmod(length, register)
+    return (register,) * whole + (1 << (rest - 1).bit_length(),) * bool(rest)
 
 
 def write(k: Kernel, s: BagSchedule) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xops._core.graph import Shape
 from xops._core.program import MapTask, Program
-from xops_backends.codegen import axes
+from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
@@ -117,8 +117,12 @@ def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int
 def _width(program: Program, along: list[int], machine: Machine) -> int:
     """Enough lanes to fill a register with the narrowest value, if the widest then takes at most four."""
     sizes = axes.itemsizes(program, along) or [4]
-    registers = 4 if len(program.instructions) < 24 else 2
-    return max(min(machine.vector_bytes // min(sizes), registers * machine.vector_bytes // max(sizes)), 1)
+    is_short = len(program.instructions) < 24
+    most = max((4 if is_short else 2) * machine.vector_bytes // max(sizes), 1)
+    # A polynomial is one long chain of steps, so several run side by side where the registers allow.
+    if is_short and machine.vector_bytes == 64 and 0 < maths.calls_in(program) <= 2:
+        return most
+    return max(min(machine.vector_bytes // min(sizes), most), 1)
 
 
 def write(k: Kernel, s: MapSchedule) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from xops._core.dtypes import float32
-from xops._core.program import Unsupported
+from xops._core.program import Program, Unsupported
 from xops_backends.codegen.builder import Vec, scalar_type
 from xops_backends.codegen.maths import angles, arithmetic, exponentials, logarithms
 
@@ -30,6 +30,12 @@ _FUNCTIONS: dict[str, Callable[..., Vec]] = {
     for name in names.split()
 }
 _FLOAT32_ONLY = {"sin", "cos", "tan", "pow", "fmod"}
+
+
+def calls_in(program: Program) -> int:
+    """How many steps of `program` are one of these functions."""
+    applied = (step.detail for step in program.instructions if step.kind == "Apply")
+    return sum(any(option in _FUNCTIONS for option in apply.options[:1]) for apply in applied)
 
 
 def evaluate(xp: Vectors, name: str, *operands: Vec) -> Vec:
