@@ -75,3 +75,9 @@ def test_refused(backend):
         xops.calibrate(x, "int8", axis=2)
     with refused(ValueError, "calibrate", "block"):
         xops.calibrate(x, "int8", block=2)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_the_input_is_read_once(symmetric):
+    text = xops.explain(xops.calibrate, np.ones((9, 99), "float32"), "int8", symmetric=symmetric, axis=0)
+    assert text.count("windows over") == 1

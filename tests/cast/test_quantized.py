@@ -252,3 +252,17 @@ def test_webnn_dequantize(backend, case):
     codes, source = webnn_operands(case, "int32")
     result = xops.cast(make_qarray(backend, codes.astype("int32"), source), "float64")
     backend.check(result, webnn.array(case["expected"]))
+
+
+@pytest.mark.rows("numpy", "torch")
+@pytest.mark.parametrize("storage", ["int8", "uint16"])
+@pytest.mark.parametrize("rounding", ["half_even", "half_away"])
+def test_every_neighbour_of_a_tie_rounds_as_true_division_does(backend, storage, rounding):
+    rng, limits = draw.generator(0), np.iinfo(storage)
+    extremes = [1e-45, 1e-39, 2.0**-61, 2.0**-60, 2.0**60, 2.0**61, 3e38, np.nextafter(np.float32(2), 0)]
+    for scale in np.float32([*extremes, *2.0 ** rng.uniform(-20, 20, 20)]):
+        with np.errstate(over="ignore"):
+            ties = np.float32(rng.integers(limits.min - 9, limits.max + 2, 300) + 0.5) * scale
+        x = np.concatenate([ties, np.nextafter(ties, -INF), np.nextafter(ties, INF)])
+        x[::97] = np.resize([NAN, INF, -INF, 3e38, -3e38, 1e-45], len(x[::97]))
+        check_cast(backend, x, "float32", Quantization(storage, float(scale), 7), rounding=rounding)

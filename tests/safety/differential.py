@@ -22,6 +22,7 @@ def paths_of(scheduled):
     found = {"tiles": scheduled.tiles > 1, "threads": scheduled.tiles > 1 and scheduled.work >= 512 << 10}
     if type(s) is elementwise.MapSchedule:
         found |= {s.style: True, "channels": s.lanes.channels, "whole rows": not s.lanes.ragged}
+        found |= {"uncached": s.bypasses_caches}
         found |= {"staged": s.staged, "staged once": s.staged and s.staged.shared}
     elif type(s) is PoolSchedule:
         found |= {step.method: True for step in s.passes}
@@ -58,6 +59,7 @@ class Comparison:
     def __init__(self):
         self.allocations = guards.Allocations()
         self.reached, self.previewing = set(), False
+        elementwise._UNCACHED_BYTES = 1 << 17  # so that cases of this size reach those stores
         schedule = launch.schedule
 
         def recorded(task, arguments, machine):
@@ -120,6 +122,8 @@ def compare(family, first_seed, count, paths=()):
     comparison, paths = Comparison(), set(paths)
     if "avx512vbmi" not in jit.host().features:
         paths.discard("lookup")
+    if not jit.host().is_x86:
+        paths.discard("uncached")
     for done in itertools.count():
         missing = paths - comparison.reached
         if done >= count and not missing:

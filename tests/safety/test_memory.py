@@ -13,7 +13,7 @@ pytestmark = posix_only
 
 PASSES = ("taps", "shared", "accumulate", "running", "line", "within")
 PATHS = {
-    "maps": ["plain", "unrolled", "transposed", "lookup", "channels", "whole rows"],
+    "maps": ["plain", "unrolled", "transposed", "lookup", "channels", "whole rows", "uncached"],
     "gathers": ["staged", "staged once", "unrolled", "whole rows"],
     "bags": ["offsets", "wide rows", "whole rows", "several vectors", "blocks"],
     "pools": [

@@ -168,3 +168,13 @@ def test_a_nan_that_a_norm_skips_has_a_gradient_of_zero(backend):
     x = backend.asarray([3, np.nan, 4]).requires_grad_()
     (slopes,) = backend.xp.autograd.grad(xops.pool(x, "lp", 3, skipna=True).sum(), x)
     backend.check(slopes, [0.6, 0, 0.8], rtol=1e-12)
+
+
+@pytest.mark.rows("torch-portable")
+def test_a_view_of_a_tensor_with_no_memory_has_no_address(backend):
+    import torch
+
+    zeros = torch._efficientzerotensor((4, 8))[1:]  # its `data_ptr` is its offset, 32
+    with xops.route("auto"):
+        xops.cast(torch.ones(4, 8)[1:], "int32")
+        backend.check(xops.cast(zeros, "int32"), np.zeros((3, 8), "int32"))

@@ -11,12 +11,14 @@ import contextlib
 import ctypes
 import mmap
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
 
 _HUGE_PAGE = 2 << 20
 _MOST_SPARE_BYTES = 1 << 30
+_MADV_FREE = 8  # `mmap` lacks it where Python was built against old headers
 # Below this glibc reuses memory itself. Other systems' allocators have not been measured.
 RECYCLED_FROM = 30 << 20 if sys.platform == "linux" else sys.maxsize
 
@@ -62,7 +64,6 @@ class _Lease:
     """Owns a block for as long as any array uses it."""
 
     def __init__(self, block: mmap.mmap, nbytes: int) -> None:
-        self._block = block
         address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         prefer_huge_pages(address, len(block))
         self.__array_interface__ = {
@@ -71,9 +72,11 @@ class _Lease:
             "data": (address, False),
             "version": 3,
         }
+        weakref.finalize(self, _keep, block).atexit = False
 
-    def __del__(self) -> None:
-        if len(self._block) + sum(map(len, _spares.copy())) <= _MOST_SPARE_BYTES:
-            with contextlib.suppress(OSError):  # a system that could not reclaim it gets it back now
-                self._block.madvise(mmap.MADV_FREE)
-                _spares.append(self._block)
+
+def _keep(block: mmap.mmap) -> None:
+    if len(block) + sum(map(len, _spares.copy())) <= _MOST_SPARE_BYTES:
+        with contextlib.suppress(OSError):  # a system that could not reclaim it later gets it back now
+            block.madvise(_MADV_FREE)
+            _spares.append(block)

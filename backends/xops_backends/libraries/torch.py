@@ -18,6 +18,13 @@ from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
 from xops_backends.libraries.torch_checks import HiddenElements
 from xops_backends.libraries.torch_elements import CHANNELS_LAST, TorchElements
+from xops_backends.libraries.torch_private import (
+    empty_on_cpu,
+    is_functional,
+    is_transforming,
+    is_wrapper,
+    stream_of,
+)
 
 if TYPE_CHECKING:
     from xops._core.graph import Shape
@@ -29,44 +36,18 @@ _COMPILER_TYPES = ("FakeTensor", "FunctionalTensor")
 _HUGE_BYTES = 4 << 20
 
 
-def _private_probes() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[Any], bool], Any]:
-    """Whether a transform or tracer is active; a transform is; a tensor is a wrapper with no memory.
-
-    The fourth gives a GPU's current stream, for which the public `current_stream` builds an object.
-    torch has no public way to ask. If these names go, every call counts as traced, which is safe.
-    """
-    try:
-        state, forward_ad = torch._C, torch.autograd.forward_ad
-        transformed, modes = state._are_functorch_transforms_active, state._len_torch_dispatch_stack
-        traced, has_storage, functional = state._is_tracing, state._has_storage, torch._is_functional_tensor
-        forward_ad._current_level  # noqa: B018
-        stream = state._cuda_getCurrentRawStream if torch.backends.cuda.is_built() else None
-    except AttributeError:
-        return lambda: True, lambda: True, lambda x: True, lambda ordinal: None
-    return (
-        lambda: transformed() or modes() or traced() or forward_ad._current_level >= 0,
-        lambda: transformed() or forward_ad._current_level >= 0,
-        lambda x: not has_storage(x) or functional(x),
-        stream,
-    )
-
-
-_is_transforming, _is_functional, _is_wrapper, _stream_of = _private_probes()
-_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
-
-
 def _needs_gradient(x: Any) -> bool:
     return x.requires_grad and torch.is_grad_enabled()
 
 
 def _is_only_compiling() -> bool:
     """Whether torch.compile is tracing a graph for this process, with no `torch.func` transform in it."""
-    return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or _is_functional())
+    return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or is_functional())
 
 
 def _channels_last(x: Any) -> int | None:
     """The rank of `x`, if it is laid out channels-last."""
-    if x.ndim not in CHANNELS_LAST or _is_functional() or x.is_contiguous():
+    if x.ndim not in CHANNELS_LAST or is_functional() or x.is_contiguous():
         return None
     return x.ndim if x.is_contiguous(memory_format=CHANNELS_LAST[x.ndim]) else None
 
@@ -93,7 +74,7 @@ def _obstacle(x: Any) -> str | None:
         return f"a {type(x).__name__} is no plain tensor"
     if x.requires_grad and torch.is_grad_enabled():
         return "a tensor requires gradients"
-    if x.is_nested or _is_wrapper(x):
+    if x.is_nested or is_wrapper(x):
         return "a tensor has no memory of its own"
     if x.is_neg() or x.is_conj():
         return "a tensor is a lazily negated or conjugated view"
@@ -102,7 +83,7 @@ def _obstacle(x: Any) -> str | None:
 
 class Torch(Library):
     def context(self) -> Hashable:
-        return _is_only_compiling() if _is_transforming() else self
+        return _is_only_compiling() if is_transforming() else self
 
     def inspect(self, x: Any) -> tuple[Hashable, int]:
         if type(x) in _PLAIN_TYPES and not x.is_nested and (pointer := _address(x)):
@@ -117,7 +98,7 @@ class Torch(Library):
         return not x.is_inference() or torch.is_inference_mode_enabled()
 
     def is_eager_on_cpu(self, x: Any) -> bool:
-        return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or _is_transforming())
+        return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or is_transforming())
 
     def extended(self, x: Any, count: int, value: int) -> Any:
         return torch.constant_pad_nd(x, (0, count), value)
@@ -140,10 +121,10 @@ class Torch(Library):
         return x.device
 
     def stream(self, like: Any) -> Hashable:
-        return _stream_of(like.device.index) if like.is_cuda else None
+        return stream_of(like.device.index) if like.is_cuda else None
 
     def is_concrete(self, x: Any) -> bool:
-        return type(x) in _PLAIN_TYPES and not (x.is_meta or _is_transforming() or _is_wrapper(x))
+        return type(x) in _PLAIN_TYPES and not (x.is_meta or is_transforming() or is_wrapper(x))
 
     def elements(self, arrays: Sequence[Any]) -> Elements:
         hidden = not all(map(self.is_concrete, arrays))
@@ -152,7 +133,7 @@ class Torch(Library):
 
     def is_differentiated(self, x: Any) -> bool:
         # A traced graph may be differentiated later, but torch.compile knows by now.
-        return _needs_gradient(x) or (_is_transforming() and not _is_only_compiling())
+        return _needs_gradient(x) or (is_transforming() and not _is_only_compiling())
 
     def own_plan(
         self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
@@ -196,7 +177,7 @@ class Torch(Library):
         return tuple([stride * x.itemsize for stride in x.stride()]), False
 
     def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
-        if _is_transforming():
+        if is_transforming():
             raise Unsupported("torch is tracing or transforming this call")
         for x in arrays:
             if obstacle := _obstacle(x):
@@ -210,7 +191,7 @@ class Torch(Library):
             from xops_backends.cuda.launch import prepare
 
             ordinal = like.device.index
-            return prepare(tasks, slots, self, like, ordinal, functools.partial(_stream_of, ordinal))
+            return prepare(tasks, slots, self, like, ordinal, functools.partial(stream_of, ordinal))
         from xops_backends.cpu import launch
 
         return launch.prepare(tasks, slots, _torch_team())
@@ -222,7 +203,7 @@ class Torch(Library):
         if not like.is_cpu:
             return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
         if nbytes < _HUGE_BYTES:
-            return functools.partial(_empty_on_cpu, shape, strides, dtype)
+            return functools.partial(empty_on_cpu, shape, strides, dtype)
         return functools.partial(_allocate_large, shape, strides, dtype, nbytes)
 
     pointer = staticmethod(torch.Tensor.data_ptr)
@@ -234,9 +215,9 @@ class Torch(Library):
 def _allocate_large(shape: Shape, strides: Shape, dtype: Any, nbytes: int) -> Any:
     if nbytes >= pages.RECYCLED_FROM:
         storage = torch.from_numpy(pages.recycled(nbytes)).untyped_storage()
-        return _empty_on_cpu((0,), (1,), dtype).set_(storage, 0, shape, strides)
+        return empty_on_cpu((0,), (1,), dtype).set_(storage, 0, shape, strides)
     try:
-        tensor = _empty_on_cpu(shape, strides, dtype)
+        tensor = empty_on_cpu(shape, strides, dtype)
     except RuntimeError:
         raise MemoryError(f"cannot allocate a result of {nbytes} bytes") from None
     pages.prefer_huge_pages(tensor.data_ptr(), nbytes)

@@ -7,7 +7,6 @@ are written on a tape, and the node replays them.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import pkgutil
@@ -21,6 +20,7 @@ from xops._broadcast.api import broadcast
 from xops._cast.qarray import QArray, wrap
 from xops._core import dtypes
 from xops._core.dispatch import run
+from xops_backends.libraries.torch_private import keep_dynamo_out
 from xops_backends.libraries.torch_values import NotEncodable, Reference, decoded, encoded
 
 _DTYPES = {name: getattr(torch, name) for name in dtypes.BY_NAME if hasattr(torch, name)}
@@ -29,17 +29,7 @@ _TORCH_NAMES = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"
 _REPLAY, _DESCRIBE = "replay", "describe"  # a tape gives its results, or the shape and dtype of one
 _last_form: list[Any] = [None]  # Dynamo traces under a lock, and reads this right after the node
 
-
-def _keep_dynamo_out(function: Any) -> None:
-    """After a graph break Dynamo would trace the real call, down to its raw pointers. This stops it there."""
-    function._torchdynamo_disable = True
-    with contextlib.suppress(AttributeError):  # torch has no public way to disable a function in place
-        frames = torch._dynamo.eval_frame
-        skip = frames.FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames.FrameExecStrategy(skip, skip))
-
-
-_keep_dynamo_out(run)
+keep_dynamo_out(run)
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -98,9 +98,6 @@ class TorchElements(Elements):
     def native(self, dtype: DType) -> Any:
         return getattr(torch, dtype.name) if self.has(dtype) else torch.uint8
 
-    def operand(self, x: Any) -> Any:
-        return x.resolve_conj().resolve_neg()
-
     def result(self, x: Any, copy: bool) -> Any:
         if x.ndim == self._channels_last:
             return x.to(memory_format=CHANNELS_LAST[x.ndim], copy=copy)

@@ -238,7 +238,7 @@ def _choose_extents(
         multiple = max([multiple, *(step.together for step in steps if axis == _grouped_axis(step))])
         if axis == vector_axis and steps[-1].method not in ("within", "batched"):
             multiple, least = lanes.width, max(least, 16 * lanes.width if tiles() > 1 else 1)
-            wanted = wanted if lanes.channels else min(wanted, 2)
+            wanted = wanted if lanes.channels else min(wanted, 8)
         while extents[axis] >= 2 * least and (tiles() < wanted or scratch() > budget):
             half = _rounded_up(-(-extents[axis] // 2), multiple)
             if half >= extents[axis]:

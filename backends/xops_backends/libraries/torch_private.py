@@ -1,0 +1,53 @@
+"""What torch has no public way to do. If these names go, every call counts as traced, which is safe."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+# Takes a shape, strides and a dtype, in half the time of `torch.empty_strided`.
+empty_on_cpu: Any = None
+# A GPU's current stream, for which the public `current_stream` builds an object.
+stream_of: Any = {}.get
+
+try:
+    _transformed, _modes = torch._C._are_functorch_transforms_active, torch._C._len_torch_dispatch_stack
+    _traced, _has_storage, _functional = (
+        torch._C._is_tracing,
+        torch._C._has_storage,
+        torch._is_functional_tensor,
+    )
+    _forward_ad = torch.autograd.forward_ad
+    _forward_ad._current_level  # noqa: B018
+    empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+    if torch.backends.cuda.is_built():
+        stream_of = torch._C._cuda_getCurrentRawStream
+    _is_blind = False
+except AttributeError:
+    _is_blind = True
+
+
+def is_transforming() -> bool:
+    """Whether a transform or a tracer is active."""
+    return _is_blind or _transformed() or _modes() or _traced() or _forward_ad._current_level >= 0
+
+
+def is_functional() -> bool:
+    """Whether a transform is active."""
+    return _is_blind or _transformed() or _forward_ad._current_level >= 0
+
+
+def is_wrapper(x: Any) -> bool:
+    """Whether `x` stands for another tensor, and has no memory."""
+    return _is_blind or not _has_storage(x) or _functional(x)
+
+
+def keep_dynamo_out(function: Any) -> None:
+    """After a graph break Dynamo would trace the real call, down to its raw pointers. This stops it there."""
+    function._torchdynamo_disable = True
+    with contextlib.suppress(AttributeError):
+        frames = torch._dynamo.eval_frame
+        skip = frames.FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames.FrameExecStrategy(skip, skip))

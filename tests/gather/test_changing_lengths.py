@@ -1,0 +1,60 @@
+"""Ragged bags whose total length differs from the last call's, which are padded to share plans."""
+
+import numpy as np
+import pytest
+
+import xops
+from tests import draw
+from tests.calls import Call, refused
+from xops._core import dispatch
+
+pytestmark = pytest.mark.rows("numpy", "torch")
+TABLE = np.arange(1, 61, dtype="float32").reshape(20, 3)
+
+
+def ragged(rng, length):
+    return rng.integers(-20, 20, length), np.sort(rng.integers(0, length + 1, 6))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "max", "min"])
+def test_values(backend, op):
+    rng = draw.generator(0, op)
+    for length in (5, 63, 64, 65, 700, 0, 1, 129):
+        indices, offsets = ragged(rng, length)
+        options = {"weights": rng.integers(-2, 3, length).astype("float32")} if op == "sum" else {}
+        options |= {"padding_index": 3} if length % 2 else {}
+        Call("gather_reduce", TABLE, indices, op, offsets=offsets, fill_value=-1, **options).check(backend)
+
+
+def test_many_lengths_share_a_few_plans(backend):
+    rng, table = draw.generator(0), backend.asarray(TABLE)
+    dispatch._plans.clear()
+    for length in range(1000, 1200):
+        indices, offsets = map(backend.asarray, ragged(rng, length))
+        xops.gather_reduce(table, indices, "sum", offsets=offsets)
+    assert len(dispatch._plans) <= 3
+
+
+def test_errors_describe_the_call_as_it_was_made(backend):
+    def call(indices, offsets):
+        arrays = [backend.asarray(np.asarray(x)) for x in (TABLE, indices, offsets)]
+        return xops.gather_reduce(*arrays[:2], "sum", offsets=arrays[2])
+
+    call([0, 1, 2], [0, 1])
+    with refused(ValueError, "the 4 indices", "from 0 to 9"):
+        call([0, 1, 2, 3], [0, 9])  # 9 lies within the padding
+    with refused(IndexError, "index 20 at position 1"):
+        call([0, 20], [0, 1])
+
+
+@pytest.mark.rows("torch-portable")
+def test_the_padding_gets_no_gradient(backend):
+    import torch
+
+    for length in (7, 9):
+        table, weights = torch.tensor(TABLE, requires_grad=True), torch.ones(length, requires_grad=True)
+        indices, offsets = torch.arange(1, length + 1), torch.tensor([0, 4])
+        with xops.route("auto"):
+            xops.gather_reduce(table, indices, "sum", offsets=offsets, weights=weights).sum().backward()
+        assert table.grad[:, 0].tolist() == [0] + [1] * length + [0] * (19 - length)
+        assert weights.grad.tolist() == TABLE[1 : length + 1].sum(1).tolist()
