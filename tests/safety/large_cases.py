@@ -209,6 +209,9 @@ def gathers(rng):
     outer = shape_of(rng, rng.integers(0, 3), spread(rng, 1, 30))
     inner = (row_length(rng),) if chance(rng, 0.6) else ()
     size, around = spread(rng, 1, 400 if inner else 5000), math.prod(outer + inner)
+    if chance(rng, 0.15):  # the channels of an image
+        outer, inner, size = shape_of(rng, 2, elements(rng) // 4), (), pick(rng, (2, 3, 3, 4))
+        around = math.prod(outer)
     shape, axis = (*outer, min(size, 300_000 // around + 1), *inner), len(outer)
     x, wanted = operand(rng, shape, dtype), shape_of(rng, rng.integers(1, 3), elements(rng) // around + 2)
     if kind < 3:

@@ -46,6 +46,14 @@ def loop_index(axes: Sequence[int]) -> Index:
     return tuple([Coordinate(axis) for axis in axes])
 
 
+def _has_few_channels(source: Node, axis: int) -> bool:
+    return type(source.op) is graph.Input and 0 < axis == source.ndim - 1 and 1 < source.shape[axis] <= 4
+
+
+def _if_at(xp: Any, position: Any, chosen: Any, otherwise: Any, channel: int) -> Any:
+    return xp.where(position == channel, chosen, otherwise)
+
+
 class Lowering:
     """One program in the making.
 
@@ -175,7 +183,17 @@ class Lowering:
                 taken.append(at[0]._replace(skips=at[0].skips or plain.shape != (size,)))  # a batch axis
             else:
                 taken.append(Coordinate(value=(yield position, index[first:last]), skips=True))
+        if taken[0].value is not None and _has_few_channels(source, first):
+            return (yield from self._selected(source, index[:first], taken[0].value))
         return (yield source, (*index[:first], *taken, *index[last:]))
+
+    def _selected(self, source: Node, outer: Index, position: int) -> Steps:
+        """Every channel, and a choice among them. Unlike a computed address, that works on whole vectors."""
+        value = yield source, (*outer, Coordinate())
+        for channel in range(1, source.shape[-1]):
+            args = (position, (yield source, (*outer, Coordinate(start=channel))), value)
+            value = self._emit(Instruction("Apply", source.dtype, args, graph.Apply(_if_at, (channel,))))
+        return value
 
     def _index(self, dtype: Any, steps: tuple[int, ...], index: Index) -> int:
         access, args = self._access(Buffer(0, steps), index)
