@@ -21,16 +21,12 @@ _last_shapes: BoundedCache[Any, Any] = BoundedCache(1024)
 
 
 def gather_reduce(table: tuple[Any, ...], indices: Any, offsets: Any, weights: Any, options: Any) -> Any:
-    library = LIBRARY_BY_TYPE.get(type(table[0]))
+    x = table[0]
+    library = LIBRARY_BY_TYPE.get(type(x))
     try:
-        if (
-            library
-            and _has_changed(library, table[0], indices, offsets)
-            and _may_pad(indices, offsets, weights)
-        ):
-            return run(bags.gather_reduce, (*table, *_padded(library, indices, offsets, weights)), options)[
-                :-1
-            ]
+        if library and _has_changed(library, x, indices, offsets) and _may_pad(indices, offsets, weights):
+            padded = _padded(library, indices, offsets, weights)
+            return run(bags.gather_reduce, (*table, *padded), options)[:-1]
     except (TypeError, ValueError, IndexError, RuntimeError):
         pass  # the exact call says better what is wrong
     return run(bags.gather_reduce, (*table, indices, offsets, weights), options)

@@ -111,12 +111,8 @@ class _Block:
             return
         if lanes.ragged or lanes.width >= 32:
             self._prefetch(Site((*at[:-1], at[-1] + _ROWS_AHEAD, row[0][0])))
-        sweep(
-            k.b,
-            [*map(single, at), *row],
-            lanes,
-            lambda site: k.evaluate(program, program.results, site, given),
-        )
+        box = [*map(single, at), *row]
+        sweep(k.b, box, lanes, lambda site: k.evaluate(program, program.results, site, given))
 
     def move_together(self, group: list[tuple[Any, ...]]) -> None:
         """Single elements, with one store for them all."""
@@ -125,7 +121,7 @@ class _Block:
         site = Site(group[0], len(group), {self._staged.axis: tuple(range(len(group)))})
         vectors = {number: concatenated([values[number] for values in loaded]) for number in self.gathers}
         k.evaluate(program, program.results, site, self._values(site) | vectors)
-        if len(site.at) > 1:
+        if len(site.at) > 1:  # the next row is likely to be read at the same places, or near them
             self._prefetch(Site(site.at).moved(len(site.at) - 2, site.at[-2] + 1))
 
     def _prefetch(self, site: Site) -> None:

@@ -59,11 +59,8 @@ def _prepare(task: Task, slots: int, team: Team) -> Launch:
     chunk = max(min(_WORK_PER_CHUNK * tiles // max(scheduled.work, 1), math.ceil(tiles / 8)), 1)
     # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
     serial = jit.function(address, keeps_gil=scheduled.work <= 64 << 10)
-    job, first, stop = (
-        packed_job(address, tiles, chunk, scheduled.work),
-        ctypes.c_int64(0),
-        ctypes.c_int64(tiles),
-    )
+    first, stop = ctypes.c_int64(0), ctypes.c_int64(tiles)
+    job = packed_job(address, tiles, chunk, scheduled.work)
     team_size, run_together = team
 
     def launch(operands: bytes, code: Any = code) -> int:  # `code` lives as long as it can be called

@@ -23,7 +23,7 @@ from xops_backends.cpu import jit
 MOST_THREADS = 256
 _STALL_SECONDS, _AVOID_SECONDS = 0.001, 0.5
 _LINGER_SECONDS, _LINGER_TURNS = 0.001, 4000
-_WORTH_WAKING = 8 << 20  # work; less is done before a sleeping worker has started, and waking costs 10 us
+_WORTH_WAKING = 8 << 20  # less work is done before a sleeping worker has started
 _LINE = 16  # words between things that different threads write
 
 # The words of a job. The ranges' cursors follow, a line apart.

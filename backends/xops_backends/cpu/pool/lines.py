@@ -131,9 +131,8 @@ def batched(t: Tile, step: Pass) -> None:
             values: Values = [buffer.get(0, size * step.width) for buffer in partials]
             while values[0].lanes > size:
                 values = _paired(t, values)
-            t.keep(
-                Site((*rest[:axis], leader, *rest[axis:], 0), size, {axis: tuple(range(size))}, count), values
-            )
+            first = (*rest[:axis], leader, *rest[axis:], 0)
+            t.keep(Site(first, size, {axis: tuple(range(size))}, count), values)
 
 
 class _Buffer:

@@ -184,15 +184,10 @@ def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
     in_lanes = is_line and bool(lanes.channels)
     overlapping = size >= 4 * stride and window.outputs >= 4 and not window.adaptive
     together = min((size - 1) // stride + 1, _MOST_TOGETHER)
-    if (
-        size <= _MOST_SHARED_TAPS
-        and together > 1
-        and window.dilation == 1
-        and not in_lanes
-        and not window.adaptive
-    ):
+    unrolls = not in_lanes and not window.adaptive
+    if unrolls and size <= _MOST_SHARED_TAPS and together > 1 and window.dilation == 1:
         return Pass("shared", (axis,), window.is_whole, together=together)
-    if size <= _MOST_TAPS and not in_lanes and not window.adaptive:
+    if unrolls and size <= _MOST_TAPS:
         return Pass("taps", (axis,), window.is_whole)
     if is_line and not window.adaptive and window.before + window.overhang <= 2 * window.length + 64:
         most = _MOST_LINE_TAPS if window.outputs < 8 * lanes.width or not overlapping else 8
