@@ -185,7 +185,8 @@ def _pass_for(axis: int, window: Window, lanes: Lanes, is_line: bool) -> Pass:
     overlapping = size >= 4 * stride and window.outputs >= 4 and not window.adaptive
     together = min((size - 1) // stride + 1, _MOST_TOGETHER)
     unrolls = not in_lanes and not window.adaptive
-    if unrolls and size <= _MOST_SHARED_TAPS and together > 1 and window.dilation == 1:
+    shares = together > (2 if window.is_whole else 1)  # its clamps cost nothing more where there is padding
+    if unrolls and shares and size <= _MOST_SHARED_TAPS and window.dilation == 1:
         return Pass("shared", (axis,), window.is_whole, together=together)
     if unrolls and size <= _MOST_TAPS:
         return Pass("taps", (axis,), window.is_whole)
