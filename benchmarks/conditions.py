@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from benchmarks import catalog, harness, report
-from benchmarks.peers import OURS
+from benchmarks.peers import EAGER, OURS, PEERS
 
 WORKLOADS = (
     "max 3x3/2 NHWC",
@@ -21,7 +21,6 @@ WORKLOADS = (
     "affine",
     "tanh gate",
 )
-EAGER = ("numpy", "torch")
 # Each way onto the portable route, and what its user would otherwise write.
 PORTABLE = {"xops-portable": "numpy", "xops-torch-portable": "torch", "xops-jax": "jax"}
 
@@ -64,7 +63,11 @@ def under(condition: Condition) -> list[harness.Row]:
     workloads = catalog.named(WORKLOADS, "cache")
     with busy_core() if condition.busy else contextlib.nullcontext():
         timing = harness.Timing(before=condition.before, environment=condition.environment or {})
-        return list(harness.measure(workloads, [*OURS, *EAGER], "cpu", timing))
+        return list(
+            harness.measure(
+                workloads, [name for name in (*OURS, *EAGER) if name in PEERS["cpu"]], "cpu", timing
+            )
+        )
 
 
 def condition_line(name: str, rows: list[harness.Row]) -> list[str]:

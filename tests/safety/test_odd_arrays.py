@@ -178,3 +178,13 @@ def test_a_view_of_a_tensor_with_no_memory_has_no_address(backend):
     with xops.route("auto"):
         xops.cast(torch.ones(4, 8)[1:], "int32")
         backend.check(xops.cast(zeros, "int32"), np.zeros((3, 8), "int32"))
+
+
+@pytest.mark.rows("torch-portable")
+def test_unpool_names_a_nested_tensor(backend):
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
+    with refused(TypeError, "unpool", "nested"):
+        xops.unpool(nested, torch.zeros(2, 2, dtype=torch.int64), (2, 4), axes=1)

@@ -119,7 +119,7 @@ def _fused_call(fn: Callable[..., Any], given: tuple[Any, ...], kwargs: dict[str
     trace = outer or Trace()
     args = []
     for arg in given:
-        args.append(trace.stand_in(arg) if type(arg) in LIBRARY_BY_TYPE else _stand_in(trace, arg))
+        args.append(_stand_in(trace, arg))
     if kwargs:
         kwargs = dict(zip(kwargs, map(functools.partial(_stand_in, trace), kwargs.values())))
     if not trace.operands:  # NumPy scalars are the only arrays there are

@@ -123,7 +123,9 @@ class Trace:
         if results is None:
             with naming(define.__name__):
                 results = _interned.put(key, define(*nodes, *options))
-        return self._operation(results) if type(results) is Node else tuple(map(self._operation, results))
+        if type(results) is Node:
+            return self._operation(results)
+        return (self._operation(results[0]), *[_traced(self, node) for node in results[1:]])
 
     def _operation(self, node: Node) -> Traced:
         self.operations += 1
@@ -273,7 +275,7 @@ class Traced(Symbolic):
 
 
 def _traced(trace: Trace, node: Node) -> Traced:
-    x = Traced()  # an `__init__` would take twice as long
+    x = Traced()  # quicker than by way of an `__init__`
     x._trace, x._node = trace, node
     return x
 

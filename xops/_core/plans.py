@@ -130,7 +130,7 @@ class KernelPlan:
 
     def __init__(self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any]) -> None:
         self.portable = portable
-        library = self._library = portable.library
+        library = portable.library
         given = [*operands, *outs]
         buffers = [None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)]
         like = next(x for x in given if not is_plain(x))
@@ -141,17 +141,49 @@ class KernelPlan:
         words = "".join(
             "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
         )
-        self.run = _runner(
+        run = _runner(
             portable,
             library.compile(stages.tasks, len(given) + len(stages.allocations), like),
             struct.Struct(words + "Q" * len(stages.allocations)).pack,
             [library.allocator(allocation, like) for allocation in stages.allocations],
             [] if outs else [slot - len(given) for slot in stages.result_slots],
         )
+        self.run = self._guarded(run, stages, given) if outs else run
+
+    def _guarded(self, write: Run, stages: Stages, given: Sequence[Any]) -> Run:
+        """`write` straight into the outs, unless that could change an input before it is read."""
+        library, portable = self.portable.library, self.portable
+        layouts = {
+            slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
+            for slot, x in enumerate(given)
+            if not is_plain(x)
+        }
+        pairs = [
+            (out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
+            for out in range(len(given) - len(portable.results), len(given))
+            for slot, layout in layouts.items()
+            if slot < out
+        ]
+        indirect: KernelPlan | None = None
+
+        def run(operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> None:
+            nonlocal indirect
+            for out, slot, least, most, in_place in pairs:
+                distance = words[out] - words[slot]
+                if least < distance < most and not (in_place and distance == 0):
+                    indirect = indirect or KernelPlan(portable, operands, ())
+                    results = indirect.run(operands, words[: len(operands)], ())
+                    for array, result in zip(outs, [results] if portable.single else results):
+                        library.assign(array, result)
+                    return
+            library.mark_written(outs)
+            write(operands, words, outs)
+
+        return run
 
     def describe(self) -> str:
         stages = self._stages()
-        lines = [f"route: kernel ({self._library.name} on {self._device})", _signature(self.portable)]
+        lines = [f"route: kernel ({self.portable.library.name} on {self._device})", _signature(self.portable)]
         for number, task in enumerate(stages.tasks):
             work = "map" if type(task) is MapTask else "windows" if type(task) is WindowTask else "bags"
             lines.append(f"kernel {number}: {work} over {task.shape}")
@@ -160,39 +192,6 @@ class KernelPlan:
         if called := platform_functions(stages.programs):
             lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
-
-
-class KernelPlanWithOut(KernelPlan):
-    """Writes straight into `out`, unless that could change an input before it is read."""
-
-    def __init__(self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any]) -> None:
-        super().__init__(portable, operands, outs)
-        library, given, stages = self._library, [*operands, *outs], self._stages()
-        layouts = {
-            slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
-            for slot, x in enumerate(given)
-            if not is_plain(x)
-        }
-        self._pairs = [
-            (out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
-            for out in range(len(operands), len(given))
-            for slot, layout in layouts.items()
-            if slot < out
-        ]
-        self._indirect: KernelPlan | None = None
-        self._write, self.run = self.run, self._run_unless_overlapping
-
-    def _run_unless_overlapping(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
-        for out, slot, least, most, in_place in self._pairs:
-            distance = words[out] - words[slot]
-            if least < distance < most and not (in_place and distance == 0):
-                self._indirect = self._indirect or KernelPlan(self.portable, operands, ())
-                results = self._indirect.run(operands, words[: len(operands)], ())
-                for array, result in zip(outs, [results] if self.portable.single else results):
-                    self._library.assign(array, result)
-                return
-        self._library.mark_written(outs)
-        self._write(operands, words, outs)
 
 
 Plan = PortablePlan | KernelPlan
@@ -237,7 +236,7 @@ def make_plan(
         if portable.is_empty:
             portable.reason = "an array is empty"
             return portable
-        return (KernelPlanWithOut if outs else KernelPlan)(portable, operands, outs)
+        return KernelPlan(portable, operands, outs)
     except Unsupported as obstacle:
         portable.reason = str(obstacle)
         if route == "kernel":

@@ -32,8 +32,6 @@ class QuantizedGather:
 
     def run(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
         result = self._gather(q, indices, options, fill_value, out)
-        if q._real is None:
-            return result
         return following(result, q, getattr(plan, self.__name__), (indices,), (*options, fill_value), out)
 
     def _gather(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:

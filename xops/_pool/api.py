@@ -14,7 +14,6 @@ from xops._core.plans import naming
 from xops._core.typing import Array, DTypeLike
 from xops._gradients.straight_through import following
 from xops._pool import plan, quantized
-from xops_backends.libraries import LIBRARY_BY_TYPE
 
 PoolOp = Literal["max", "min", "sum", "mean", "lp"]
 Sizes = int | Sequence[int]
@@ -194,11 +193,9 @@ def unpool(values: Array | QArray, indices: Any, shape: Sequence[int], *, axes: 
     """
     if isinstance(values, QArray):
         values = cast(values, "float32")
-    library = LIBRARY_BY_TYPE.get(type(values))
-    if library is None or type(indices) is not type(values):
-        with naming("unpool"):
-            library_for(values, argument="values")
-            library, (values, indices), _ = unify((values, [indices] if is_plain(indices) else indices), ())
+    with naming("unpool"):
+        library_for(values, argument="values")
+        library, (values, indices), _ = unify((values, [indices] if is_plain(indices) else indices), ())
     shapes = tuple(values.shape), tuple(indices.shape), tuple(shape) if isinstance(shape, tuple) else shape
     options, order, arranged = remembered("unpool", plan.unpooling, *shapes, axes)
     xp = library.elements([values])

@@ -125,7 +125,7 @@ def _power(x: Node, p: float, rough: bool) -> Node:
 
 
 def raised(xp: Any, x: Any, exponent: Any, rough: bool) -> Any:
-    """Kernels take an exact float64 power one element at a time, which is 30 times slower."""
+    """Kernels take an exact float64 power one element at a time, which is many times slower."""
     return xp.exp(xp.log(x) * exponent) if rough and not xp.differentiated else xp.pow(x, exponent)
 
 

@@ -145,7 +145,7 @@ class Vectors:
         if x.lanes == 1 or scale.lanes > 1 or not b.machine.fuses_multiply_add:
             return divided()
         # One correction by the exact remainder gives the bits of the division (Brisebarre, Muller
-        # and Raina, 2004) in half its time, if nothing overflows or vanishes.
+        # and Raina, 2004) more quickly, if nothing overflows or vanishes.
         inside, reciprocal = self.clip(x, low * scale, high * scale), 1 / scale
         estimate = inside * reciprocal
         steps = b.intrinsic("fma", b.intrinsic("fma", estimate, -scale, inside), reciprocal, estimate)

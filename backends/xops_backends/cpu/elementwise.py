@@ -80,10 +80,8 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
 
 def _is_past_the_caches(program: Program, shape: Shape) -> bool:
     """Whether the result is that large, and its rows are whole cache lines."""
-    itemsize, store = (
-        program.instructions[program.results[0]].dtype.itemsize,
-        program.data[program.results[0]],
-    )
+    first = program.results[0]
+    itemsize, store = program.instructions[first].dtype.itemsize, program.data[first]
     rows_align = len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
     return math.prod(shape) * itemsize >= _UNCACHED_BYTES and rows_align and not store.indexed
 

@@ -64,6 +64,7 @@ class _Lease:
     """Owns a block for as long as any array uses it."""
 
     def __init__(self, block: mmap.mmap, nbytes: int) -> None:
+        self._block = block
         address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         prefer_huge_pages(address, len(block))
         self.__array_interface__ = {
