@@ -1,6 +1,7 @@
 """Gather, pool, peek, broadcast and cast, with the same answer on NumPy, CuPy and torch."""
 
-from xops._broadcast.api import _fused_call, broadcast, erf, fuse, sigmoid
+from xops._broadcast.api import broadcast, erf, fuse, sigmoid
+from xops._broadcast.calls import fused_call as _fused_call
 from xops._cast.api import cast
 from xops._cast.calibrate import calibrate
 from xops._cast.qarray import QArray

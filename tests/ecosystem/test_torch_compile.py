@@ -158,3 +158,29 @@ def test_meta_tensors_and_inference_mode(name):
     assert (meta.shape, meta.dtype, meta.is_meta) == (expected.shape, expected.dtype, True)
     with torch.inference_mode(), xops.route("kernel"):
         assert_equal(USES[name](x.clone(), indices.clone()), expected)
+
+
+@pytest.mark.parametrize("promotion", [None, "numpy"])
+def test_a_compiled_fused_function_gives_what_it_gives_eagerly(promotion):
+    @xops.fuse(promotion=promotion)
+    def fn(image):
+        y = image / 256
+        view, xp = y[1:], array_namespace(image)
+        y += xp.finfo(y.dtype).eps
+        y *= 2 if y.dtype == xp.float32 else 3
+        return view, image.clip(0.5, 9), 7 / y
+
+    image = torch.arange(1, 20, dtype=torch.uint8)
+    assert_equal(compiled(lambda image: fn(image))(image), fn(image))
+    assert fn(image)[0].dtype == (torch.float64 if promotion else torch.float32)
+
+
+@pytest.mark.parametrize("size", [4, 50_000])
+def test_a_compiled_fused_function_changes_what_it_captured(size):
+    def fn(i):
+        table = torch.ones(size)
+        rows = xops.gather(table, i) * table[:2]
+        table *= 0.5
+        return rows + xops.gather(table, i)
+
+    assert_equal(compiled(lambda i: xops.broadcast(fn, i))(torch.tensor([0, 3])), torch.full((2,), 1.5))

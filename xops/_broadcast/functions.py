@@ -1,9 +1,9 @@
-"""The elementwise functions that a fused function may call, as graphs. NumPy decides their dtypes."""
+"""The elementwise functions that a fused function may call, as graphs."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from xops._core.dtypes import DType, bool_, float32, int64, uint8, uint64
 from xops._core.graph import Node
 from xops._pool.reductions import whole_power
 
-_COMPARISONS = {
+COMPARISONS = {
     "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,
     "greater": operator.gt, "greater_equal": operator.ge,
 }  # fmt: skip
@@ -27,37 +27,60 @@ _SAME_NAME = """abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwi
     trunc"""
 
 # Each function, and the ufunc whose dtypes it has.
-UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in (*_SAME_NAME.split(), *_COMPARISONS)}
-UFUNCS.update(round=np.rint, real=np.positive, erf=np.tanh, sigmoid=np.tanh)
+UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in (*_SAME_NAME.split(), *COMPARISONS)}
+UFUNCS.update(round=np.rint, erf=np.tanh, sigmoid=np.tanh)
+
+# Besides the comparisons, the functions that give a bool whatever their operands are.
+TESTS = ("isfinite", "isinf", "isnan", "signbit", "logical_and", "logical_not", "logical_or", "logical_xor")
 
 _ALIASES = {"rint": "round", "fabs": "abs", "radians": "deg2rad", "degrees": "rad2deg"}
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _FOR_INTEGERS = {"isnan": False, "isinf": False, "isfinite": True}
 # Exponents that get exact or nearly exact arithmetic in place of a general power.
-SIMPLE_EXPONENTS = (2, 3, 4, 0.5, -1)
+SIMPLE_EXPONENTS = (2, 3, 4, 0.5, -0.5, -1, -2)
+NUMPY_EXPONENTS = (2, 3, 4, 0.5, -1)
 
 # The Python number that each arg stands for, or None for an array. Numbers adapt to arrays' dtypes.
 Numbers = Sequence[Any]
 
 
 def build(name: str, args: Sequence[Node], numbers: Numbers) -> Node:
-    for arg in args:
-        if arg.dtype.kind == "c":
-            raise TypeError(f"{name} of {arg.dtype} is not supported in a fused function")
+    """The function `name`, with the dtypes that NumPy gives it."""
+    check_real(name, args)
     if name == "where":
         return _where(args, numbers)
-    if name in ("real", "conj") or (name == "round" and args[0].dtype.is_integer):
+    if name == "conj" or (name == "round" and args[0].dtype.is_integer):
         return args[0]
     if name.startswith("logical"):
         return graph.call(name, bool_, *(convert(arg, bool_) for arg in args))
-    if name in _COMPARISONS and (decided := _decided_by_range(name, args, numbers)):
+    if name in COMPARISONS and (decided := _decided_by_range(name, args, numbers)):
         return decided
     *operands, result = _loop(name, args, numbers)
-    if name in _COMPARISONS and set(operands) == {int64, uint64}:
+    if name in COMPARISONS and set(operands) == {int64, uint64}:
         return _compare_across_signs(name, args, operands)
     args = [_as(arg, number, dtype) for arg, number, dtype in zip(args, numbers, operands)]
-    return convert(
-        _compute(_ALIASES.get(name, name), args, numbers, result), result, overflow=_as_numpy(result)
-    )
+    return computed(name, args, result, numbers[-1])
+
+
+def computed(
+    name: str,
+    args: Sequence[Node],
+    result: DType,
+    exponent: Any = None,
+    simple: Container[float] = NUMPY_EXPONENTS,
+) -> Node:
+    """The function `name` of `args`, which have one dtype, as `result`.
+
+    `exponent` is the Python number that `pow` was given, if any. The `simple` ones get plain arithmetic.
+    """
+    value = _compute(_ALIASES.get(name, name), list(args), exponent, simple)
+    return convert(value, result, overflow=_as_numpy(result))
+
+
+def check_real(name: str, args: Iterable[Node]) -> None:
+    for arg in args:
+        if arg.dtype.kind == "c":
+            raise TypeError(f"{name} of {arg.dtype} is not supported in a fused function")
 
 
 def _as_numpy(dtype: DType) -> str | None:
@@ -83,9 +106,9 @@ def _as(arg: Node, number: Any, dtype: DType) -> Node:
     return convert(arg, dtype, overflow=_as_numpy(dtype))
 
 
-def _compute(name: str, args: list[Node], numbers: Numbers, result: DType) -> Node:
+def _compute(name: str, args: list[Node], exponent: Any, simple: Container[float]) -> Node:
     dtype = args[0].dtype
-    if name == "positive" or (name in ("floor", "ceil", "trunc") and not dtype.is_float):
+    if name in ("positive", "conj") or (name in _ROUNDINGS and not dtype.is_float):
         return args[0]
     if name in _FOR_INTEGERS and not dtype.is_float:
         return graph.broadcast(graph.constant(_FOR_INTEGERS[name], bool_), args[0].shape)
@@ -95,24 +118,22 @@ def _compute(name: str, args: list[Node], numbers: Numbers, result: DType) -> No
         dtype = float32 if dtype.is_float else uint8
         args = [convert(arg, dtype) for arg in args]
     if name == "pow":
-        return _power(args[0], args[1], numbers[1])
-    if name in _COMPARISONS or name in _FOR_INTEGERS or name == "signbit":
+        return _power(args[0], args[1], exponent, simple)
+    if name in COMPARISONS or name in _FOR_INTEGERS or name == "signbit":
         return graph.call(name, bool_, *args)
     if hasattr(rules, name):
         return graph.apply(getattr(rules, name), dtype, *args, options=(dtype,))
     return graph.call(name, dtype, *args)
 
 
-def _power(x: Node, exponent: Node, number: Any) -> Node:
+def _power(x: Node, exponent: Node, number: Any, simple: Container[float]) -> Node:
     dtype = x.dtype
-    if number in (2, 3, 4):
-        return graph.apply(whole_power, dtype, x, options=(int(number),))
-    if dtype.is_float and number in (0.5, -1):
-        return (
-            graph.call("sqrt", dtype, x)
-            if number > 0
-            else graph.apply(rules.reciprocal, dtype, x, options=(dtype,))
-        )
+    if number in simple and (dtype.is_float or number > 1):
+        if abs(number) == 0.5:
+            power = graph.call("sqrt", dtype, x)
+        else:
+            power = graph.apply(whole_power, dtype, x, options=(int(abs(number)),))
+        return power if number > 0 else graph.apply(rules.reciprocal, dtype, power, options=(dtype,))
     if dtype.kind == "i" and not (number is not None and number >= 0):
 
         def error(position: tuple[int, ...], value: int) -> Exception:
@@ -134,7 +155,7 @@ def _decided_by_range(name: str, args: Sequence[Node], numbers: Numbers) -> Node
             and dtype.is_integer
             and not dtype.min <= number <= dtype.max
         ):
-            answer = _COMPARISONS[name](*((number, 0) if side == 0 else (0, number)))
+            answer = COMPARISONS[name](*((number, 0) if side == 0 else (0, number)))
             return graph.broadcast(graph.constant(answer, bool_), array.shape)
     return None
 
@@ -142,7 +163,7 @@ def _decided_by_range(name: str, args: Sequence[Node], numbers: Numbers) -> Node
 def _compare_across_signs(name: str, args: Sequence[Node], operands: list[DType]) -> Node:
     side = operands.index(int64)
     negative = graph.call("less", bool_, convert(args[side], int64), graph.constant(0))
-    answer = graph.constant(_COMPARISONS[name](*((-1, 0) if side == 0 else (0, -1))), bool_)
+    answer = graph.constant(COMPARISONS[name](*((-1, 0) if side == 0 else (0, -1))), bool_)
     return graph.where(negative, answer, graph.call(name, bool_, *(convert(arg, uint64) for arg in args)))
 
 
@@ -154,14 +175,6 @@ def _where(args: Sequence[Node], numbers: Numbers) -> Node:
     return graph.where(
         convert(args[0], bool_), *(_as(arg, n, dtype) for arg, n in zip(args[1:], numbers[1:]))
     )
-
-
-def astype(x: Node, name: str) -> Node:
-    """As `cast`, except that integers wrap, as they do in every library."""
-    dtype = dtypes.named(name)
-    if "c" in (x.dtype.kind, dtype.kind):
-        raise TypeError(f"complex values cannot be cast: x is {x.dtype} and dtype is {dtype}")
-    return convert(x, dtype, overflow="wrap" if x.dtype.is_integer and dtype.is_integer else None)
 
 
 def broadcast_to(x: Node, shape: graph.Shape) -> Node:

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from xops._broadcast import functions
-from xops._broadcast.trace import NotTraceable, Trace, Traced, current_trace
+from xops._broadcast.dialects import NUMPY_RULES, Operand, Scalar, Weak, spelled
+from xops._broadcast.stand_in import NotTraceable, Traced
+from xops._broadcast.trace import Trace, current_trace
 from xops._core import arguments, dtypes
+from xops._core.graph import Node
+from xops_backends.libraries import library_of
 
 __array_api_version__ = "2024.12"
 e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
-isdtype = np.isdtype
 
 
 def _trace() -> Trace:
@@ -26,10 +29,12 @@ def _trace() -> Trace:
 
 
 def _elementwise(name: str, arity: int) -> Callable[..., Traced]:
+    spelling = spelled(name, "function")
+
     def function(*args: Any, **options: Any) -> Traced:
         if len(args) != arity or options:
             raise NotTraceable(f"{name} with {len(args)} arguments and options {list(options)}")
-        return _trace().apply(name, *args)
+        return _trace().apply(spelling, *args)
 
     function.__name__ = name
     return function
@@ -39,37 +44,55 @@ where = _elementwise("where", 3)
 globals().update({name: _elementwise(name, ufunc.nin) for name, ufunc in functions.UFUNCS.items()})
 
 
-def asarray(x: Any, /, *, dtype: Any = None, device: Any = None, copy: Any = None) -> Traced:
-    array = _trace().stand_in(x)
-    return array if dtype is None else array.astype(dtype)
+def _is_captured(x: Any) -> bool:
+    """Whether `x` is a real array of the call's library. A view of it must then be a real one too."""
+    trace = _trace()
+    library = library_of(x)
+    return library is not None and trace.dialect is not NUMPY_RULES and library.dialect(x) is trace.dialect
 
 
-def astype(x: Any, dtype: Any, /, *, copy: Any = True, device: Any = None) -> Traced:
-    return asarray(x).astype(dtype)
+def asarray(x: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
+    trace = _trace()
+    if type(x) is Traced:
+        array = x if dtype is None and not copy else x.astype(dtype or x.dtype, copy=bool(copy))
+        return trace.as_kind(x.astype(array.dtype), Node) if type(array._node) is Scalar else array
+    if _is_captured(x) and not copy and (dtype is None or dtypes.resolve(dtype) is dtypes.resolve(x.dtype)):
+        return x
+    if dtype is not None or library_of(x):
+        return trace.as_kind(trace.converted(x, dtype or x.dtype, True), Node)
+    outcome = trace.dialect.outcome_of_numbers(x)
+    return trace.as_kind(trace.converted(x, outcome.dtype, True), outcome.kind)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    return _trace().converted(x, dtype, copy) if copy or type(x) is Traced else asarray(x, dtype=dtype)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Traced:
+    return _trace().apply(spelled("clip", "function"), x, min, max)
+
+
+def broadcast_to(x: Any, /, shape: Sequence[int]) -> Any:
+    trace, sizes = _trace(), arguments.shape(shape, "broadcast_to: shape")
+    if _is_captured(x):
+        return trace.dialect.xp.broadcast_to(x, sizes)
+    return asarray(x).viewed(lambda x: x._trace.moved(x, functions.broadcast_to, sizes))
+
+
+def expand_dims(x: Any, /, axis: int = 0) -> Any:
     x = asarray(x)
-    dtype = x._node.dtype
-    # As in NumPy, an int bound that the dtype cannot pass is no bound rather than an error.
-    if min is not None and not (dtype.is_integer and type(min) is int and min < dtype.min):
-        x = x._trace.apply("maximum", x, min)
-    if max is not None and not (dtype.is_integer and type(max) is int and max > dtype.max):
-        x = x._trace.apply("minimum", x, max)
-    return x
-
-
-def broadcast_to(x: Any, /, shape: Sequence[int]) -> Traced:
-    return _trace().record(functions.broadcast_to, (x,), (arguments.shape(shape, "broadcast_to: shape"),))
-
-
-def expand_dims(x: Any, /, axis: int = 0) -> Traced:
-    x = asarray(x)
-    return x[(*[slice(None)] * arguments.axis(axis, x.ndim + 1, "expand_dims: axis"), None)]
+    return x[(*[slice(None)] * arguments.axis(axis, x.ndim + 1, "expand_dims: axis"), None, ...)]
 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Traced:
-    return broadcast_to(astype(fill_value, x.dtype if dtype is None else dtype), x.shape)
+    trace = _trace()
+    value = trace.converted(fill_value, x.dtype if dtype is None else dtype, True)
+    is_weak = dtype is None and (
+        type(x._node) is Weak if type(x) is Traced else getattr(x, "weak_type", False)
+    )
+    return trace.as_kind(
+        trace.moved(value, functions.broadcast_to, tuple(x.shape)), Weak if is_weak else Node
+    )
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Traced:
@@ -80,28 +103,43 @@ def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Traced:
     return full_like(x, 1, dtype=dtype)
 
 
+def real(x: Any, /) -> Any:
+    x = asarray(x)
+    if dtypes.resolve(x.dtype).kind == "c":
+        raise NotTraceable("a part of a complex array")
+    return x[...]
+
+
 def imag(x: Any, /) -> Traced:
-    return zeros_like(_trace().apply("real", x))
+    return zeros_like(real(x))
 
 
-def _dtype_of(x: Any) -> Any:
-    return dtypes.resolve(x if isinstance(x, type) else getattr(x, "dtype", x)).numpy
+def _native(x: Any) -> Any:
+    """The library's dtype for an array, or for a dtype of any library."""
+    return _trace().dialect.native(dtypes.resolve(x if isinstance(x, type) else getattr(x, "dtype", x)))
 
 
 def finfo(x: Any, /) -> Any:
-    dtype = _dtype_of(x)
-    return (np if dtype.isbuiltin == 1 else importlib.import_module("ml_dtypes")).finfo(dtype)
+    xp, dtype = _trace().dialect.xp, _native(x)
+    return (importlib.import_module("ml_dtypes") if xp is np and dtype.isbuiltin != 1 else xp).finfo(dtype)
 
 
 def iinfo(x: Any, /) -> Any:
-    return np.iinfo(_dtype_of(x))
+    return _trace().dialect.xp.iinfo(_native(x))
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    return _trace().dialect.xp.isdtype(_native(dtype), kind)
 
 
 def result_type(*args: Any) -> Any:
-    return np.result_type(*(x if type(x) in (int, float, bool) else _dtype_of(x) for x in args))
+    dialect = _trace().dialect
+    operands = [Operand(x._node) for x in args if type(x) is Traced]
+    others = [x if type(x) in (int, float, bool) else _native(x) for x in args if type(x) is not Traced]
+    return dialect.ask(lambda *samples: dialect.xp.result_type(*samples, *others), operands)
 
 
 def __getattr__(name: str) -> Any:
     if name in dtypes.BY_NAME:
-        return dtypes.resolve(name).numpy
+        return getattr(_trace().dialect.xp, name, None) or dtypes.resolve(name).numpy
     raise NotTraceable(f"the function {name!r}")

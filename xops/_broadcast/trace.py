@@ -7,7 +7,6 @@ same plan. Numbers and captured arrays become operands of the call.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -15,13 +14,24 @@ from typing import Any
 import numpy as np
 
 from xops._broadcast import functions
+from xops._broadcast.captured import Captured
+from xops._broadcast.dialects import (
+    NUMPY_RULES,
+    Answer,
+    Dialect,
+    Operand,
+    Scalar,
+    Spelling,
+    Weak,
+    marked,
+)
+from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
 from xops._cast.plan import convert
-from xops._core import dtypes, graph
-from xops._core.dispatch import options_key
+from xops._core import dtypes
+from xops._core.dispatch import options_key, run
 from xops._core.graph import Node
 from xops._core.operands import HostData, library_for, node_for
 from xops._core.plans import naming
-from xops._core.symbolic import Symbolic
 from xops_backends.cache import BoundedCache
 from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 
@@ -32,21 +42,46 @@ _known = _interned.get
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
 
 
-class NotTraceable(TypeError, AttributeError):
-    """An unsupported name: a TypeError to users, and an AttributeError to `hasattr`."""
+class Recorded(tuple[Node, ...]):
+    """The results of a trace, as a definition for `run`. Equal traces are equal, and share a plan."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(f"broadcast: {what} is not supported in a fused function")
+    __slots__ = ()
+    __name__ = "broadcast"
+
+    def __call__(self, *operands: Any) -> tuple[Node, ...]:
+        return tuple(self)
 
 
 class Trace:
     """One run of a fused function."""
 
-    __slots__ = ("operands", "operations")
+    # Defaults, which spare a small call the time to set them.
+    dialect: Dialect = NUMPY_RULES
+    operations = 0
+    captured: Captured | None = None
+    refusal: Exception | None = None  # one that a library has swallowed
+    records_gradients: Callable[[], bool] | None = None  # set if they were recorded when the call began
 
     def __init__(self) -> None:
         self.operands: list[Any] = []
-        self.operations = 0
+
+    def speaking(self, dialect: Dialect, function: Callable[..., Answer], *args: Any) -> Answer:
+        """``function(*args)`` in another dialect."""
+        before, self.dialect = self.dialect, dialect
+        try:
+            return function(*args)
+        finally:
+            self.dialect = before
+
+    def captures(self) -> Captured:
+        self.captured = self.captured or Captured()
+        return self.captured
+
+    # Operands.
+
+    def argument(self, x: Any) -> Traced:
+        """The stand-in for an array that stays as it is while the function runs."""
+        return traced(self, self._array_node(x), ARGUMENT)
 
     def node_of(self, x: Any) -> Node:
         """The node of a stand-in, or of an array or number, which joins the operands."""
@@ -66,74 +101,150 @@ class Trace:
                 if abs(x) > dtypes.float64.max:
                     raise OverflowError(f"broadcast: an integer of {key[2]} bits fits no dtype")
                 operand = x - (1 << 64) if 0 < x <= dtypes.uint64.max else float(x)
-        elif kind in LIBRARY_BY_TYPE or kind is HostData or library_of(x):
-            try:
-                key = (slot, kind, x.shape, x.dtype)
-            except RuntimeError:  # a nested tensor has no shape, which its library says more clearly
-                with naming("broadcast"):
-                    library_for(x).admit(x)
-                raise
-        elif isinstance(x, np.generic | list | tuple):
-            return self._host_node(x)
-        elif isinstance(x, int | float):
-            return self.node_of(int(x) if isinstance(x, int) else float(x))
         else:
-            raise NotTraceable(f"an operand of type {kind.__name__}")
+            return self._other_node(x)
         self.operands.append(operand)
         return _known(key) or _interned.put(key, _operand_node(slot, x, operand))
 
-    def _host_node(self, x: Any) -> Node:
-        if not isinstance(x, np.generic):
+    def settled_node_of(self, x: Any) -> Node:
+        """The node of a captured array that no operation reads just yet."""
+        return self._settled([self.node_of(x)])[0]
+
+    def _other_node(self, x: Any) -> Node:
+        if library := LIBRARY_BY_TYPE.get(type(x)) or library_of(x):
+            node = self._array_node(x)
+            self.operands[-1] = self.captures().kept(library, x, node, len(self.operands) - 1)
+            return node
+        if type(x) is HostData:
+            return self._array_node(x)
+        if isinstance(x, list | tuple):
             with naming("broadcast"):
-                return self.node_of(HostData(x))
-        # A NumPy scalar travels as a Python number, but keeps its dtype.
-        number = self.node_of(x.item())
-        key = (number, type(x))
-        node = _known(key)
-        if node is None:  # the view keeps it apart from a Python number, whose dtype adapts
-            node = _interned.put(key, graph.view(convert(number, dtypes.resolve(x.dtype)), (), ()))
-        return node
+                return self._array_node(HostData(x))
+        if (number := self._number_of(x)) is not None:
+            return self.node_of(number)
+        if not isinstance(x, np.generic):
+            raise NotTraceable(f"an operand of type {type(x).__name__}")
+        value = self.node_of(x.item())  # a NumPy scalar travels as a Python number, but keeps its dtype
+        key = (value, type(x))
+        return _known(key) or _interned.put(key, marked(convert(value, dtypes.resolve(x.dtype)), Scalar))
 
-    def stand_in(self, x: Any) -> Traced:
-        return _traced(self, self.node_of(x))
+    def _array_node(self, x: Any) -> Node:
+        slot = len(self.operands)
+        try:
+            key = (slot, type(x), x.shape, x.dtype, getattr(x, "weak_type", False))
+        except RuntimeError:  # a nested tensor has no shape, which its library says more clearly
+            with naming("broadcast"):
+                library_for(x).admit(x)
+            raise
+        self.operands.append(x)
+        return _known(key) or _interned.put(key, _operand_node(slot, x, x))
 
-    def apply(self, name: str, *args: Any) -> Traced:
-        """The elementwise function `name`."""
-        key: tuple[Any, ...] = (name, *map(self.node_of, args))
-        if name == "pow" and type(args[1]) in (int, float) and args[1] in functions.SIMPLE_EXPONENTS:
-            key += (args[1],)
+    def _number_of(self, x: Any) -> Any:
+        """`x` as a Python number if it acts as one, adapting to the dtypes of arrays; else None."""
+        if isinstance(x, np.generic):
+            return None if self.dialect.types_numpy_scalars else x.item()
+        return next((kind(x) for kind in (bool, int, float) if isinstance(x, kind)), None)
+
+    # Operations.
+
+    def apply(self, spelling: Spelling, *args: Any) -> Traced:
+        """An elementwise function. Only the bounds of `clip` may be None."""
+        name = spelling.name
+        nodes = [None if x is None and name == "clip" else self.node_of(x) for x in args]
+        key: tuple[Any, ...] = (spelling, self.dialect, *nodes)
+        if name == "pow" and (exponent := self._number_of(args[1])) in functions.SIMPLE_EXPONENTS:
+            key += (exponent,)
         return self.result(key, args)
 
     def result(self, key: tuple[Any, ...], args: Sequence[Any]) -> Traced:
-        """The stand-in for `key`: a function's name, then the nodes of its `args`."""
-        node = _known(key)
-        if node is None:
-            numbers = [arg if type(arg) in (int, float, bool) else None for arg in args]
+        """The stand-in for `key`: a spelling and a dialect, then the nodes of the `args`."""
+        known = _known(key)
+        if known is None:
+            operands = [node and Operand(node, self._number_of(x)) for node, x in zip(key[2:], args)]
             with naming("broadcast"):
-                node = _interned.put(key, functions.build(key[0], key[1 : 1 + len(args)], numbers))
-        return self._operation(node)
+                known = _interned.put(key, self.dialect.result(key[0], operands))
+        node, is_first_operand = known
+        self.operations += 1
+        if self.captured or self.records_gradients or self.operations > MOST_OPERATIONS:
+            (node,) = self._settled([node])
+        if not is_first_operand or type(args[0]) is not Traced:
+            return traced(self, node)
+        if key[0].form == "in place":
+            args[0].update(node)
+        return args[0]
 
     def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
         """Any graph definition, as `run` would compute it."""
         nodes = []
         for operand in operands:
             nodes.append(None if operand is None else self.node_of(operand))
-        key = (define, options_key(options), *nodes)
+        key = (define, self.dialect, options_key(options), *nodes)
         results = _known(key)
         if results is None:
             with naming(define.__name__):
-                results = _interned.put(key, define(*nodes, *options))
-        if type(results) is Node:
-            return self._operation(results)
-        return (self._operation(results[0]), *[_traced(self, node) for node in results[1:]])
-
-    def _operation(self, node: Node) -> Traced:
+                found, held = define(*nodes, *options), self.dialect.held
+                results = _interned.put(
+                    key, held(found) if isinstance(found, Node) else tuple(map(held, found))
+                )
         self.operations += 1
+        if type(results) is tuple:
+            return tuple([traced(self, node) for node in self._settled(results)])
+        if self.captured or self.records_gradients or self.operations > MOST_OPERATIONS:
+            (results,) = self._settled([results])
+        return traced(self, results)
+
+    def converted(self, x: Any, dtype: Any, copy: bool) -> Traced:
+        """`astype`."""
+        target = self.dialect.canonical(dtypes.resolve(dtype, "astype: dtype"))
+        if not copy and type(x) is Traced and x._node.dtype is target and type(x._node) is not Weak:
+            return x
+        node = self.node_of(x)
+        key = (target, self.dialect, node)
+        if (known := _known(key)) is None:
+            with naming("astype"):
+                kind = Scalar if type(node) is Scalar else Node
+                known = _interned.put(key, marked(self.dialect.converted(node, target), kind))
+        self.operations += 1
+        return traced(self, *self._settled([known]))
+
+    def as_kind(self, x: Traced, kind: type[Node]) -> Traced:
+        """The new stand-in `x`, as a plain array, a `Scalar` or a `Weak` one."""
+        if type(x._node) is not kind:
+            key = (kind, x._node)
+            x._node = _known(key) or _interned.put(key, marked(x._node, kind))
+        return x
+
+    def moved(self, x: Any, define: Callable[..., Node], option: Any) -> Traced:
+        """The elements of `x` in other places, where `define` puts them."""
+        result = self.record(define, (x,), (option,))
+        return self.as_kind(result, Weak if type(x) is Traced and type(x._node) is Weak else Node)
+
+    def indexed(self, x: Traced, key: tuple[Any, ...]) -> Traced:
+        picks_element = len(key) == x.ndim and all(isinstance(item, int | np.integer) for item in key)
+        if picks_element and not self.dialect.views_elements:
+            element = self.moved(x, functions.getitem, key)
+            return self.as_kind(element, Scalar) if self.dialect.xp is np else element
+        return x.viewed(lambda x: x._trace.moved(x, functions.getitem, key))
+
+    def _settled(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        """The `nodes` that an operation gave, once it has passed the checks that most calls do not need."""
         if self.operations > MOST_OPERATIONS:
             raise ValueError(
                 f"broadcast: fn has more than {MOST_OPERATIONS} operations; fuse smaller parts of it"
             )
-        return _traced(self, node)
+        paused = self.records_gradients and not self.records_gradients()
+        if paused and any(getattr(x, "requires_grad", False) for x in self.operands):
+            raise NotTraceable("switching gradients off", "call the fused function under no_grad instead")
+        if self.captured and self.captured.must_be_read_now(nodes, self.operands):
+            return [self._array_node(x) for x in run(Recorded(nodes), self.operands, ())]
+        return nodes
+
+    def check(self) -> None:
+        """Raise if the function, which has returned, did something that could not be refused at once."""
+        if self.refusal:
+            raise self.refusal
+        if self.captured and self.captured.has_changed():
+            raise NotTraceable("changing a captured array after reading it", "change a copy of it instead")
 
 
 def _operand_node(slot: int, x: Any, operand: Any) -> Node:
@@ -143,157 +254,4 @@ def _operand_node(slot: int, x: Any, operand: Any) -> Node:
     assert node is not None
     if type(x) is int and type(operand) is int and x != operand:
         return convert(node, dtypes.uint64, overflow="wrap")
-    return node
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[..., Traced]:
-    def binary(self: Traced, other: Any) -> Traced:  # most of the time of a small call is spent here
-        trace = self._trace
-        if reflected:
-            return trace.result((name, trace.node_of(other), self._node), (other, self))
-        return trace.result((name, self._node, trace.node_of(other)), (self, other))
-
-    if functions.UFUNCS[name].nin == 2 and (name != "pow" or reflected):
-        return binary
-    return lambda self, *other: self._trace.apply(name, self, *other)
-
-
-def _in_place(name: str) -> Callable[[Traced, Any], Traced]:
-    def update(self: Traced, other: Any) -> Traced:
-        if type(self._node.op) in (graph.Input, graph.View):
-            raise NotTraceable(f"changing an argument or a view in place ({name})")
-        result = self._trace.apply(name, self, other)
-        if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            raise TypeError(f"broadcast: {name} in place gives {result!r}, which {self!r} cannot hold")
-        self._node = result.astype(self.dtype)._node
-        return self
-
-    return update
-
-
-def _needs_values(what: str) -> Callable[..., Any]:
-    def refuse(self: Traced, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(
-            f"broadcast: {what} needs an array's values, which a fused function cannot see; use xp.where"
-        )
-
-    return refuse
-
-
-class Traced(Symbolic):
-    """An array inside a fused function. It has a shape and a dtype, but no values yet."""
-
-    __slots__ = ("_node", "_trace")
-    __hash__ = None  # type: ignore[assignment]
-    _trace: Trace
-    _node: Node
-
-    def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
-        return self._trace.record(define, operands, options)
-
-    def beside(self) -> Any:
-        return next(operand for operand in self._trace.operands if library_of(operand))
-
-    def sources(self) -> Sequence[Any]:
-        return self._trace.operands
-
-    def concrete(self, argument: str) -> Any:
-        if type(self._node.op) is not graph.Input:
-            raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
-        return self._trace.operands[self._node.op.slot]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._node.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._node.ndim
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._node.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._node.dtype.numpy
-
-    @property
-    def device(self) -> Any:
-        return getattr(self.beside(), "device", None)
-
-    def astype(self, dtype: Any, /, *, copy: bool = True) -> Traced:
-        return self._trace.record(functions.astype, (self,), (dtypes.resolve(dtype, "astype: dtype").name,))
-
-    def clip(self, min: Any = None, max: Any = None) -> Traced:
-        return self.__array_namespace__().clip(self, min, max)
-
-    def __getitem__(self, key: Any) -> Traced:
-        items = key if type(key) is tuple else (key,)
-        for item in items:
-            if isinstance(item, bool) or not (
-                item is None or item is ... or isinstance(item, int | np.integer | slice)
-            ):
-                raise NotTraceable(f"indexing with {type(item).__name__} (use xops.gather)")
-        return self._trace.record(functions.getitem, (self,), (items,))
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("broadcast: len() of a 0-d array")
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        return f"<traced {self._node.dtype}{list(self.shape)}>"
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        from xops._broadcast import namespace
-
-        return namespace
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Traced:
-        name = _UFUNC_NAMES.get(ufunc)
-        if name is None or method != "__call__" or kwargs:
-            suffix = f".{method}" if method != "__call__" else f" with {', '.join(kwargs)}=" if kwargs else ""
-            raise NotTraceable(f"numpy.{ufunc.__name__}{suffix}")
-        return self._trace.apply(name, *inputs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        kwargs = {name.removeprefix("a_"): value for name, value in kwargs.items()}  # np.clip's a_min, a_max
-        return getattr(self.__array_namespace__(), function.__name__)(*args, **kwargs)
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function.__name__ in _TORCH_OPERATORS or function.__name__.startswith("__"):
-            return NotImplemented  # Python then asks the stand-in's reflected operator
-        raise NotTraceable(f"torch.{function.__name__} (use array_namespace(x))")
-
-    __bool__ = _needs_values("a truth test (if, while, and, or, not)")
-    __int__ = __index__ = _needs_values("int()")
-    __float__ = _needs_values("float()")
-    __array__ = _needs_values("numpy.asarray()")
-    __setitem__ = _needs_values("assignment to elements")
-
-
-def _traced(trace: Trace, node: Node) -> Traced:
-    x = Traced()  # quicker than by way of an `__init__`
-    x._trace, x._node = trace, node
-    return x
-
-
-_TORCH_OPERATORS = {"add", "sub", "mul", "div", "remainder", "pow", "lt", "le", "gt", "ge", "eq", "ne"}
-_UFUNC_NAMES = {ufunc: name for name, ufunc in reversed(functions.UFUNCS.items())}
-
-ARITHMETIC = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
-    "mod": "remainder", "pow": "pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-    "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
-}  # fmt: skip
-OTHER_OPERATORS = {
-    "neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert", "eq": "equal",
-    "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
-}  # fmt: skip
-for _symbol, _name in (ARITHMETIC | OTHER_OPERATORS).items():
-    setattr(Traced, f"__{_symbol}__", _operator(_name))
-for _symbol, _name in ARITHMETIC.items():
-    setattr(Traced, f"__r{_symbol}__", _operator(_name, reflected=True))
-    setattr(Traced, f"__i{_symbol}__", _in_place(_name))
+    return Weak(node.op, (), node.shape, node.dtype) if getattr(x, "weak_type", False) else node

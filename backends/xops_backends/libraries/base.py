@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import array_api_compat
 import numpy as np
 
+from xops._broadcast.dialects import Dialect
 from xops._core.program import Task, Unsupported
 from xops_backends.libraries.elements import Elements
 
@@ -21,6 +22,8 @@ Launch = Callable[[bytes], int]
 
 
 class Library:
+    _dialect: Dialect | None = None
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -98,6 +101,25 @@ class Library:
     def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
         """The strides of `x` in bytes, if it has any, and whether its bytes are swapped."""
         return (), False
+
+    # Fused functions.
+
+    def dialect(self, like: Any) -> Dialect:
+        """How the library now computes on arrays such as `like`."""
+        if self._dialect is None:
+            self._dialect = Dialect(array_api_compat.array_namespace(like))
+        return self._dialect
+
+    def copy(self, x: Any) -> Any:
+        return array_api_compat.array_namespace(x).asarray(x, copy=True)
+
+    def copies_at_once(self, x: Any) -> bool:
+        """Whether copying a small `x` costs no more than a call of Python, as a GPU's launch does."""
+        return False
+
+    def stamp(self, x: Any) -> Hashable | None:
+        """Something that changes whenever `x` is written to, or None if the library cannot tell."""
+        return None
 
     # The kernel route. The rest is called only once `check_kernel` has passed.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import array_api_compat.cupy
 import cupy
 
+from xops._broadcast.dialects import Dialect
 from xops._core import dtypes
 from xops._core.program import Task, Unsupported
 from xops_backends import cuda
@@ -54,7 +55,13 @@ class CuPyElements(Elements):
         return (cupy.fmod if x.dtype.kind == "f" else cupy.remainder)(x, divisor)
 
 
+class CuPyDialect(Dialect):
+    views_elements = True
+
+
 class CuPy(Library):
+    _dialect = CuPyDialect(array_api_compat.cupy)
+
     def inspect(self, x: Any) -> tuple[Hashable, int]:
         data = x.data
         return (x.shape, x.strides, x.dtype, data.device_id), data.ptr
@@ -89,6 +96,10 @@ class CuPy(Library):
 
     def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
         return x.strides, False
+
+    def copy(self, x: Any) -> Any:
+        with x.device:
+            return x.copy("K")
 
     def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
         if cupy.cuda.runtime.is_hip:

@@ -64,6 +64,15 @@ class Dask(Library):
     def elements(self, arrays: Sequence[Any]) -> Elements:
         return DaskElements(array_api_compat.dask.array, None)
 
+    def copy(self, x: Any) -> Any:
+        return x.copy()
+
+    def stamp(self, x: Any) -> Hashable | None:
+        return x.name
+
+    def copies_at_once(self, x: Any) -> bool:
+        return True
+
     def from_host(self, values: Any, like: Any) -> Any:
         return da.from_array(values, chunks=-1)
 

@@ -9,16 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from xops._cast.plan import convert
+from xops._broadcast.dialects import Dialect
 from xops._cast.qarray import QArray, wrap
 from xops._cast.qtype import QType
 from xops._core import dtypes
-from xops._core.graph import Node, Require
+from xops._core.graph import Require
 from xops._core.operands import HostData
 from xops._core.plans import PortablePlan, naming
-from xops._core.rewriting import called
 from xops_backends.libraries.base import Library
 from xops_backends.libraries.elements import Elements
+from xops_backends.libraries.jax_dialect import dialect_for
 from xops_backends.libraries.jax_elements import JaxElements, Outcome
 
 
@@ -29,7 +29,7 @@ def _is_traced(x: Any) -> bool:
 class JaxPlan(PortablePlan):
     def __init__(self, portable: PortablePlan) -> None:
         self._has_x64 = jax.config.jax_enable_x64
-        results = portable.results if self._has_x64 else [_in_32_bits(node) for node in portable.results]
+        results = list(map(dialect_for(self._has_x64).held, portable.results))
         super().__init__(portable.op, portable.library, results, portable.single)
         self._requirements: list[Require] = []
         self._exact = jax.jit(self._evaluate)
@@ -95,23 +95,6 @@ def _check(op: str, requirement: Require, outcome: Outcome) -> None:
             raise requirement.error(tuple(map(int, outcome.position)), *(x.item() for x in outcome.witnesses))
 
 
-def _in_32_bits(result: Node) -> Node:
-    """As JAX's own results are, unless 64 bits are enabled. An integer that does not fit raises."""
-    dtype = result.dtype
-    if dtype.bits != 64 or dtype.kind == "c":
-        return result
-    if dtype.is_float:
-        return convert(result, dtypes.float32)
-    narrow = dtypes.integer(dtype.kind, 32)
-    if (
-        called(result) == "convert"
-        and result.args[0].dtype.is_integer
-        and result.args[0].dtype.max <= narrow.max
-    ):
-        return convert(result, narrow)
-    return convert(result, narrow, overflow="raise")
-
-
 class Jax(Library):
     def context(self) -> Hashable:
         return self, jax.config.jax_enable_x64
@@ -135,6 +118,12 @@ class Jax(Library):
 
     def elements(self, arrays: Sequence[Any]) -> Elements:
         return JaxElements(any(map(_is_traced, arrays)), jax.config.jax_enable_x64)
+
+    def dialect(self, like: Any) -> Dialect:
+        return dialect_for(jax.config.jax_enable_x64)
+
+    def stamp(self, x: Any) -> Hashable | None:
+        return "immutable"
 
     def from_host(self, values: Any, like: Any) -> Any:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():

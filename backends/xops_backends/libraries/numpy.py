@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import mmap
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xops._broadcast.dialects import NumPyDialect
 from xops_backends.cpu import pages
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
@@ -52,6 +54,7 @@ class NumPy(Library):
     def __init__(self) -> None:
         super().__init__("numpy")
         self._elements = NumPyElements(np, "cpu")
+        self._dialect = NumPyDialect(np)
 
     def inspect(self, x: Any) -> tuple[Hashable, int]:
         return (x.shape, x.strides, x.dtype), _word_at(id(x) + _DATA).value
@@ -89,6 +92,20 @@ class NumPy(Library):
 
     def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
         return x.strides, not x.dtype.isnative
+
+    def copy(self, x: Any) -> Any:
+        return x.copy("K")
+
+    def copies_at_once(self, x: Any) -> bool:
+        return True
+
+    def stamp(self, x: Any) -> Hashable | None:
+        while isinstance(x, np.ndarray):
+            if x.flags.writeable:
+                return None
+            x = x.base
+        is_fixed = x is None or (isinstance(x, bytes | mmap.mmap) and memoryview(x).readonly)
+        return "read-only" if is_fixed else None
 
     def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
         pass

@@ -17,6 +17,7 @@ from xops_backends.cpu import pages
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
 from xops_backends.libraries.torch_checks import HiddenElements
+from xops_backends.libraries.torch_dialect import dialect_for
 from xops_backends.libraries.torch_elements import CHANNELS_LAST, TorchElements
 from xops_backends.libraries.torch_private import (
     empty_on_cpu,
@@ -27,6 +28,7 @@ from xops_backends.libraries.torch_private import (
 )
 
 if TYPE_CHECKING:
+    from xops._broadcast.dialects import Dialect
     from xops._core.graph import Shape
     from xops._core.plans import PortablePlan
     from xops._core.stages import Allocation
@@ -175,6 +177,19 @@ class Torch(Library):
 
     def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
         return tuple([stride * x.itemsize for stride in x.stride()]), False
+
+    def dialect(self, like: Any) -> Dialect:
+        is_cuda = like.is_cuda
+        return dialect_for(is_cuda, is_cuda and torch.is_autocast_enabled("cuda"), torch.get_default_dtype())
+
+    def copy(self, x: Any) -> Any:
+        return x.clone()
+
+    def copies_at_once(self, x: Any) -> bool:
+        return x.is_cpu
+
+    def stamp(self, x: Any) -> Hashable | None:
+        return None if x.is_inference() else (x._version, _address(x))
 
     def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
         if is_transforming():

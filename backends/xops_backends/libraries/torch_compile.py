@@ -13,20 +13,24 @@ import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from xops._broadcast import namespace, trace
-from xops._broadcast.api import broadcast
+from xops._broadcast import calls, namespace
+from xops._broadcast.captured import SMALL_BYTES
+from xops._broadcast.dialects import ARITHMETIC, OPERATORS
+from xops._broadcast.trace import current_trace
 from xops._cast.qarray import QArray, wrap
 from xops._core import dtypes
 from xops._core.dispatch import run
 from xops_backends.libraries.torch_private import keep_dynamo_out
 from xops_backends.libraries.torch_values import NotEncodable, Reference, decoded, encoded
 
-_DTYPES = {name: getattr(torch, name) for name in dtypes.BY_NAME if hasattr(torch, name)}
-_CONSTANTS = {**_DTYPES, "e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
+_DTYPE_NAMES = tuple(name for name in dtypes.BY_NAME if hasattr(torch, name))
+_CONSTANTS = {"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
 _TORCH_NAMES = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"}
 _REPLAY, _DESCRIBE = "replay", "describe"  # a tape gives its results, or the shape and dtype of one
+_ARGUMENT = "argument"  # a step that gives the stand-in of a tensor
 _last_form: list[Any] = [None]  # Dynamo traces under a lock, and reads this right after the node
 
 keep_dynamo_out(run)
@@ -36,8 +40,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """The public function `name`."""
     tape = _tape_of([*args, *kwargs.values()])
     if tape is not None:
-        step = tape.record(name, *args, **kwargs)
-        return (step[0], step[1]) if name.endswith(":argmax_pool") else step
+        return tape.call(name, args, kwargs)
     tensors: list[Any] = []
     try:
         form = encoded((args, kwargs), tensors)
@@ -54,16 +57,15 @@ def construct(name: str, self: Any, /, *args: Any, **kwargs: Any) -> None:
         setattr(self, slot, getattr(made, slot))
 
 
-def fused_call(name: str, fn: Callable[..., Any], args: Any, kwargs: Any, out: Any) -> Any:
-    outer = _tape_of([*args, *kwargs.values()])
-    tape = _Tape() if outer is None else outer
+def fused_call(name: str, fn: Callable[..., Any], args: Any, kwargs: Any, out: Any, by_numpy: bool) -> Any:
+    if (outer := _tape_of([*args, *kwargs.values()])) is not None:
+        return outer.traced(fn, args, kwargs, by_numpy, outer.captured)
+    tape = _Tape()
     try:
-        returned = fn(*map(tape.stand_in, args), **{key: tape.stand_in(x) for key, x in kwargs.items()})
-        if outer is not None:
-            return returned
+        returned = tape.traced(fn, args, kwargs, by_numpy, tape.argument)
         result = tape.replay(returned, out)
     except NotEncodable:
-        return _outside_the_graph(name, (fn, args, kwargs, out), {})
+        return _outside_the_graph(name, (fn, args, kwargs, out, by_numpy), {})
     if out is not None:
         return out
     return type(returned)(*result) if isinstance(returned, tuple) and type(returned) is not tuple else result
@@ -103,43 +105,95 @@ def _with_fixed_shape(x: Any) -> Any:
 def _replayed(name: str, form: Any, tape: Sequence[Any], tensors: Sequence[Any]) -> Any:
     described = []
 
-    def fn() -> Any:
-        steps: list[Any] = []
-        for function, arguments in tape:
+    def fn(first: Any) -> Any:
+        trace, steps = current_trace.get(), list[Any]()
+        assert trace is not None
+        trace.captures().trust(tensors)  # the tape has copied those that might change
+        for function, arguments, by_numpy in tape:
             args, kwargs = decoded(arguments, tensors, steps)
-            steps.append(pkgutil.resolve_name(function)(*args, **kwargs))
-        returned = decoded(form[1], tensors, steps)
-        described.append(returned)
-        return returned
+            if function == _ARGUMENT:
+                steps.append(first if not steps and args[0] is tensors[0] else trace.argument(*args))
+            else:
+                step = functools.partial(pkgutil.resolve_name(function), *args, **kwargs)
+                steps.append(calls.fused_call(step, (), {}, None, by_numpy))
+        described.append(decoded(form[1], tensors, steps))
+        return described[0]
 
-    result = broadcast(fn, out=decoded(form[2], tensors))
+    result = calls.fused_call(fn, tensors[:1], {}, decoded(form[2], tensors), False)
     if name == _REPLAY:
         return result
     (x,) = described
-    return tuple(x.shape), None if type(x) is QArray else _DTYPES[x.dtype.name]
+    return tuple(x.shape), None if type(x) is QArray else dtypes.resolve(x.dtype).name
 
 
 class _Tape:
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self.tensors: list[Any] = []
+        self.by_numpy = False  # the promotion of the function that is being traced
+
+    def traced(self, fn: Callable[..., Any], args: Any, kwargs: Any, by_numpy: bool, array: Any) -> Any:
+        """What `fn` returns, given ``array(x)`` for each tensor among its arguments."""
+        args = [_with_steps(x, array) for x in args]
+        kwargs = {key: _with_steps(x, array) for key, x in kwargs.items()}
+        before, self.by_numpy = self.by_numpy, by_numpy
+        returned = fn(*args, **kwargs)
+        self.by_numpy = before
+        return returned
+
+    def argument(self, x: Any) -> _Step:
+        return self._step(_ARGUMENT, (x,), {})
+
+    def captured(self, x: Any) -> Any:
+        return x if _is_large(x) else self.argument(x.clone())
 
     def record(self, function: str, /, *args: Any, **kwargs: Any) -> _Step:
-        self.steps.append((function, encoded((args, kwargs), self.tensors)))
-        return _Step(self, len(self.steps) - 1)
+        """A step runs after the function has returned, so it gets a copy of each tensor that was captured.
 
-    def stand_in(self, x: Any) -> Any:
-        if isinstance(x, QArray):
-            return wrap(self.stand_in(x._data), x._qtype, x._length, self.stand_in(x._real))
-        if isinstance(x, torch.Tensor):
-            return self.record(f"{namespace.__name__}:asarray", x)
-        if hasattr(x, "__array_interface__"):
-            raise NotEncodable
-        return x
+        Inductor leaves out a copy whose source does not change.
+        """
+        return self._step(function, tuple(map(_copied, args)), {k: _copied(x) for k, x in kwargs.items()})
+
+    def call(self, function: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """One of xops' own ops. If it reads a large table that was captured, it runs at once."""
+        if not any(map(_is_large, [*args, *kwargs.values()])):
+            step = self.record(function, *args, **kwargs)
+            return (step[0], step[1]) if function.endswith(":argmax_pool") else step
+        result = self.replay(self._step(function, args, kwargs))
+        self.steps.pop()
+        return _with_steps(result, lambda x: self.record(f"{namespace.__name__}:asarray", x, copy=True))
+
+    def native(self, dtype: str) -> Any:
+        return np.dtype(dtype) if self.by_numpy and dtype in np.sctypeDict else getattr(torch, dtype)
 
     def replay(self, returned: Any, out: Any = None, name: str = _REPLAY) -> Any:
         form = encoded((returned, out), self.tensors)
+        if not self.tensors:
+            raise NotEncodable
         return _result_of(_node(name, form, tuple(self.steps), *self.tensors))
+
+    def _step(self, function: str, args: Sequence[Any], kwargs: dict[str, Any]) -> _Step:
+        self.steps.append((function, encoded((args, kwargs), self.tensors), self.by_numpy))
+        return _Step(self, len(self.steps) - 1)
+
+
+def _with_steps(x: Any, array: Callable[[Any], Any]) -> Any:
+    if isinstance(x, QArray):
+        return wrap(_with_steps(x._data, array), x._qtype, x._length, _with_steps(x._real, array))
+    if isinstance(x, torch.Tensor):
+        return array(x)
+    if hasattr(x, "__array_interface__"):
+        raise NotEncodable
+    return x
+
+
+def _copied(x: Any) -> Any:
+    return _with_steps(x, torch.clone) if isinstance(x, (torch.Tensor, QArray)) else x
+
+
+def _is_large(x: Any) -> bool:
+    x = x._data if isinstance(x, QArray) else x
+    return isinstance(x, torch.Tensor) and x.numel() * x.element_size() > SMALL_BYTES
 
 
 def _tape_of(values: Sequence[Any]) -> _Tape | None:
@@ -163,7 +217,11 @@ class _Step(Reference):
 
     @property
     def dtype(self) -> Any:
-        return self.tape.replay(self, None, _DESCRIBE)[1]
+        name = self.tape.replay(self, None, _DESCRIBE)[1]
+        return name and self.tape.native(name)
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
 
     @property
     def ndim(self) -> int:
@@ -171,17 +229,17 @@ class _Step(Reference):
 
     @property
     def device(self) -> Any:
-        return None
+        return self.tape.tensors[0].device
 
     @property
     def data(self) -> _Step:
         return self.tape.record("builtins:getattr", self, "data")
 
     def astype(self, dtype: Any, /, *, copy: bool = True) -> _Step:
-        return self.tape.record(f"{namespace.__name__}:astype", self, dtype)
+        return self.tape.record(f"{namespace.__name__}:astype", self, dtype, copy=copy)
 
     def clip(self, min: Any = None, max: Any = None) -> _Step:
-        return self.tape.record(f"{namespace.__name__}:clip", self, min, max)
+        return self.tape.record("xops._broadcast.stand_in:Traced.clip", self, min, max)
 
     def __getitem__(self, key: Any) -> _Step:
         return self.tape.record("operator:getitem", self, key)
@@ -193,7 +251,7 @@ class _Step(Reference):
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """An operator with a captured tensor on its left."""
         symbol = _symbol_of(function)
-        if symbol not in trace.ARITHMETIC and symbol not in trace.OTHER_OPERATORS:
+        if symbol not in OPERATORS:
             raise TypeError(f"broadcast: torch.{symbol} is not supported in a fused function")
         return args[-1].tape.record(f"operator:__{symbol}__", *args)
 
@@ -203,8 +261,13 @@ class _Step(Reference):
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _symbol_of(function: Any) -> str:
-    name = function.__name__.strip("_")
+    name = function.__name__.removeprefix("__").removesuffix("__")  # `add_` is no operator's name
     return _TORCH_NAMES.get(name, name)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _torch_dtype(dtype: Any) -> Any:
+    return getattr(torch, dtypes.resolve(dtype).name)
 
 
 def _method(symbol: str, reflected: bool) -> Callable[..., _Step]:
@@ -216,10 +279,11 @@ def _method(symbol: str, reflected: bool) -> Callable[..., _Step]:
     return method
 
 
-for _symbol in trace.ARITHMETIC | trace.OTHER_OPERATORS:
+for _symbol in OPERATORS:
     setattr(_Step, f"__{_symbol}__", _method(_symbol, False))
-for _symbol in trace.ARITHMETIC:
+for _symbol in ARITHMETIC:
     setattr(_Step, f"__r{_symbol}__", _method(_symbol, True))
+    setattr(_Step, f"__i{_symbol}__", _method(f"i{_symbol}", False))
 
 
 class _Namespace:
@@ -230,6 +294,10 @@ class _Namespace:
     def __getattr__(self, name: str) -> Any:
         if name in _CONSTANTS:
             return _CONSTANTS[name]
+        if name in _DTYPE_NAMES:
+            return self.tape.native(name)
         if name in ("finfo", "iinfo"):
-            return getattr(torch, name)
+            return lambda x: getattr(torch, name)(_torch_dtype(x.dtype if isinstance(x, _Step) else x))
+        if name in ("isdtype", "result_type"):  # they give no array, so they cannot be steps
+            raise NotEncodable
         return functools.partial(self.tape.record, f"{namespace.__name__}:{name}")

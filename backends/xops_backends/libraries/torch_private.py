@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -42,6 +43,15 @@ def is_functional() -> bool:
 def is_wrapper(x: Any) -> bool:
     """Whether `x` stands for another tensor, and has no memory."""
     return _is_blind or not _has_storage(x) or _functional(x)
+
+
+@contextlib.contextmanager
+def unseen_by_tracers() -> Iterator[None]:
+    """What torch computes within this block is real, and no tracer's mode records it."""
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    with _disable_current_modes():
+        yield
 
 
 def keep_dynamo_out(function: Any) -> None:

@@ -1,0 +1,129 @@
+"""One call of a fused function: stand-ins for its arguments, the trace, and the run of what it returned."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._broadcast.dialects import NUMPY_RULES, Dialect
+from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
+from xops._broadcast.trace import Recorded, Trace, current_trace
+from xops._cast.qarray import QArray, data_of_out, finished, wrap
+from xops._core.dispatch import run
+from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
+
+_NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
+_current, _enter, _leave = current_trace.get, current_trace.set, current_trace.reset
+
+
+def fused_call(
+    fn: Callable[..., Any], given: Sequence[Any], kwargs: dict[str, Any], out: Any, by_numpy: bool
+) -> Any:
+    if outer := _current():
+        return _inlined(outer, fn, given, kwargs, out, by_numpy)
+    trace, args = Trace(), []
+    for arg in given:
+        args.append(_stand_in(trace, arg))
+    if kwargs:
+        kwargs = {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
+    if not trace.operands:  # NumPy scalars are the only arrays there are
+        args = [trace.argument(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
+    own = _own_dialect(trace)
+    if not by_numpy:
+        trace.dialect = own
+    if own.records_gradients and own.records_gradients():
+        trace.records_gradients = own.records_gradients
+    token = _enter(trace)
+    try:
+        returned = fn(*args, **kwargs)
+    except AttributeError as error:  # a `__getattr__` on the stand-ins would slow all their attributes
+        if type(error.obj) is Traced:
+            raise NotTraceable(f"the array attribute {error.name!r}") from error
+        raise
+    finally:
+        _leave(token)
+    if trace.refusal or trace.captured:
+        trace.check()
+    if type(returned) is Traced and out is None:
+        return run(Recorded((trace.node_of(returned),)), trace.operands, ())[0]
+    return _run_trace(trace, returned, out)
+
+
+def _own_dialect(trace: Trace) -> Dialect:
+    """That of the first array among the arguments."""
+    for first in trace.operands:
+        if library := LIBRARY_BY_TYPE.get(type(first)) or library_of(first):
+            return library.dialect(first)
+    return NUMPY_RULES
+
+
+def _stand_in(trace: Trace, arg: Any, array: Callable[[Trace, Any], Any] = Trace.argument) -> Any:
+    kind = type(arg)
+    if kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
+        return array(trace, arg)
+    if kind is QArray:
+        if arg._qtype.axis is not None:  # they are a part of the argument, though they get no stand-in
+            trace.captures().trust([arg._qtype._scale, arg._qtype._zero])
+        real = None if arg._real is None else _stand_in(trace, arg._real, array)
+        return wrap(_stand_in(trace, arg._data, array), arg._qtype, arg._length, real)
+    return arg
+
+
+def _inlined(
+    trace: Trace,
+    fn: Callable[..., Any],
+    given: Sequence[Any],
+    kwargs: dict[str, Any],
+    out: Any,
+    by_numpy: bool,
+) -> Any:
+    """A fused function that another calls becomes a part of it."""
+    if out is not None:
+        raise TypeError("broadcast: out cannot be used inside a fused function")
+    args = [_stand_in(trace, arg, _captured_argument) for arg in given]
+    kwargs = {name: _stand_in(trace, arg, _captured_argument) for name, arg in kwargs.items()}
+    return trace.speaking(NUMPY_RULES if by_numpy else _own_dialect(trace), lambda: fn(*args, **kwargs))
+
+
+def _captured_argument(trace: Trace, x: Any) -> Any:
+    """An array that the outer function captured, and may change once the inner one has returned."""
+    return x if trace.captures().is_exposed(x) else traced(trace, trace.settled_node_of(x), ARGUMENT)
+
+
+def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
+    several = isinstance(returned, tuple | list)
+    results = returned if several else (returned,)
+    arrays = [result._data if type(result) is QArray else result for result in results]
+    if not arrays or not all(
+        type(x) is Traced or library_of(x) or isinstance(x, np.generic | int | float) for x in arrays
+    ):
+        raise TypeError(f"broadcast: fn must return an array or a tuple of arrays, not {returned!r}")
+    reals = [x._real for x in results if type(x) is QArray and x._real is not None]
+    trace.captures().trust([*arrays, *reals])  # the function has returned, and can change nothing now
+    nodes, real_nodes = Recorded(map(trace.node_of, arrays)), Recorded(map(trace.node_of, reals))
+    if out is None:
+        written = run(Recorded(nodes + real_nodes), trace.operands, ())
+        outs, real_values = [None] * len(results), iter(written[len(results) :])
+    else:
+        outs = list(out) if isinstance(out, tuple | list) else [out]
+        targets = [
+            data_of_out("broadcast", x, result._qtype) if type(result) is QArray else x
+            for x, result in zip(outs, itertools.chain(results, itertools.repeat(None)))  # `run` counts them
+        ]
+        # First, since an out may be one of the inputs.
+        real_values = iter(run(real_nodes, trace.operands, ()) if reals else ())
+        written = run(nodes, trace.operands, (), tuple(targets))
+        if not any(type(result) is QArray for result in results):
+            return out
+    values = []
+    for x, result, target in zip(written, results, outs):
+        if type(result) is QArray:
+            x = finished(x, result._qtype, result._length, target)
+            x._real = None if result._real is None else next(real_values)
+        values.append(x)
+    if not several:
+        return values[0]
+    return values if type(returned) is list else getattr(returned, "_make", tuple)(values)
