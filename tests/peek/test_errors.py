@@ -89,6 +89,7 @@ def test_encoded_labels_belong_to_one_dimension_of_one_tensor():
     [
         (None, {}, [1], TypeError, "type must be a string"),
         ("tensor(a{}) x", {"a": []}, [], ValueError, "column 13: expected the end of the text"),
+        ("tensor(x[])", {}, [1], ValueError, "column 10: expected a size"),
         ("tensor(a{})", ["p"], [1], TypeError, "labels must be a dict"),
         ("tensor(a{})", {"b": ["p"]}, [1], ValueError, "the mapped dimensions ['a'], not ['b']"),
         ("tensor(a{})", {"a": "p"}, [1], TypeError, "labels['a'] must be a list or an array, not 'p'"),

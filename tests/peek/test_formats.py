@@ -1,5 +1,6 @@
 """Types, literals and JSON."""
 
+import itertools
 import json
 import pickle
 import re
@@ -30,11 +31,15 @@ def check(tensor, labels, values):
         ("tensor(x[2]):{}", {}, [[0, 0]]),
         ("tensor(x[2],y[2]):[[1,2],[3,4]]", {}, [[[1, 2], [3, 4]]]),
         ("tensor(x[2],y[2]):[1,2,3,4]", {}, [[[1, 2], [3, 4]]]),
-        ("tensor(y[3],x[2]):[[1,2,3],[4,5,6]]", {}, [[[1, 4], [2, 5], [3, 6]]]),
-        ("tensor(a[1],B[2]):[[1],[2]]", {}, [[[1, 2]]]),
+        ("tensor(y[2],x[3]):[[1,2,3],[4,5,6]]", {}, [[[1, 2, 3], [4, 5, 6]]]),
+        ("tensor(x[]):[1,2,3]", {}, [[1, 2, 3]]),
+        ("tensor(x[2],y[ ]):[[1,2,3],[4,5,6]]", {}, [[[1, 2, 3], [4, 5, 6]]]),
+        ("tensor(y[],x[]):{{x:2,y:0}:1, {x:0,y:1}:2}", {}, [[[0, 0, 1], [2, 0, 0]]]),
+        ("tensor(a{}):{{a:p}:1, {a:q}:2,\n}", {"a": ["p", "q"]}, [1, 2]),
+        ("tensor(a{}):{p:1, q:2,}", {"a": ["p", "q"]}, [1, 2]),
         ("tensor(a{}):{p:1, -3:2, 07:3, @x$:4}", {"a": ["p", "-3", "07", "@x$"]}, [1, 2, 3, 4]),
         ("""tensor(a{}):{'p, "q"':1, "it's":2, 'c:\\d':3}""", {"a": ['p, "q"', "it's", "c:\\d"]}, [1, 2, 3]),
-        ("tensor(b{},a{},x[2]):{p:{u:[1,2], v:[3,4]}}", {"b": ["u", "v"], "a": ["p", "p"]}, [[1, 2], [3, 4]]),
+        ("tensor(b{},a{},x[2]):{p:{u:[1,2], v:[3,4]}}", {"b": ["p", "p"], "a": ["u", "v"]}, [[1, 2], [3, 4]]),
         ("tensor<int8>(x[2]):01FF", {}, [[1, -1]]),
         ("tensor<int8>(a{},x[2]):{p:01ff, q:[3,4]}", {"a": ["p", "q"]}, [[1, -1], [3, 4]]),
         ("tensor(x[5]):[-Infinity, NaN, 1e3, .5, +2.]", {}, [[-INF, NAN, 1000, 0.5, 2]]),
@@ -79,14 +84,21 @@ def test_json_with_and_without_its_wrapper(type, wrapper, content, labels, value
 @pytest.mark.parametrize(
     ("literal", "wrapped"),
     [
-        ("tensor<float>(a{}):{p:0.1, 'q r':-inf}", {"cells": {"p": 0.1, "q r": "-inf"}}),
-        ("tensor<int8>(y[1],x[2]):[[1], [2]]", {"values": [[1], [2]]}),
-        ("tensor(a{},x[2]):{7:[1.0, nan]}", {"blocks": {"7": [1, "nan"]}}),
+        ("tensor<float>(a{}):{p:0.1, 'q r':-Infinity}", {"cells": {"p": 0.1, "q r": "-inf"}}),
+        ("tensor<int8>(y[1],x[2]):[[1, 2]]", {"values": [[1], [2]]}),
+        ("tensor(a{},x[2]):{7:[1.0, NaN]}", {"blocks": {"7": [1, "nan"]}}),
         ("tensor(a{},b{}):{{a:p,b:u}:1.0}", {"cells": [{"address": {"a": "p", "b": "u"}, "value": 1}]}),
         (
             "tensor(a{},b{},x[1]):{p:{u:[1.0]}}",
             {"blocks": [{"address": {"a": "p", "b": "u"}, "values": [1]}]},
         ),
+        ("tensor(a{}):{inf:Infinity, nan:NaN}", {"cells": {"inf": "inf", "nan": "nan"}}),
+        (
+            "tensor(b{},a{}):{{b:inf,a:u}:NaN}",
+            {"cells": [{"address": {"a": "u", "b": "inf"}, "value": "nan"}]},
+        ),
+        ("tensor():{Infinity}", {"cells": [{"address": {}, "value": "inf"}]}),
+        ("tensor(a{}):{'c:\\d':1.0}", {"cells": {"c:\\d": 1}}),
         ("tensor():{2.0}", {"cells": [{"address": {}, "value": 2}]}),
     ],
 )
@@ -126,6 +138,12 @@ def test_any_number_round_trips(cell, dtype):
     assert_same(Tensor.from_json(tensor.to_json()).values[0], values, signed_zeros=True)
 
 
+def test_every_mix_of_quotes_and_backslashes_round_trips():
+    labels = ["".join(each) for size in range(6) for each in itertools.product("\\'\"n\n", repeat=size)]
+    tensor = Tensor.from_blocks("tensor(a{})", {"a": labels}, np.zeros(len(labels)))
+    assert Tensor.parse(str(tensor)).labels["a"].tolist() == labels
+
+
 def test_repr_stays_short():
     assert repr(Tensor.parse("tensor(a{}):{p:1}")) == "Tensor.parse('tensor(a{}):{p:1.0}')"
     big = Tensor.from_blocks(MIXED, {"a": np.arange(100_000)}, np.zeros((100_000, 2), "float32"))
@@ -140,6 +158,14 @@ def test_repr_stays_short():
         ("tensor<half>(x[1]):[1]", "column 8: expected a cell type"),
         ("tensor(x[0]):[]", "column 10: expected a size of 1 or more"),
         ("tensor(x[]):[]", "column 10: expected a size"),
+        ("tensor(y[],x[]):[[1,2],[3,4]]", "column 10: expected a size"),
+        ("tensor(a{},x[]):{p:[1]}", "column 14: expected a size"),
+        ("tensor(x[],y[]):[[1,2],[3]]", "column 24: expected a list of 2, found one of 1"),
+        ("tensor(x[]):{{x:1000000000000}:1}", "at most 68,719,476,736 cells in a block"),
+        ("tensor(x[2],a{}):[{p:1}]", "column 18: expected a list of 2, found one of 1"),
+        ("tensor(x[1],a{}):[{p:1},{p:2}]", "expected an index from 0 to 0 for 'x', found '1'"),
+        ("tensor(a{},x[2]):[1,2]", "column 18: expected '{' and the labels of 'a'"),
+        ("tensor(a{}):{,}", "column 14: expected a label"),
         ("tensor(1x[1]):[1]", "column 8: expected a dimension name"),
         ("tensor(x[1],x{}):{}", "column 13: expected a new dimension name, found 'x'"),
         ("tensor(x[1])", "column 13: expected ':'"),

@@ -35,20 +35,19 @@ class Contents:
     labels: Mapping[str, NDArray[Any]]
     values: NDArray[Any]
 
-    def blocks_by_name(self) -> Iterator[tuple[tuple[str, ...], Any]]:
-        """Each block's labels and its nested lists of numbers, both in Vespa's order."""
-        ordered = self.type.by_name
+    def blocks(self, ordered: TensorType) -> Iterator[tuple[tuple[str, ...], Any]]:
+        """Each block's labels and its nested lists of numbers, with the dimensions as in `ordered`."""
         cells = _shortest_numbers(_reorder(self.values, self.type, ordered)).tolist()
         columns = [map(str, self.labels[name].tolist()) for name in ordered.mapped]
         return zip(zip(*columns) if columns else [()], cells)
 
 
 class ContentsBuilder:
-    """Collects whole blocks and single cells. Labels and cells come in Vespa's order."""
+    """Collects whole blocks and single cells. Labels and cells come with the dimensions as in `ordered`."""
 
-    def __init__(self, type: TensorType) -> None:
+    def __init__(self, type: TensorType, ordered: TensorType) -> None:
         self._written_type = type
-        self.type = type.by_name
+        self.type = ordered
         self._blocks: dict[tuple[str, ...], int] = {}
         self._whole_blocks: set[int] = set()
         self._whole_cells = array("d")

@@ -26,7 +26,7 @@ def read_json(source: Any, type_text: str | None) -> Contents:
 def write_json(contents: Contents) -> str:
     type = contents.type
     names = type.by_name.mapped
-    blocks = [(labels, _spell_non_finite(cells)) for labels, cells in contents.blocks_by_name()]
+    blocks = [(labels, _spell_non_finite(cells)) for labels, cells in contents.blocks(type.by_name)]
     wrapper, key = ("blocks", "values") if type.indexed else ("cells", "value")
     body: Any
     if type.indexed and not names:
@@ -125,8 +125,8 @@ def _number(value: Any, path: Path) -> float:
 
 class _Reader:
     def __init__(self, type: TensorType) -> None:
-        self._builder = ContentsBuilder(type)
-        self._type = self._builder.type
+        self._type = type.by_name
+        self._builder = ContentsBuilder(type, self._type)
 
     def read(self, document: Any) -> Contents:
         wrapper = self._wrapper(document)

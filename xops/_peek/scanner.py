@@ -1,6 +1,7 @@
 """A cursor over the text of a type or a literal, whose errors say where and what was expected."""
 
 import re
+from collections.abc import Iterator
 
 _SPACE = re.compile(r"\s*")
 _SHOWN_CHARACTERS = 20
@@ -42,6 +43,13 @@ class Scanner:
             return True
         self.expect(closer, f"',' or {closer!r}")
         return False
+
+    def entries(self) -> Iterator[None]:
+        """After a "{": stops at each entry, and steps over the "}". A comma may follow the last entry."""
+        while not self.accept("}"):
+            yield
+            if not self.continues("}"):
+                return
 
     def expect_end(self) -> None:
         if self.position < len(self._text):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xops._cast.api import cast
-from xops._core import dtypes
+from xops._core import arguments, dtypes
 from xops._core.control import current_route
 from xops._core.dispatch import run
 from xops._core.operands import HostData, library_for
@@ -21,7 +21,8 @@ from xops._peek.contents import Contents
 from xops._peek.index import BlockIndex
 from xops._peek.json_form import read_json, write_json
 from xops._peek.labels import Column
-from xops._peek.literal import read_literal, write_literal
+from xops._peek.literal_reader import NESTINGS, read_literal
+from xops._peek.literal_writer import write_literal
 from xops._peek.tensor_type import TensorType, parse_type
 from xops._peek.transfer import beside, to_host
 from xops_backends.libraries import library_of
@@ -54,20 +55,23 @@ class Tensor:
         raise TypeError("Tensor: make one with Tensor.parse, Tensor.from_json or Tensor.from_blocks")
 
     @classmethod
-    def parse(cls, literal: str, *, like: Any = None) -> Tensor:
+    def parse(cls, literal: str, *, nesting: str = "as_written", like: Any = None) -> Tensor:
         """Read a tensor in Vespa's literal form.
 
         Parameters
         ----------
         literal : str
             The type, a colon and the cells.
+        nesting : {"as_written", "by_name"}, default "as_written"
+            The order in which the cells nest the dimensions. Vespa and ``str(t)`` follow the type as it is
+            written. ``"by_name"`` sorts them, as JSON does.
         like : array, optional
             The cells go to this array's library and device. NumPy by default.
         """
         if not isinstance(literal, str):
             raise TypeError(f"Tensor.parse: literal must be a string, not {reprlib.repr(literal)}")
         with naming("Tensor.parse"):
-            return _from_contents(read_literal(literal), like)
+            return _from_contents(read_literal(literal, arguments.choice(nesting, "nesting", NESTINGS)), like)
 
     @classmethod
     def from_json(cls, json: Any, type: str | None = None, *, like: Any = None) -> Tensor:

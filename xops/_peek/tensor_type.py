@@ -3,7 +3,7 @@
 import math
 import re
 import reprlib
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,7 +49,7 @@ class TensorType:
 
     @cached_property
     def by_name(self) -> "TensorType":
-        """The same type in Vespa's order, which literals and JSON follow."""
+        """The same type in Vespa's order, which JSON follows."""
         return TensorType(self.cell, tuple(sorted(self.dimensions)))
 
     def without(self, names: tuple[str, ...]) -> "TensorType":
@@ -70,7 +70,8 @@ def parse_type(text: object, op: str) -> TensorType:
     return result
 
 
-def scan_type(scanner: Scanner) -> TensorType:
+def scan_type(scanner: Scanner, missing_size: Callable[[str], int | None] = lambda name: None) -> TensorType:
+    """`missing_size` gives the size of a dimension that is written ``x[]``, or None to refuse it."""
     start = scanner.position
     scanner.expect("tensor")
     cell = "double"
@@ -85,7 +86,7 @@ def scan_type(scanner: Scanner) -> TensorType:
         name = scan_new_name(scanner, sizes)
         if len(sizes) == MAX_DIMENSIONS:
             raise scanner.error(f"expected at most {MAX_DIMENSIONS} dimensions", position)
-        sizes[name] = _scan_size(scanner)
+        sizes[name] = _scan_size(scanner, missing_size(name))
         more = scanner.continues(")")
     result = TensorType(cell, tuple(sizes.items()))
     if result.block_cells > MAX_BLOCK_CELLS:
@@ -102,11 +103,13 @@ def scan_new_name(scanner: Scanner, seen: Container[str]) -> str:
     return name
 
 
-def _scan_size(scanner: Scanner) -> int | None:
+def _scan_size(scanner: Scanner, if_missing: int | None) -> int | None:
     if scanner.accept("{"):
         scanner.expect("}")
         return None
     scanner.expect("[", "'{}' or '[size]'")
+    if if_missing is not None and scanner.accept("]"):
+        return if_missing
     position = scanner.position
     size = int(scanner.token(DIGITS, "a size"))
     if size == 0:
