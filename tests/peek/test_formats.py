@@ -144,6 +144,26 @@ def test_every_mix_of_quotes_and_backslashes_round_trips():
     assert Tensor.parse(str(tensor)).labels["a"].tolist() == labels
 
 
+SAVED_TEXTS = [
+    (Tensor.parse, "tensor(a{}):\r\n{'Zoë': 1}\r\n"),
+    (Tensor.from_json, '{"type": "tensor(a{})",\r\n "cells": {"Zoë": 1}}\r\n'),
+]
+
+
+@pytest.mark.parametrize(("read", "text"), SAVED_TEXTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_files_in_any_unicode_encoding(read, text, encoding, mark):
+    check(read((mark + text).encode(encoding)), {"a": ["Zoë"]}, [1])
+
+
+@pytest.mark.parametrize(("read", "text"), SAVED_TEXTS)
+def test_another_encoding_or_a_cut_file_is_named(read, text):
+    for data in (text.encode("cp1252"), text.encode("utf-16")[:-1]):
+        with pytest.raises(ValueError, match=rf"^Tensor\.{read.__name__}: \w+ is not text in UTF-8, UTF-16"):
+            read(data)
+
+
 def test_repr_stays_short():
     assert repr(Tensor.parse("tensor(a{}):{p:1}")) == "Tensor.parse('tensor(a{}):{p:1.0}')"
     big = Tensor.from_blocks(MIXED, {"a": np.arange(100_000)}, np.zeros((100_000, 2), "float32"))

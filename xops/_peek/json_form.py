@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from xops._peek.contents import HEX, NUMBER, ContentError, Contents, ContentsBuilder
+from xops._peek.decoding import as_text
 from xops._peek.tensor_type import TensorType, parse_type
 
 _OP = "Tensor.from_json"
@@ -47,14 +48,13 @@ def _spell_non_finite(cells: Any) -> Any:
 def _load(source: Any, given: TensorType | None) -> Any:
     if isinstance(source, dict | list):
         return source
-    if isinstance(source, str):
-        if given is not None and given.indexed and HEX.fullmatch(source):
-            return source  # what json.load gives for a bare hex string
-        source = source.removeprefix("\ufeff")
-    elif not isinstance(source, bytes | bytearray):
+    if not isinstance(source, str | bytes | bytearray):
         raise TypeError(f"{_OP}: json must be text, bytes, a dict or a list, got {reprlib.repr(source)}")
+    text = as_text(source, "json")
+    if given is not None and given.indexed and HEX.fullmatch(text.strip()):
+        return text.strip()  # what json.load gives for a bare hex string
     try:
-        return json.loads(source, object_pairs_hook=_without_duplicates)
+        return json.loads(text, object_pairs_hook=_without_duplicates)
     except RecursionError:
         raise ValueError(f"{_OP}: json nests far deeper than any tensor type allows") from None
     except ValueError as problem:

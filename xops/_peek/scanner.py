@@ -11,7 +11,7 @@ class Scanner:
     """Reads tokens from left to right. White space may stand between any two."""
 
     def __init__(self, text: str, op: str) -> None:
-        self._text = text.removeprefix("\ufeff")
+        self._text = text
         self._op = op
         self.position = 0
         self._move_to(0)

@@ -18,6 +18,7 @@ from xops._peek import labels as label_forms
 from xops._peek import lookup, plan
 from xops._peek.address import Encoded, Pattern, code_of, names_of
 from xops._peek.contents import Contents
+from xops._peek.decoding import as_text
 from xops._peek.index import BlockIndex
 from xops._peek.json_form import read_json, write_json
 from xops._peek.labels import Column
@@ -55,23 +56,24 @@ class Tensor:
         raise TypeError("Tensor: make one with Tensor.parse, Tensor.from_json or Tensor.from_blocks")
 
     @classmethod
-    def parse(cls, literal: str, *, nesting: str = "as_written", like: Any = None) -> Tensor:
+    def parse(cls, literal: str | bytes, *, nesting: str = "as_written", like: Any = None) -> Tensor:
         """Read a tensor in Vespa's literal form.
 
         Parameters
         ----------
-        literal : str
-            The type, a colon and the cells.
+        literal : str or bytes
+            The type, a colon and the cells. Bytes may be UTF-8, UTF-16 or UTF-32.
         nesting : {"as_written", "by_name"}, default "as_written"
             The order in which the cells nest the dimensions. Vespa and ``str(t)`` follow the type as it is
             written. ``"by_name"`` sorts them, as JSON does.
         like : array, optional
             The cells go to this array's library and device. NumPy by default.
         """
-        if not isinstance(literal, str):
-            raise TypeError(f"Tensor.parse: literal must be a string, not {reprlib.repr(literal)}")
+        if not isinstance(literal, str | bytes | bytearray):
+            raise TypeError(f"Tensor.parse: literal must be text or bytes, not {reprlib.repr(literal)}")
         with naming("Tensor.parse"):
-            return _from_contents(read_literal(literal, arguments.choice(nesting, "nesting", NESTINGS)), like)
+            nesting = arguments.choice(nesting, "nesting", NESTINGS)
+            return _from_contents(read_literal(as_text(literal, "literal"), nesting), like)
 
     @classmethod
     def from_json(cls, json: Any, type: str | None = None, *, like: Any = None) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
+from xops._peek.decoding import as_text
 from xops._peek.scanner import Scanner
 
 CELL_DTYPES = {"double": "float64", "float": "float32", "bfloat16": "bfloat16", "int8": "int8"}
@@ -64,7 +65,7 @@ class TensorType:
 def parse_type(text: object, op: str) -> TensorType:
     if not isinstance(text, str):
         raise TypeError(f"{op}: type must be a string like 'tensor(a{{}},x[2])', got {reprlib.repr(text)}")
-    scanner = Scanner(text, f"{op}: type {reprlib.repr(text)}")
+    scanner = Scanner(as_text(text, "type"), f"{op}: type {reprlib.repr(text)}")
     result = scan_type(scanner)
     scanner.expect_end()
     return result
