@@ -57,6 +57,8 @@ def test_literals(text, labels, values):
     [
         (MIXED, "cells", [{"address": {"x": "1", "a": "p"}, "value": 2}], {"a": ["p"]}, [[0, 2]]),
         (MIXED, "cells", [{"value": "2.5", "address": {"x": 0, "a": 7}}], {"a": ["7"]}, [[2.5, 0]]),
+        ("tensor(k{})", "cells", [{"address": {"k": "p"}, "value": 6}], {"k": ["p"]}, [6]),
+        (MIXED, "blocks", [{"address": {"a": "p"}, "values": [1, 2], "id": 3}], {"a": ["p"]}, [[1, 2]]),
         (MIXED, "cells", [], {"a": []}, np.zeros((0, 2))),
         (MIXED, "blocks", {"p": [1, 2], "q": "3F800000C0000000"}, {"a": ["p", "q"]}, [[1, 2], [1, -2]]),
         (MIXED, "blocks", [{"address": {"a": "p"}, "values": [1, 2]}], {"a": ["p"]}, [[1, 2]]),
@@ -79,6 +81,9 @@ def test_json_with_and_without_its_wrapper(type, wrapper, content, labels, value
         check(Tensor.from_json(source), labels, values)
     for source in (content, json.dumps(content), {wrapper: content}):
         check(Tensor.from_json(source, type), labels, values)
+    extras = {"dimensions": ["a", "x"], "version": 2, "about": {"cells": 1}}
+    check(Tensor.from_json(extras | document), labels, values)
+    check(Tensor.from_json(json.dumps({wrapper: content} | extras), type), labels, values)
 
 
 @pytest.mark.parametrize(
@@ -223,7 +228,9 @@ def test_malformed_literals(text, message):
         ('{"p": [1, true]}', MIXED, "at $['p'][1]: expected a number, found True"),
         ('{"p": [1]}', MIXED, "at $['p']: expected a list of 2, found one of 1"),
         ('{"p": "3F80"}', MIXED, "expected 16 hex digits"),
-        ('{"cells": [], "blocks": {}}', MIXED, 'expected only "type" beside "cells"'),
+        ('{"cells": [], "blocks": {}}', MIXED, 'expected only one of "cells", "values" and "blocks"'),
+        ('[{"address": {"a": "p"}, "value": 1, "values": [1]}]', "tensor(a{})", 'either "value" or "values"'),
+        ('{"dimensions": ["a", "x"]}', MIXED, "at $['dimensions'][0]: expected a number, found 'a'"),
         ('[{"address": {"a": "p"}}]', MIXED, 'at $[0]: expected an object with "address" and either'),
         ('[{"address": {"a": 1.5}, "value": 1}]', "tensor(a{})", "['address']['a']: expected a string or"),
         ('{"values": [1]}', "tensor(a{},b{})", 'expected "cells" or "blocks"'),

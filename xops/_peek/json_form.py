@@ -150,13 +150,14 @@ class _Reader:
             return self._builder.finish()
 
     def _wrapper(self, document: Any) -> str | None:
+        """The key that holds the cells, if there is one. Vespa ignores the keys beside it."""
         if not isinstance(document, dict):
             return None
         keys = [key for key in _WRAPPERS if key in document]
         if len(self._type.mapped) == 1:
             keys = [key for key in keys if not self._could_be_block(document[key])]
-        if keys and len(document) > 1:
-            raise _expected((), f'only "type" beside "{keys[0]}"', list(document))
+        if len(keys) > 1:
+            raise _expected((), 'only one of "cells", "values" and "blocks"', keys)
         return keys[0] if keys else None
 
     def _could_be_block(self, content: Any) -> bool:
@@ -166,7 +167,7 @@ class _Reader:
         return not isinstance(content, dict)
 
     def _entry(self, entry: Any, path: Path) -> None:
-        if not isinstance(entry, dict) or entry.keys() not in ({"address", "value"}, {"address", "values"}):
+        if not isinstance(entry, dict) or "address" not in entry or ("value" in entry) == ("values" in entry):
             raise _expected(path, 'an object with "address" and either "value" or "values"', entry)
         where = (*path, "address")
         if not isinstance(entry["address"], dict):
