@@ -85,10 +85,12 @@ class ContentsBuilder:
         return tuple(address[name] for name in self.type.mapped)
 
     def cells_from_hex(self, digits: str) -> list[float]:
-        dtype = _HOST_DTYPES[self.type.cell].numpy
-        count = 2 * dtype.itemsize * self.type.block_cells
-        if len(digits) != count or not HEX.fullmatch(digits):
-            raise ContentError(f"expected {count} hex digits, found {reprlib.repr(digits)}")
+        """The number of digits says which cell type they hold, which need not be the tensor's."""
+        by_length = {2 * each.itemsize * self.type.block_cells: each for each in _HOST_DTYPES.values()}
+        if len(digits) not in by_length or not HEX.fullmatch(digits):
+            lengths = "{}, {}, {} or {}".format(*sorted(by_length))
+            raise ContentError(f"expected {lengths} hex digits, found {reprlib.repr(digits)}")
+        dtype = by_length[len(digits)].numpy
         bits = np.frombuffer(bytes.fromhex(digits), f">u{dtype.itemsize}").astype(f"u{dtype.itemsize}")
         return _widen(bits.view(dtype)).tolist()
 
@@ -115,7 +117,12 @@ class ContentsBuilder:
 
     def _narrow(self, cells: Sequence[float]) -> NDArray[Any]:
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(cells, np.float64).astype(_HOST_DTYPES[self.type.cell].numpy)
+            numbers = np.asarray(cells, np.float64)
+            if self.type.cell == "bfloat16":  # Vespa rounds to float32, and then drops the lower half
+                return (
+                    (numbers.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).view(bfloat16.numpy)
+                )
+            return numbers.astype(_HOST_DTYPES[self.type.cell].numpy)
 
 
 def _duplicate(address: Mapping[str, str]) -> ContentError:
