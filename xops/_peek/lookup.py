@@ -40,7 +40,8 @@ def partial_address(
 ) -> tuple[Positions | None, list[int]]:
     """The blocks (None for all) and the indexes of an address that leaves a mapped dimension."""
     codes, indexes = _entries(index, values, pattern, address)
-    sizes = [index.blocks] * len(codes) + [size for _, _, size in pattern.indexed]
+    sizes = [len(index.vocabulary(name).labels) for name in pattern.mapped]
+    sizes += [size for _, _, size in pattern.indexed]
     numbers = []
     for entry, size in zip([*codes, *indexes], sizes):
         if type(entry) is not int:

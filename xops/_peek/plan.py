@@ -79,6 +79,6 @@ def _unwrapped(xp: Any, index: Any, size: Any) -> Any:
 
 
 def _pair_key(xp: Any, first: Any, second: Any, count: Any) -> Any:
-    """Negative, and so in no table, if either is a miss."""
+    """In no table if either is no code. A `second` out of range would make the key of another pair."""
     first, second = xp.astype(first, int64), xp.astype(second, int64)
-    return xp.where(second < 0, second, first * count + second)
+    return xp.where((second < 0) | (second >= count), xp.constant(MISS, int64), first * count + second)

@@ -45,10 +45,13 @@ class Tensor:
     ('tensor<float>(user{},x[2])', (2, 2))
     """
 
-    __slots__ = ("__weakref__", "_index", "_patterns", "_shortcut", "_type", "_values")
+    __slots__ = ("__weakref__", "_dtype", "_index", "_patterns", "_shape", "_shortcut", "_type", "_values")
     _type: TensorType
     _index: BlockIndex
     _values: Any
+    # What `_values` had when it was checked. Its owner can change both in place, so `_cells` compares.
+    _shape: Any
+    _dtype: Any
     _patterns: dict[tuple[str, ...], Pattern]
     _shortcut: tuple[str, Any, Any] | None  # the only mapped dimension, its `finders`, and the `copier`
 
@@ -146,13 +149,13 @@ class Tensor:
     def contains(self, address: Mapping[str, Any]) -> Any:
         """A bool array of the batch's shape: where `peek` would find cells at `address`."""
         with naming("contains"):
-            pattern = self._pattern(address)
+            cells, pattern = self._cells(), self._pattern(address)
             if pattern.remaining.mapped:
-                blocks, _ = lookup.partial_address(self._index, self._values, pattern, address)
+                blocks, _ = lookup.partial_address(self._index, cells, pattern, address)
                 count = self._index.blocks if blocks is None else len(blocks)
-                return beside(np.asarray(count > 0), self._values)
-            indexes = lookup.full_address(self._index, self._values, pattern, address)
-            return run(plan.contains, (self._values, *indexes), ((0, *pattern.axes),))
+                return beside(np.asarray(count > 0), cells)
+            indexes = lookup.full_address(self._index, cells, pattern, address)
+            return run(plan.contains, (cells, *indexes), ((0, *pattern.axes),))
 
     def encode(self, dim: str, labels: Any) -> Encoded:
         """Look `labels` of a mapped dimension up once, for use in many addresses.
@@ -180,10 +183,12 @@ class Tensor:
 
     def to_json(self) -> str:
         """The text of Vespa's short JSON form, with its ``"type"``."""
-        return write_json(self._contents())
+        with naming("Tensor.to_json"):
+            return write_json(self._contents())
 
     def __str__(self) -> str:
-        return write_literal(self._contents())
+        with naming("Tensor"):
+            return write_literal(self._contents())
 
     def __repr__(self) -> str:
         blocks = self._index.blocks
@@ -191,6 +196,7 @@ class Tensor:
         if (
             is_small
             and type(self._values) is np.ndarray
+            and self._is_intact()
             and len(literal := str(self)) <= _MOST_LITERAL_IN_REPR
         ):
             return f"Tensor.parse({literal!r})"
@@ -205,10 +211,31 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is built again, which keeps pickles small and free of its inner form.
-        return Tensor.from_blocks, (self.type, self.labels, self._values)
+        with naming("Tensor"):
+            return Tensor.from_blocks, (self.type, self.labels, self._cells())
+
+    def _is_intact(self) -> bool:
+        return bool(self._values.shape == self._shape and self._values.dtype == self._dtype)
+
+    def _cells(self) -> Any:
+        """The values, provided that the type and the index still describe them."""
+        if not self._is_intact():
+            raise ValueError(
+                f"values was changed in place from {self._dtype} of shape {tuple(self._shape)} to "
+                f"{self._values.dtype} of shape {tuple(self._values.shape)}; "
+                "make a new tensor with with_values or from_blocks"
+            )
+        return self._values
 
     def _contents(self) -> Contents:
-        return Contents(self._type, self._index.columns, to_host(self._values))
+        cells = to_host(self._cells())
+        # A lazy array may compute something other than it declares.
+        if cells.shape != tuple(self._shape) or cells.dtype.name != self._type.dtype:
+            raise ValueError(
+                f"values declares {self._type.dtype} of shape {tuple(self._shape)}, "
+                f"but computes {cells.dtype} of shape {cells.shape}"
+            )
+        return Contents(self._type, self._index.columns, cells)
 
     def _pattern(self, address: Any) -> Pattern:
         names = names_of(address)
@@ -254,34 +281,33 @@ def peek(t: Any, address: Mapping[Any, Any], *, default: complex = 0) -> Any:
     # One label is the call that people put in a loop, so it skips all that it does not need.
     if t._shortcut and type(address) is dict and len(address) == 1 and type(default) is int and not default:
         name, finders, copy = t._shortcut
-        label = address.get(name)
+        label, cells = address.get(name), t._values
         if type(label) in finders and current_route.get() == "auto":
             block = finders[type(label)](label)
-            if block >= 0:
-                return copy(t._values[block, ...])
+            if block >= 0 and cells.dtype is t._dtype and cells.shape == t._shape:
+                return copy(cells[block, ...])
     with naming("peek"):
-        pattern = t._pattern(address)
+        cells, pattern = t._cells(), t._pattern(address)
         if pattern.remaining.mapped:
-            return _peek_part(t, pattern, address, default)
-        indexes = lookup.full_address(t._index, t._values, pattern, address)
-        if t._shortcut is None and len(pattern.mapped) == 1 and (copy := lookup.copier(t._values)):
+            return _peek_part(t._index, cells, pattern, address, default)
+        indexes = lookup.full_address(t._index, cells, pattern, address)
+        if t._shortcut is None and len(pattern.mapped) == 1 and (copy := lookup.copier(cells)):
             t._shortcut = (pattern.mapped[0], t._index.vocabulary(pattern.mapped[0]).finders, copy)
-        return lookup.read_cells(t._values, (0, *pattern.axes), indexes, default)
+        return lookup.read_cells(cells, (0, *pattern.axes), indexes, default)
 
 
-def _peek_part(t: Tensor, pattern: Pattern, address: Any, default: Any) -> Tensor:
-    blocks, indexes = lookup.partial_address(t._index, t._values, pattern, address)
+def _peek_part(index: BlockIndex, cells: Any, pattern: Pattern, address: Any, default: Any) -> Tensor:
+    blocks, indexes = lookup.partial_address(index, cells, pattern, address)
     if blocks is None:
-        return _tensor(
-            pattern.remaining, t._index, lookup.read_cells(t._values, pattern.axes, indexes, default)
-        )
-    values = lookup.read_cells(t._values, (0, *pattern.axes), [beside(blocks, t._values), *indexes], default)
-    return _tensor(pattern.remaining, t._index.select(pattern.remaining.mapped, blocks), values)
+        return _tensor(pattern.remaining, index, lookup.read_cells(cells, pattern.axes, indexes, default))
+    values = lookup.read_cells(cells, (0, *pattern.axes), [beside(blocks, cells), *indexes], default)
+    return _tensor(pattern.remaining, index.select(pattern.remaining.mapped, blocks), values)
 
 
 def _tensor(type: TensorType, index: BlockIndex, values: Any) -> Tensor:
     t = object.__new__(Tensor)
     t._type, t._index, t._values, t._patterns, t._shortcut = type, index, values, {}, None
+    t._shape, t._dtype = values.shape, values.dtype
     return t
 
 
