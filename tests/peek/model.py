@@ -39,6 +39,11 @@ LABEL_POOLS = [
 ]
 
 
+def dtype_of(type):
+    """The dtype of the cells of a type such as "tensor<float>(x[2])"."""
+    return next((dtype for cell, dtype in DTYPES.items() if f"<{cell}>" in type), "float64")
+
+
 def pick(rng, pool):
     return pool[rng.integers(len(pool))]
 
