@@ -5,13 +5,29 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from xops._cast.minifloat import widen
 from xops._core import dtypes
-from xops._core.dtypes import DType, float64, int32
+from xops._core.dtypes import DType, float64
 
 
 def _is(xp: Any, x: Any, value: int, dtype: DType) -> Any:
     return xp.equal(x, xp.constant(value, dtype))
+
+
+def _flushes(xp: Any, dtype: DType) -> bool:
+    """Whether the arithmetic of `xp` takes the subnormal numbers of `dtype` for zero."""
+    # On the class, since a namespace answers to any name that it does not define.
+    return dtype in getattr(type(xp), "flushed_dtypes", ()) and not xp.differentiated
+
+
+def _lift(xp: Any, x: Any, dtype: DType) -> Any:
+    """A power of two that makes the last bit of `x` a normal number. It is 1 for all but the smallest."""
+    info = np.finfo(dtype.numpy)
+    factor = 2.0**info.nmant
+    is_small = xp.abs(x) < factor * float(info.smallest_normal)
+    return xp.where(is_small, xp.constant(factor, dtype), xp.constant(1, dtype))
 
 
 def _integer_divmod(xp: Any, a: Any, b: Any, dtype: DType) -> tuple[Any, Any]:
@@ -38,6 +54,16 @@ def _float_remainder(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
 def remainder(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     if dtype.is_integer:
         return _integer_divmod(xp, a, b, dtype)[1]
+    if not _flushes(xp, dtype):
+        return _floored_remainder(xp, a, b)
+    # C's remainder may be subnormal where Python's is not. Reducing `a` first keeps it from overflowing.
+    lift = _lift(xp, b, dtype)
+    reduced = _float_remainder(xp, xp.where(lift == 1, xp.constant(0, dtype), a), b * lift)[0]  # 0 is quick
+    a = xp.where(lift == 1, a, reduced)
+    return _floored_remainder(xp, a * lift, b * lift) / lift
+
+
+def _floored_remainder(xp: Any, a: Any, b: Any) -> Any:
     rest, wrong_sign = _float_remainder(xp, a, b)
     return xp.where(wrong_sign, rest + b, xp.where(rest == 0, xp.copysign(rest, b), rest))
 
@@ -68,6 +94,10 @@ def heaviside(xp: Any, x: Any, at_zero: Any, dtype: DType) -> Any:
 def floor_divide(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     if dtype.is_integer:
         return _integer_divmod(xp, a, b, dtype)[0]
+    if _flushes(xp, dtype):  # a subnormal remainder still decides which way the quotient rounds
+        lift = _lift(xp, b, dtype)
+        lift = xp.where(xp.isinf(a * lift), xp.constant(1, dtype), lift)  # the quotient overflows anyway
+        a, b = a * lift, b * lift
     rest, wrong_sign = _float_remainder(xp, a, b)
     nearly = xp.divide(a - rest, b)
     nearly = xp.where(wrong_sign, nearly - 1, nearly)
@@ -142,19 +172,29 @@ def fmin(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     return xp.where((b < a) | xp.isnan(a), b, a) if dtype.is_float else xp.minimum(a, b)
 
 
+def nextafter(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
+    if _flushes(xp, dtype):
+        return _next_by_bits(xp, a, b, xp.isnan(a), xp.isnan(b), dtype)
+    return xp.nextafter(a, b)
+
+
 def next_small_float(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     """`nextafter` in a small float's own steps, which widening would lose."""
-    carrier, sign_bit = dtypes.integer("i", dtype.bits), 1 << dtype.bits - 1
-    start, goal = widen(xp, a, dtype), widen(xp, b, dtype)
-    code, other = (xp.astype(xp.bitcast(x, carrier), int32) for x in (a, b))
+    return _next_by_bits(xp, a, b, xp.isnan(widen(xp, a, dtype)), xp.isnan(widen(xp, b, dtype)), dtype)
+
+
+def _next_by_bits(xp: Any, a: Any, b: Any, a_is_nan: Any, b_is_nan: Any, dtype: DType) -> Any:
+    """`nextafter` in integer arithmetic, which flushes nothing."""
+    carrier, sign_bit = dtypes.integer("i", dtype.bits), -1 << dtype.bits - 1
+    working = dtypes.integer("i", max(dtype.bits, 32))
+    code, other = (xp.astype(xp.bitcast(x, carrier), working) for x in (a, b))
+    start, goal = (xp.where(x < 0, -(x & ~sign_bit), x) for x in (code, other))  # ordered as the floats are
     stepped = xp.where(
         start == 0, (other & sign_bit) | 1, xp.where((start < goal) == (start > 0), code + 1, code - 1)
     )
-    if dtype.name.endswith("fnuz"):
-        stepped = xp.where(
-            (code & sign_bit - 1 == 1) & (stepped & 1 == 0) & (stepped < code), code & 0, stepped
-        )
-    stepped = xp.where(xp.isnan(goal) | (start == goal), other, xp.where(xp.isnan(start), code, stepped))
+    if dtype.name.endswith("fnuz"):  # the code of -0.0 is their NaN
+        stepped = xp.where(stepped == sign_bit, xp.constant(0, working), stepped)
+    stepped = xp.where(b_is_nan, other, xp.where(a_is_nan, code, xp.where(start == goal, other, stepped)))
     return xp.bitcast(xp.astype(stepped, carrier), dtype)
 
 
@@ -171,4 +211,9 @@ def logaddexp(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
         taken = gap - low
         lost = (low - (gap - taken)) - (high + taken)
         ratio = ratio + ratio * xp.where(xp.isfinite(lost), lost, zero)
-    return xp.astype(high + xp.log1p(ratio), dtype)
+    total = high + xp.log1p(ratio)
+    if dtype is float64 and _flushes(xp, dtype):  # a subnormal ratio still counts beside a small `high`
+        lift, root = _lift(xp, high, dtype), xp.exp(gap / 2)
+        lifted = (high * lift + xp.rounded(root * lift) * root) / lift
+        total = xp.where(ratio == 0, lifted, total)
+    return xp.astype(total, dtype)

@@ -39,6 +39,8 @@ class JaxElements(Elements):
     which gives only the gradient, uses float32 in its place unless the user has enabled it.
     """
 
+    flushed_dtypes = (dtypes.float32, dtypes.float64)  # by XLA on the CPU
+
     def __init__(self, differentiated: bool, has_float64: bool) -> None:
         super().__init__(jnp, None)
         self.differentiated = differentiated
@@ -78,6 +80,10 @@ class JaxElements(Elements):
     def divide(self, x: Any, divisor: Any) -> Any:
         """XLA would multiply by the reciprocal of a divisor that is constant or broadcast."""
         return x / (divisor if self.differentiated else jnp.where(jnp.isnan(x), x, divisor))
+
+    def remainder(self, x: Any, divisor: Any) -> Any:
+        rest = jnp.remainder(x, divisor)
+        return jax_maths.zeroed(rest) if rest.dtype.kind == "f" and not self.differentiated else rest
 
     def abs(self, x: Any) -> Any:
         size = jnp.abs(x)

@@ -14,6 +14,11 @@ def opaque(x: Any) -> Any:
     return jnp.where(jnp.isnan(x), jnp.copysign(jnp.nan, x), x)
 
 
+def zeroed(x: Any) -> Any:
+    """`x` with true zeros for its subnormals, for code that both compares them and reads their bits."""
+    return jnp.where(jnp.abs(x) < jnp.finfo(x.dtype).smallest_normal, jnp.copysign(0, x), x)
+
+
 def _half_exp(size: Any) -> Any:
     root = opaque(jnp.exp(size / 2))  # exp itself overflows a factor of two too soon
     return opaque(root / 2) * root
@@ -61,7 +66,11 @@ def _atanh(x: Any) -> Any:
     return jnp.copysign(_log1p(2 * size / (1 - size)) / 2, x)
 
 
-_AS_THEY_ARE = "exp log log2 log10 asinh acosh sin cos tan asin acos atan atan2 pow hypot logaddexp"
+def _asin(x: Any) -> Any:
+    return jnp.where(jnp.abs(x) < 2.0**-54, x, jnp.asin(x))  # XLA's halves `x`, which may flush it
+
+
+_AS_THEY_ARE = "exp log log2 log10 asinh acosh sin cos tan acos atan hypot logaddexp"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(jnp, name) for name in _AS_THEY_ARE.split()},
     "expm1": _expm1,
@@ -70,6 +79,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanh": _tanh,
     "log1p": _log1p,
     "atanh": _atanh,
+    "asin": _asin,
+    "atan2": lambda y, x: jnp.atan2(zeroed(y), zeroed(x)),
+    "pow": lambda x, y: jnp.pow(zeroed(x), zeroed(y)),
     "erf": jax.lax.erf,
 }
 
