@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import cupy
 
 from xops._broadcast.dialects import Dialect
 from xops._core import dtypes
+from xops._core.dtypes import DType, bfloat16, float32
 from xops._core.program import Task, Unsupported
 from xops_backends import cuda
 from xops_backends.libraries.base import Launch, Library
@@ -21,14 +23,50 @@ if TYPE_CHECKING:
     from xops._core.stages import Allocation
 
 
+# CUDA's own, since a term of the portable polynomial is subnormal for the smallest normal numbers.
+_erf = cupy.ElementwiseKernel("T x", "T result", "result = erf(x)", "xops_erf")
+
+# CUDA's may be a last bit too large, which at the largest float is infinity.
+_hypot = cupy.ElementwiseKernel(
+    "T x, T y",
+    "T result",
+    """
+    T longer = fmax(fabs(x), fabs(y)), shorter = fmin(fabs(x), fabs(y));
+    result = hypot(x, y);
+    if (isinf(result) && shorter < longer / (sizeof(T) == 4 ? 1 << 12 : 1 << 26)) result = longer;
+    """,
+    "xops_hypot",
+)
+
+
+@functools.cache
+def _logarithm(name: str) -> Any:
+    """CUDA's tests half of a float64 as a float32, so flushing turns the smallest negative ones into zero."""
+    return cupy.ElementwiseKernel("T x", "T result", f"result = {name}(x < 0 ? T(-1) : x)", f"xops_{name}")
+
+
 def _is_capturing(ordinal: int) -> bool:
     return cupy.cuda.get_current_stream(ordinal).is_capturing()
 
 
+@functools.cache
+def _has_bfloat16() -> bool:
+    """From CuPy 14 on, its functions take the bfloat16 of ml_dtypes, unless NumPy is too old."""
+    return f"{bfloat16.numpy.char}->{bfloat16.numpy.char}" in cupy.negative.types
+
+
 class CuPyElements(Elements):
+    flushed_dtypes = (float32,)  # CuPy compiles every kernel with -ftz=true, and has no option against it
+
     def __init__(self, ordinal: int) -> None:
         super().__init__(array_api_compat.cupy, None)
         self._ordinal = ordinal
+
+    def has(self, dtype: DType) -> bool:
+        return _has_bfloat16() if dtype is bfloat16 else super().has(dtype)
+
+    def native(self, dtype: DType) -> Any:
+        return dtype.numpy if self.has(dtype) else super().native(dtype)
 
     @contextlib.contextmanager
     def quietly(self) -> Iterator[None]:
@@ -47,12 +85,33 @@ class CuPyElements(Elements):
         with cupy.cuda.Device(self._ordinal):
             return x.copy("K") if copy else x
 
+    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
+        if dtypes.resolve(chosen.dtype) is not bfloat16:
+            return cupy.where(condition, chosen, otherwise)
+        bits = (x.view(cupy.uint16) for x in (chosen, otherwise))  # CuPy's would widen them to float32
+        return cupy.where(condition, *bits).view(chosen.dtype)
+
     def round(self, x: Any) -> Any:
         return cupy.rint(x)
 
     def remainder(self, x: Any, divisor: Any) -> Any:
         """Of CuPy's two functions, each is exact for one kind of number."""
         return (cupy.fmod if x.dtype.kind == "f" else cupy.remainder)(x, divisor)
+
+    def erf(self, x: Any) -> Any:
+        return _erf(x)
+
+    def hypot(self, x: Any, y: Any) -> Any:
+        return _hypot(x, y)
+
+    def log(self, x: Any) -> Any:
+        return _logarithm("log")(x)
+
+    def log2(self, x: Any) -> Any:
+        return _logarithm("log2")(x)
+
+    def log10(self, x: Any) -> Any:
+        return _logarithm("log10")(x)
 
 
 class CuPyDialect(Dialect):
