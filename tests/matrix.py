@@ -4,14 +4,15 @@ To add a row, subclass `Backend` and add it to `BACKENDS`.
 """
 
 import contextlib
-import functools
 import re
 from unittest import mock
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with NumPy by name)
 import numpy as np
 import pytest
+from numpy.lib import NumpyVersion
 
+from tests import flushing
 from xops._core import dispatch
 
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -31,6 +32,7 @@ class Backend:
     name: str
     routes = ("portable", "kernel")
     missing_dtypes = ()
+    flushed_dtypes = ()  # those whose subnormal numbers its arithmetic takes for zero
     inapplicable = ()  # pairs of a pattern of test ids, and why they mean nothing on this row
     is_slow = False  # whether --sample thins this row out
 
@@ -55,10 +57,6 @@ class Backend:
     def download(self, array):
         raise NotImplementedError
 
-    def flushed(self, *arrays):
-        """Where the library takes an element of one of `arrays` for zero."""
-        return np.False_
-
     def has(self, *dtypes):
         return not any(np.dtype(dtype).name in self.missing_dtypes for dtype in dtypes)
 
@@ -82,9 +80,20 @@ class Backend:
         """Asserts library, device, dtype, shape and then values: exact by default, and NaN equals NaN."""
         assert_same(self.to_numpy(result), expected, rtol=rtol, atol=atol, signed_zeros=signed_zeros)
 
+    def answers(self, reference, *inputs, result_dtype=None):
+        """The exact answer of elementwise `reference`, and any other that this row's flushing explains."""
+        return flushing.answers(reference, inputs, self.flushed_dtypes, result_dtype)
 
-def assert_same(actual, expected, *, rtol=0, atol=0, signed_zeros=False):
-    expected = np.asarray(expected)
+    def check_any(self, result, answers, **tolerances):
+        """`check`, where each element may match any of `answers`. A failure shows the first."""
+        actual, (expected, *others) = self.to_numpy(result), answers
+        for other in others:
+            expected = np.where(matches(actual, other, **tolerances), other, expected)
+        assert_same(actual, expected, **tolerances)
+
+
+def matches(actual, expected, *, rtol=0, atol=0, signed_zeros=False):
+    """Where the values agree, once the dtype and the shape are asserted to."""
     assert actual.dtype == expected.dtype, f"dtype is {actual.dtype}, expected {expected.dtype}"
     assert actual.shape == expected.shape, f"shape is {actual.shape}, expected {expected.shape}"
     with np.errstate(all="ignore"):
@@ -98,6 +107,12 @@ def assert_same(actual, expected, *, rtol=0, atol=0, signed_zeros=False):
         if np.any(rtol) or np.any(atol):
             error = np.abs(actual.astype("complex128") - expected)
             same |= np.isfinite(expected) & (error <= atol + rtol * np.abs(expected.astype("complex128")))
+    return same
+
+
+def assert_same(actual, expected, **tolerances):
+    expected = np.asarray(expected)
+    same = matches(actual, expected, **tolerances)
     wrong = [tuple(position) for position in np.argwhere(~same)[:5].tolist()]
     assert not wrong, f"{np.sum(~same)} of {same.size} values differ: " + "; ".join(
         f"{actual[at].item()!r} at {at}, expected {expected[at].item()!r}" for at in wrong
@@ -221,7 +236,20 @@ class TorchCuda(OnGpu, Torch):
 
 class CuPy(OnGpu):
     name = "cupy"
-    missing_dtypes = ("bfloat16", *FLOAT8)
+
+    @staticmethod
+    def has_bfloat16():
+        import cupy
+
+        return NumpyVersion(cupy.__version__).major >= 14 and NumpyVersion(np.__version__) >= "2.1.2"
+
+    @property
+    def missing_dtypes(self):
+        return FLOAT8 if self.has_bfloat16() else ("bfloat16", *FLOAT8)
+
+    @property
+    def flushed_dtypes(self):
+        return ("bfloat16", "float32") if self.route == "portable" else ()
 
     def load(self):
         import cupy
@@ -269,11 +297,11 @@ class CudaHost(OnGpu):
 class Jax(Backend):
     name = "jax"
     routes = ("portable",)
+    flushed_dtypes = ("bfloat16", "float32", "float64")
     is_slow = True
     inapplicable = (
         (r"test_out\.py::(?!test_inputs|test_a_second)", "arrays are immutable"),
         (r"::test\w*_(out_|out\[|in_place|swapped_into)|xnnpack", "arrays are immutable"),
-        ("every_tie.*1e-40", "subnormal numbers are zero"),
     )
 
     def load(self):
@@ -282,32 +310,12 @@ class Jax(Backend):
         self.jax, self.xp = jax, jax.numpy
 
     def context(self):
-        self._uploaded = []
         return self.jax.enable_x64(True)
-
-    def flushed(self, *arrays):
-        """XLA on the CPU takes subnormal numbers for zero, which the last bits of these are."""
-        with np.errstate(all="ignore"):
-            tiny = [
-                (x != 0) & (abs(x) < (2.0**-970 if x.dtype == "float64" else 2.0**-103))
-                for x in arrays
-                if x.dtype.name in ("bfloat16", "float32", "float64")
-            ]
-        return functools.reduce(np.logical_or, tiny, np.False_)
-
-    def check(self, result, expected, **tolerances):
-        """Passes over the elements where the result, or an input of its shape, is subnormal."""
-        actual, expected = self.to_numpy(result).copy(), np.asarray(expected)
-        if actual.shape == expected.shape:
-            inputs = [x for x in self._uploaded if x.shape == actual.shape]
-            np.copyto(actual, expected, "unsafe", where=self.flushed(expected, *inputs))
-        assert_same(actual, expected, **tolerances)
 
     def owns(self, array):
         return isinstance(array, self.jax.Array)
 
     def upload(self, array):
-        self._uploaded = [*self._uploaded[-2:], array]
         return self.xp.array(array.astype(array.dtype.name))
 
     def download(self, array):

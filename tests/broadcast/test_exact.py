@@ -8,9 +8,9 @@ import pytest
 from array_api_compat import array_namespace
 
 import xops
-from tests import draw, oracle
-from tests.calls import Call, check_all, described
-from tests.matrix import INTEGERS
+from tests import draw, flushing, oracle
+from tests.calls import Call, described
+from tests.matrix import FLOAT8, INTEGERS
 
 DTYPES = ("bool", *INTEGERS, "float16", "float32", "float64")
 
@@ -44,6 +44,16 @@ def grid(first, second):
     return [array.ravel() for array in np.meshgrid(draw.edge_values(first), draw.edge_values(second))]
 
 
+def check_results(backend, fn, *inputs):
+    """Checks each of the results of `fn`, fused, against NumPy's."""
+    results = xops.broadcast(fn, *map(backend.asarray, inputs))
+    with np.errstate(all="ignore"):
+        assert len(results) == len(fn(*inputs))
+    for position, result in enumerate(results):
+        with described(f"result {position} of {[x.dtype.name for x in inputs]}"):
+            backend.check_any(result, backend.answers(lambda *args, at=position: fn(*args)[at], *inputs))
+
+
 def suits(family, dtype):
     is_float = dtype.startswith("float")
     return {"bits": not is_float, "signs": is_float}.get(
@@ -57,31 +67,28 @@ def suits(family, dtype):
 def test_functions_at_edge_values(backend, family, dtype):
     a, b = grid(dtype, dtype)
     results = {name: numpy_result(apply, np, name, a, b) for name in FAMILIES[family].split()}
-    expected = {
-        name: array for name, array in results.items() if array is not None and backend.has(array.dtype)
-    }
-
-    if "nextafter" in expected:  # as in C; for float16, older versions of NumPy keep the first zero's sign
-        expected["nextafter"] = np.where(a == b, b, expected["nextafter"])
+    names = [name for name, array in results.items() if array is not None and backend.has(array.dtype)]
 
     def fn(a, b):
-        return tuple(apply(array_namespace(a), name, a, b) for name in expected)
+        return tuple(apply(array_namespace(a), name, a, b) for name in names)
 
-    for name, result in zip(
-        expected, xops.broadcast(fn, backend.asarray(a), backend.asarray(b)), strict=True
-    ):
+    for name, result in zip(names, xops.broadcast(fn, backend.asarray(a), backend.asarray(b)), strict=True):
+        answers = backend.answers(functools.partial(apply, np, name), a, b)
+        if name == "nextafter":  # as in C; for float16, older versions of NumPy keep the first zero's sign
+            answers = [np.where(a == b, b, results[name])]
         with described(name):
-            backend.check(result, expected[name], signed_zeros=name not in ("maximum", "minimum"))
+            backend.check_any(result, answers, signed_zeros=name not in ("maximum", "minimum"))
 
 
 @pytest.mark.parametrize("first", DTYPES)
 def test_promotion(backend, first):
-    def fn(a, b):
-        return a + b, a < b, array_namespace(a).where(a == b, a, b)
+    def fn(a, b, takes_a):
+        return a + b, a < b, a == b, array_namespace(a).where(takes_a, a, b)
 
-    check_all(
-        backend, [Call("broadcast", fn, *grid(first, second)) for second in DTYPES[DTYPES.index(first) :]]
-    )
+    backend.require(first)
+    for second in filter(backend.has, DTYPES[DTYPES.index(first) :]):
+        a, b = grid(first, second)
+        check_results(backend, fn, a, b, np.arange(a.size) % 3 == 0)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint64", "float32"])
@@ -90,8 +97,27 @@ def test_operators_with_a_number_on_either_side(backend, dtype):
     names += "" if dtype == "float32" else " and_ or_ xor lshift rshift"
     functions = [getattr(operator, name) for name in names.split()]
     x = draw.edge_values(dtype)
-    Call("broadcast", lambda x: (-x, +x, abs(x), x**2, *(f(x, 3) for f in functions)), x).check(backend)
-    Call("broadcast", lambda x: tuple(f(3, x) for f in functions), x).check(backend)
+    check_results(backend, lambda x: (-x, +x, abs(x), x**2, *(f(x, 3) for f in functions)), x)
+    check_results(backend, lambda x: tuple(f(3, x) for f in functions), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"], ids="division-{}".format)
+def test_division_that_leaves_a_subnormal_rest(backend, dtype):
+    rng, info = draw.generator(0), np.finfo(dtype)
+    b = flushing.small_normals(rng, 999, dtype)
+    near_multiples = np.nextafter(b * rng.integers(-5, 6, b.size).astype(dtype), rng.permutation(b))
+    large = info.max * rng.uniform(-1, 1, b.size).astype(dtype)
+    a = np.concatenate([near_multiples, rng.permutation(b), large, large * info.smallest_normal])
+    results = xops.broadcast(lambda a, b: (a // b, a % b), backend.asarray(a), backend.asarray(np.tile(b, 4)))
+    for result, reference in zip(results, (np.floor_divide, np.remainder), strict=True):
+        backend.check_any(result, backend.answers(reference, a, np.tile(b, 4)), signed_zeros=True)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", *FLOAT8])
+def test_nextafter_takes_a_small_floats_own_steps(backend, dtype):
+    a, b = grid(dtype, dtype)
+    result = xops.broadcast(lambda a, b: array_namespace(a).nextafter(a, b), *map(backend.asarray, (a, b)))
+    backend.check(result, np.where(a == b, b, numpy_result(np.nextafter, a, b)), signed_zeros=True)
 
 
 def test_integer_powers(backend):
@@ -107,8 +133,8 @@ def test_clip(backend, dtype):
 
     a, b = grid(dtype, dtype)
     results = xops.broadcast(fn, backend.asarray(a), backend.asarray(b))
-    for result, expected in zip(results, (a.clip(-2, 3), np.maximum(a, b), np.minimum(a, b)), strict=True):
-        backend.check(result, expected)
+    for result, reference in zip(results, (lambda a, b: a.clip(-2, 3), np.maximum, np.minimum), strict=True):
+        backend.check_any(result, backend.answers(reference, a, b))
 
 
 # Sign bits of NaN, and of the zero that wins a tie, are free: no step may turn one into a value.

@@ -9,6 +9,7 @@ import pytest
 from array_api_compat import array_namespace
 
 import xops
+from tests.flushing import small_normals
 from xops._core import dtypes
 from xops._core.program import Unsupported
 from xops_backends.codegen.builder import Builder
@@ -68,13 +69,15 @@ def ulp_errors(result, exact, floor=0):
 def check(backend, name, *args):
     """Asserts the limit, and gives the largest error."""
     result, dtype = compute(backend, name, *args), args[0].dtype.name
+    reference = REFERENCES.get(name) or getattr(np, name)
+    exact, *flushed = backend.answers(
+        lambda *args: reference(*(x.astype(WIDER[dtype]) for x in args)), *args, result_dtype=dtype
+    )
     with np.errstate(all="ignore"):
-        exact = (REFERENCES.get(name) or getattr(np, name))(*(x.astype(WIDER[dtype]) for x in args))
         floor = 0
         if name == "logaddexp":  # where its two terms cancel, it has float64's precision in those
             floor = (exact - np.maximum(*args)) * (np.finfo("float64").eps / np.finfo(dtype).eps)
-        errors = ulp_errors(result, exact, floor)
-        errors[backend.flushed(exact.astype(dtype), *args)] = 0
+        errors = np.min([ulp_errors(result, answer, floor) for answer in (exact, *flushed)], axis=0)
     at = errors.argmax()
     assert errors[at] <= LIMIT[dtype], (
         f"{name}{tuple(x[at] for x in args)} is {result[at]!r}, not {exact[at]}: {errors[at]:.2f} ULP"
@@ -126,8 +129,9 @@ def pairs(rng, name, dtype, count):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", UNARY)
 def test_one_argument(backend, name, dtype, seeds):
-    drawn = samples(np.random.default_rng(seeds[0]), dtype, 250 * len(seeds))
-    check(backend, name, np.concatenate([special_values(dtype), drawn]))
+    rng, count = np.random.default_rng(seeds[0]), 250 * len(seeds)
+    drawn = samples(rng, dtype, count), small_normals(rng, count, dtype)
+    check(backend, name, np.concatenate([special_values(dtype), *drawn]))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -137,12 +141,24 @@ def test_two_arguments(backend, name, dtype, seeds):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", BINARY)
+def test_a_small_normal_argument(backend, name, dtype, seeds):
+    """A library that flushes must not lose a subnormal step on the way to a normal result."""
+    rng, count = np.random.default_rng(seeds[0]), 250 * len(seeds)
+    small = small_normals(rng, count, dtype)
+    logarithms = np.log(abs(rng.permutation(small))) - rng.uniform(0, 40, count)
+    partners = np.concatenate([rng.permutation(small), rng.uniform(-2, 2, count), logarithms]).astype(dtype)
+    small = np.tile(small, 3)
+    check(backend, name, np.concatenate([small, partners]), np.concatenate([partners, small]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", EXACT)
 def test_exact_functions(backend, name, dtype, seeds):
     x, y = pairs(np.random.default_rng(seeds[0]), name, dtype, 250 * len(seeds))
-    with np.errstate(all="ignore"):
-        expected = getattr(np, name)(x, y)
-    backend.check(fused(name)(backend.asarray(x), backend.asarray(y)), expected, signed_zeros=True)
+    result = fused(name)(backend.asarray(x), backend.asarray(y))
+    answers = backend.answers(getattr(np, name), x, y)
+    backend.check_any(result, answers[:1] if name == "nextafter" else answers, signed_zeros=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -151,9 +167,7 @@ def test_sqrt_is_correctly_rounded(backend, dtype, seeds):
     x = np.concatenate(
         [special_values(dtype), near_one, samples(np.random.default_rng(seeds[0]), dtype, 9999)]
     )
-    with np.errstate(all="ignore"):
-        expected = np.sqrt(x)
-    backend.check(fused("sqrt")(backend.asarray(x)), expected, signed_zeros=True)
+    backend.check_any(fused("sqrt")(backend.asarray(x)), backend.answers(np.sqrt, x), signed_zeros=True)
 
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xops
-from tests import draw, oracle, webnn
+from tests import draw, flushing, oracle, webnn
 from tests.calls import described, refused
 from tests.draw import LENGTHS
 from tests.matrix import FLOAT8, FLOATS, INTEGERS, REAL
@@ -49,15 +49,21 @@ def samples(dtype):
 
 
 @functools.cache
-def exact(source, target, **rules):
-    return oracle.cast(samples(source), target, **rules)
+def answers(source, target, flushed_dtypes, **rules):
+    """The exact cast, and the others that flushing explains."""
+    x, cast = samples(source), functools.partial(oracle.cast, dtype=target, **rules)
+    found = flushing.answers(cast, [x], flushed_dtypes)
+    if source == "float64" and target in flushed_dtypes:  # a result is flushed before it is rounded
+        found.append(cast(flushing.zeroed(x, flushed_dtypes, held_as=target)))
+    return found
 
 
 def check_targets(backend, source, targets, **rules):
     x = backend.asarray(samples(source))
     for target in filter(backend.has, targets):
         with described(f"{source} to {target} {rules}"):
-            backend.check(xops.cast(x, target, **rules), exact(source, target, **rules), signed_zeros=True)
+            expected = answers(source, target, backend.flushed_dtypes, **rules)
+            backend.check_any(xops.cast(x, target, **rules), expected, signed_zeros=True)
 
 
 @pytest.mark.parametrize("source", REAL)
@@ -140,7 +146,7 @@ def test_overflow_is_judged_after_rounding(backend):
         (np.array([464, 465, INF], "float32"), "float8_e4m3fn", {}, [448, 448, 448]),
         (np.array([464, 465, INF], "float32"), "float8_e4m3fn", {"overflow": "ieee"}, [448, NAN, NAN]),
         (np.array([0.49999997, -2.5], "float32"), "int8", {"rounding": "half_away"}, [0, -3]),
-        (np.array([NAN, -0.0, 1e-45], "float32"), "bool", {}, [True, False, True]),
+        (np.array([NAN, -0.0, 2**-126], "float32"), "bool", {}, [True, False, True]),
     ],
 )
 def test_known_values(backend, x, target, rules, expected):
@@ -148,6 +154,12 @@ def test_known_values(backend, x, target, rules, expected):
     for length in (len(x), *LENGTHS):
         result = xops.cast(backend.asarray(np.resize(x, length)), target, **rules)
         backend.check(result, np.resize(expected, length).astype(target))
+
+
+def test_a_subnormal_is_true(backend):
+    for length in LENGTHS:
+        x = np.full(length, 1e-45, "float32")
+        backend.check_any(xops.cast(backend.asarray(x), "bool"), backend.answers(lambda x: x != 0, x))
 
 
 def test_a_dtype_is_a_name_or_a_librarys_object(backend):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xops
-from tests import draw, oracle, webnn
+from tests import draw, flushing, oracle, webnn
 from tests.calls import described, refused
 from tests.cast.qarrays import (
     STORAGE,
@@ -77,12 +77,31 @@ def test_known_values(backend, x, qtype, rules, expected):
         backend.check(result.data, np.resize(expected, length).astype(qtype[0]))
 
 
-@pytest.mark.parametrize("scale", [0.02, 0.1, 0.2, 3.0, 7.0, 1e-40, 3e37])
+@pytest.mark.parametrize("scale", [0.02, 0.1, 0.2, 3.0, 7.0, 1e-40, 2.0**-126, 3e-38, 3e37])
 def test_division_is_exact_around_every_tie(backend, scale):
     with np.errstate(over="ignore"):
         ties = (np.arange(-130, 130, dtype="float32") + 0.5) * np.float32(scale)
     x = np.concatenate([np.nextafter(ties, -INF), ties, np.nextafter(ties, INF)])
-    check_cast(backend, x, "float32", Quantization("int8", scale))
+
+    def codes(x, scale):
+        return oracle.quantize(x, Quantization("int8", scale))
+
+    def values(codes, scale):
+        return oracle.dequantize(codes, Quantization("int8", scale))
+
+    result, held = xops.cast(backend.asarray(x), xops.QType("int8", scale)), np.array(scale, "float32")
+    backend.check_any(result.data, backend.answers(codes, x, held))
+    backend.check_any(
+        xops.cast(result, "float32"), backend.answers(values, backend.to_numpy(result.data), held)
+    )
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_subnormal_quotient_is_not_zero(backend, dtype, rounding):
+    x = flushing.small_normals(draw.generator(0), 999, dtype)
+    for scale in (3.0, 2.0 ** (np.finfo(dtype).nmant + 1), 1e20):  # the larger ones underflow to zero too
+        check_cast(backend, x, dtype, Quantization("int8", scale), rounding=rounding)
 
 
 @pytest.mark.parametrize("rounding", ["half_even", "half_away", "trunc", "floor", "ceil"])

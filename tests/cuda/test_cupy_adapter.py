@@ -10,7 +10,7 @@ import xops
 from tests.calls import refused
 from tests.cuda import families, stand_in
 from tests.cuda.simulator import GPU
-from tests.matrix import assert_same
+from tests.matrix import CuPy, assert_same
 
 cupy = pytest.importorskip("cupy")
 pytestmark = [pytest.mark.rows("cuda-host"), pytest.mark.usefixtures("backend")]
@@ -74,6 +74,21 @@ def test_results_and_temporaries_are_on_the_arrays_device_and_stream(name):
     for result, right in zip(results, families.results_of(function, arrays), strict=True):
         assert result.device.id == 1
         assert_same(download(result), right)
+
+
+@pytest.mark.skipif(not CuPy.has_bfloat16(), reason="this CuPy has no bfloat16")
+def test_bfloat16_as_input_and_result():
+    rounded = xops.cast(upload(X), "bfloat16")
+    assert_same(download(rounded), X.astype("bfloat16"))
+    assert_same(download(xops.pool(rounded, "max", (2, 2))), xops.pool(X.astype("bfloat16"), "max", (2, 2)))
+    assert_same(download(xops.cast(rounded, "float32")), X.astype("bfloat16").astype("float32"))
+
+
+@pytest.mark.no_kernel
+@pytest.mark.parametrize("dtype", ["float8_e5m2", *([] if CuPy.has_bfloat16() else ["bfloat16"])])
+def test_a_result_that_cupy_has_no_dtype_for_is_refused(dtype):
+    with refused(TypeError, "cupy", dtype):
+        xops.cast(upload(X), dtype)
 
 
 def test_out_and_channels_last():
