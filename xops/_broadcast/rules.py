@@ -8,18 +8,13 @@ from typing import Any
 import numpy as np
 
 from xops._cast.minifloat import widen
+from xops._cast.rules import flushes
 from xops._core import dtypes
 from xops._core.dtypes import DType, float64
 
 
 def _is(xp: Any, x: Any, value: int, dtype: DType) -> Any:
     return xp.equal(x, xp.constant(value, dtype))
-
-
-def _flushes(xp: Any, dtype: DType) -> bool:
-    """Whether the arithmetic of `xp` takes the subnormal numbers of `dtype` for zero."""
-    # On the class, since a namespace answers to any name that it does not define.
-    return dtype in getattr(type(xp), "flushed_dtypes", ()) and not xp.differentiated
 
 
 def _lift(xp: Any, x: Any, dtype: DType) -> Any:
@@ -54,7 +49,7 @@ def _float_remainder(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
 def remainder(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     if dtype.is_integer:
         return _integer_divmod(xp, a, b, dtype)[1]
-    if not _flushes(xp, dtype):
+    if not flushes(xp, dtype):
         return _floored_remainder(xp, a, b)
     # C's remainder may be subnormal where Python's is not. Reducing `a` first keeps it from overflowing.
     lift = _lift(xp, b, dtype)
@@ -94,7 +89,7 @@ def heaviside(xp: Any, x: Any, at_zero: Any, dtype: DType) -> Any:
 def floor_divide(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
     if dtype.is_integer:
         return _integer_divmod(xp, a, b, dtype)[0]
-    if _flushes(xp, dtype):  # a subnormal remainder still decides which way the quotient rounds
+    if flushes(xp, dtype):  # a subnormal remainder still decides which way the quotient rounds
         lift = _lift(xp, b, dtype)
         lift = xp.where(xp.isinf(a * lift), xp.constant(1, dtype), lift)  # the quotient overflows anyway
         a, b = a * lift, b * lift
@@ -173,7 +168,7 @@ def fmin(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
 
 
 def nextafter(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
-    if _flushes(xp, dtype):
+    if flushes(xp, dtype):
         return _next_by_bits(xp, a, b, xp.isnan(a), xp.isnan(b), dtype)
     return xp.nextafter(a, b)
 
@@ -212,7 +207,7 @@ def logaddexp(xp: Any, a: Any, b: Any, dtype: DType) -> Any:
         lost = (low - (gap - taken)) - (high + taken)
         ratio = ratio + ratio * xp.where(xp.isfinite(lost), lost, zero)
     total = high + xp.log1p(ratio)
-    if dtype is float64 and _flushes(xp, dtype):  # a subnormal ratio still counts beside a small `high`
+    if dtype is float64 and flushes(xp, dtype):  # a subnormal ratio still counts beside a small `high`
         lift, root = _lift(xp, high, dtype), xp.exp(gap / 2)
         lifted = (high * lift + xp.rounded(root * lift) * root) / lift
         total = xp.where(ratio == 0, lifted, total)

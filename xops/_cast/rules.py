@@ -11,6 +11,12 @@ from xops._cast.minifloat import FORMATS, narrow, widen
 from xops._core.dtypes import DType, bfloat16, bool_, float32, float64, int32, int64, uint64
 
 
+def flushes(xp: Any, dtype: DType) -> bool:
+    """Whether the arithmetic of `xp` takes the subnormal numbers of `dtype` for zero."""
+    # On the class, since a namespace answers to any name that it does not define.
+    return dtype in getattr(type(xp), "flushed_dtypes", ()) and not xp.differentiated
+
+
 def convert(xp: Any, x: Any, source: DType, target: DType, rounding: str, overflow: str) -> Any:
     """`x` as `target`. Under overflow="raise" it is `fits` that objects; this saturates."""
     if source.is_small_float:
@@ -81,9 +87,19 @@ def quantize(
     if rounding.startswith("half"):
         steps = xp.divide_for_rounding(x, scale, *ends)
     else:
-        steps = xp.clip(xp.divide(x, scale), *ends)
+        steps = xp.clip(_unflushed_quotient(xp, x, scale, working), *ends)
     code = _as_integer(xp, steps, working, int64 if storage is int32 else carrier, rounding)
     return xp.add(xp.astype(code, carrier), xp.astype(zero, carrier))  # what wraps here wraps back
+
+
+def _unflushed_quotient(xp: Any, x: Any, scale: Any, dtype: DType) -> Any:
+    """``x / scale``, or a small normal number in place of a subnormal one, which floor and ceil must see."""
+    quotient = xp.divide(x, scale)
+    if not flushes(xp, dtype):
+        return quotient
+    info = np.finfo(dtype.numpy)
+    lifted = xp.divide(x * 2.0 ** (info.nmant + 1), scale)
+    return xp.where((quotient == 0) & (xp.abs(lifted) > float(info.smallest_normal)), lifted, quotient)
 
 
 def quantize_fits(xp: Any, steps: Any, zero: Any, working: DType, storage: DType, rounding: str) -> Any:
@@ -137,8 +153,9 @@ def _rounded_to_odd(xp: Any, x: Any) -> Any:
     back, bits = xp.astype(nearest, float64), xp.bitcast(nearest, int32)
     odd = xp.bitcast(xp.where(xp.abs(back) < xp.abs(x), bits + 1, bits - 1), float32)
     adjust = (back != x) & ((bits & 1) == 0) & xp.isfinite(nearest)
-    # Adding the step, rather than taking `odd`, keeps the gradient.
-    return xp.where(adjust, nearest - (xp.bitcast(bits, float32) - odd), nearest)
+    if xp.differentiated:  # adding the step keeps the gradient, but a library may flush so small a number
+        odd = nearest - (xp.bitcast(bits, float32) - odd)
+    return xp.where(adjust, odd, nearest)
 
 
 def _sticky(xp: Any, x: Any, source: DType) -> Any:
