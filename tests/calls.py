@@ -80,6 +80,8 @@ class Call:
             return convert(value) if isinstance(value, np.ndarray) else value
 
         options = {key: place(value) for key, value in self.options.items()}
+        if self.name == "broadcast":  # its oracle is NumPy
+            options["promotion"] = "numpy"
         return getattr(xops, self.name)(*map(place, self.args), **options, **more)
 
     def compare(self, backend, result):

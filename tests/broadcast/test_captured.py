@@ -21,7 +21,7 @@ def test_a_closure(backend):
 
 def test_a_number_that_changes_type(backend):
     x, gain = X.astype("int32"), None
-    fused = xops.fuse(lambda x: x * gain)
+    fused = xops.fuse(lambda x: x * gain, promotion="numpy")
     for gain in (1, 1.0, True, np.int64(1)):
         backend.check(fused(backend.asarray(x)), x * gain)
 
@@ -63,7 +63,7 @@ def test_an_array_changed_in_place_and_replaced(backend):
 
 def test_an_integer_that_stops_fitting(backend):
     x, shift = X.astype("int8"), 100
-    fused = xops.fuse(lambda x: x + shift)
+    fused = xops.fuse(lambda x: x + shift, promotion="numpy")
     backend.check(fused(backend.asarray(x)), x + 100)
     shift = 200
     with pytest.raises(OverflowError):

@@ -1,4 +1,4 @@
-"""Exact operations give the bits of NumPy's step-by-step result, alone and in random programs."""
+"""Under promotion="numpy", exact operations give the bits of NumPy's step-by-step result."""
 
 import functools
 import operator
@@ -12,6 +12,7 @@ from tests import draw, flushing, oracle
 from tests.calls import Call, described
 from tests.matrix import FLOAT8, INTEGERS
 
+by_numpy = functools.partial(xops.broadcast, promotion="numpy")
 DTYPES = ("bool", *INTEGERS, "float16", "float32", "float64")
 
 FAMILIES = {
@@ -46,7 +47,7 @@ def grid(first, second):
 
 def check_results(backend, fn, *inputs):
     """Checks each of the results of `fn`, fused, against NumPy's."""
-    results = xops.broadcast(fn, *map(backend.asarray, inputs))
+    results = by_numpy(fn, *map(backend.asarray, inputs))
     with np.errstate(all="ignore"):
         assert len(results) == len(fn(*inputs))
     for position, result in enumerate(results):
@@ -72,7 +73,7 @@ def test_functions_at_edge_values(backend, family, dtype):
     def fn(a, b):
         return tuple(apply(array_namespace(a), name, a, b) for name in names)
 
-    for name, result in zip(names, xops.broadcast(fn, backend.asarray(a), backend.asarray(b)), strict=True):
+    for name, result in zip(names, by_numpy(fn, backend.asarray(a), backend.asarray(b)), strict=True):
         answers = backend.answers(functools.partial(apply, np, name), a, b)
         if name == "nextafter":  # as in C; for float16, older versions of NumPy keep the first zero's sign
             answers = [np.where(a == b, b, results[name])]
@@ -108,7 +109,7 @@ def test_division_that_leaves_a_subnormal_rest(backend, dtype):
     near_multiples = np.nextafter(b * rng.integers(-5, 6, b.size).astype(dtype), rng.permutation(b))
     large = info.max * rng.uniform(-1, 1, b.size).astype(dtype)
     a = np.concatenate([near_multiples, rng.permutation(b), large, large * info.smallest_normal])
-    results = xops.broadcast(lambda a, b: (a // b, a % b), backend.asarray(a), backend.asarray(np.tile(b, 4)))
+    results = by_numpy(lambda a, b: (a // b, a % b), backend.asarray(a), backend.asarray(np.tile(b, 4)))
     for result, reference in zip(results, (np.floor_divide, np.remainder), strict=True):
         backend.check_any(result, backend.answers(reference, a, np.tile(b, 4)), signed_zeros=True)
 
@@ -116,7 +117,7 @@ def test_division_that_leaves_a_subnormal_rest(backend, dtype):
 @pytest.mark.parametrize("dtype", ["bfloat16", *FLOAT8])
 def test_nextafter_takes_a_small_floats_own_steps(backend, dtype):
     a, b = grid(dtype, dtype)
-    result = xops.broadcast(lambda a, b: array_namespace(a).nextafter(a, b), *map(backend.asarray, (a, b)))
+    result = by_numpy(lambda a, b: array_namespace(a).nextafter(a, b), *map(backend.asarray, (a, b)))
     backend.check(result, np.where(a == b, b, numpy_result(np.nextafter, a, b)), signed_zeros=True)
 
 
@@ -132,7 +133,7 @@ def test_clip(backend, dtype):
         return xp.clip(x, -2, 3), xp.clip(x, min=bound), xp.clip(x, max=bound)
 
     a, b = grid(dtype, dtype)
-    results = xops.broadcast(fn, backend.asarray(a), backend.asarray(b))
+    results = by_numpy(fn, backend.asarray(a), backend.asarray(b))
     for result, reference in zip(results, (lambda a, b: a.clip(-2, 3), np.maximum, np.minimum), strict=True):
         backend.check_any(result, backend.answers(reference, a, b))
 
@@ -194,6 +195,6 @@ def test_random_programs(backend, seeds, dtypes):
             with described(Call("program", *inputs, seed=seed, steps=steps, results=results)):
                 fn = functools.partial(run_program, steps, results)
                 for actual, position in zip(
-                    xops.broadcast(fn, *map(backend.asarray, inputs)), results, strict=True
+                    by_numpy(fn, *map(backend.asarray, inputs)), results, strict=True
                 ):
                     backend.check(actual, values[position])

@@ -78,7 +78,7 @@ def test_known_values(backend, name):
     fn, scalars, expected = KNOWN[name]
     for length in LENGTHS:
         arrays = [backend.asarray(np.full(length, scalar)) for scalar in scalars]
-        backend.check(xops.broadcast(fn, *arrays), np.full(length, expected))
+        backend.check(xops.broadcast(fn, *arrays, promotion="numpy"), np.full(length, expected))
 
 
 @pytest.mark.parametrize("length", [4, *LENGTHS])
@@ -168,7 +168,7 @@ def long_chain(x, steps):
 )
 def test_refused(backend, fn, error, words):
     with refused(error, *words):
-        xops.broadcast(fn, backend.asarray([1, 2, 3], "int8"))
+        xops.broadcast(fn, backend.asarray([1, 2, 3], "int8"), promotion="numpy")
 
 
 @pytest.mark.no_kernel

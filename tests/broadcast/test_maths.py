@@ -45,7 +45,7 @@ REFERENCES = {"erf": erf, "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + n
 def fused(name):
     if name in REFERENCES:
         return getattr(xops, name)
-    return xops.fuse(lambda *args: getattr(array_namespace(*args), name)(*args))
+    return xops.fuse(lambda *args: getattr(array_namespace(*args), name)(*args), promotion="numpy")
 
 
 def compute(backend, name, *args):

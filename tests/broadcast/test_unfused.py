@@ -133,3 +133,22 @@ def test_random_functions(backend, seeds, dtypes):
             for number, (actual, expected) in enumerate(zip(fused, unfused, strict=True)):
                 with described(f"seed {seed}, {[(x.dtype, x.shape) for x in inputs]}, {steps[: number + 1]}"):
                     backend.check(actual, expected)
+
+
+@pytest.mark.rows("numpy", "torch", "torch-cuda")
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "bfloat16", "float32"])
+def test_operators_at_edge_values(backend, dtype):
+    a, b = (x.ravel() for x in np.meshgrid(draw.edge_values(dtype), draw.edge_values(dtype)))
+    # Libraries trap on these divisions, or overflow within them.
+    divides = (b != 0) & (b != -1) if "int" in dtype else ~(abs(b) < 0.01) & ~(abs(a) > 1000)
+
+    def fn(a, b):
+        names = ("add", "sub", "mul", "truediv", "floordiv", "mod", "lt", "eq")
+        return tuple(getattr(operator, name)(*pair) for name in names for pair in ((a, b), (a, 3), (100, b)))
+
+    arrays = backend.asarray(a[divides]), backend.asarray(b[divides])
+    with np.errstate(all="ignore"):
+        unfused = fn(*arrays)
+    for number, (actual, expected) in enumerate(zip(xops.broadcast(fn, *arrays), unfused, strict=True)):
+        with described(f"result {number}"):
+            backend.check(actual, backend.to_numpy(expected), signed_zeros=True)
