@@ -17,6 +17,8 @@ from xops._core.plans import naming
 from xops._pool.folds import Folding
 from xops._pool.window import sliding
 
+_MARGIN = 2.0**-22  # more than the roundings of a scale, a code and their product in float32
+
 
 def calibrate(
     x: Any, storage: Any, *, symmetric: bool = False, axis: int | None = None, block: int | None = None
@@ -37,7 +39,8 @@ def calibrate(
     Returns
     -------
     QType
-        Where there is no finite value but zero, the scale is 1.
+        Where there is no finite value but zero, the scale is 1. Finite values of `x` come back finite
+        in its dtype.
 
     Examples
     --------
@@ -58,15 +61,19 @@ def _covering(x: Node, form: Form, symmetric: bool) -> tuple[Node, Node]:
     if x.dtype.kind == "c":
         raise TypeError(f"x must hold real numbers, not {x.dtype}")
     storage, shape = dtypes.named(form[0]), scale_shape(form, x.shape)
+    largest = x.dtype.max if x.dtype.is_float else math.inf  # casts to integers saturate
     x = plan.convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
     if symmetric or storage.is_float:
         (size,) = _finite_extremes(graph.call("abs", x.dtype, x), ("max",), form, shape)
-        scale = graph.apply(_scale, float32, size, options=(storage, storage.max - _middle(storage)))
+        steps = storage.max - _middle(storage)
+        scale = graph.apply(_symmetric_scale, float32, size, options=(storage, steps, largest))
         return scale, graph.broadcast(graph.constant(_middle(storage), int32), shape)
-    low, high = _finite_extremes(x, ("min", "max"), form, shape)
-    span = graph.apply(_span_with_zero, float64, low, high)
-    scale = graph.apply(_scale, float32, span, options=(storage, storage.max - storage.min))
-    return scale, graph.apply(_zero_point, int32, low, scale, options=(storage,))
+    ends = _finite_extremes(x, ("min", "max"), form, shape)
+    scale, zero = (
+        graph.apply(_asymmetric, dtype, *ends, options=(storage, largest, part))
+        for part, dtype in enumerate((float32, int32))
+    )
+    return scale, zero
 
 
 _covering.__name__ = "calibrate"  # for messages
@@ -91,9 +98,35 @@ def _middle(storage: DType) -> int:
     return (storage.max + 1) // 2 if storage.kind == "u" else 0
 
 
-def _span_with_zero(xp: Any, low: Any, high: Any) -> Any:
-    zero = xp.constant(0, float64)
-    return xp.maximum(high, zero) - xp.minimum(low, zero)
+def _symmetric_scale(xp: Any, size: Any, storage: DType, steps: float, largest: float) -> Any:
+    scale = _scale(xp, size, storage, steps)
+    return xp.where(size * (1 + _MARGIN) > largest, _scale_within(xp, size / steps), scale)
+
+
+def _asymmetric(xp: Any, low: Any, high: Any, storage: DType, largest: float, part: int) -> Any:
+    """The scale (part 0) or the zero point (part 1) for values from `low` to `high`."""
+    zero, steps = xp.constant(0, float64), float(storage.max - storage.min)
+    below, above = -xp.minimum(low, zero), xp.maximum(high, zero)
+    scale = _scale(xp, above + below, storage, steps)
+    step = xp.astype(scale, float64)
+    steps_below = xp.minimum(xp.round(below / step), xp.constant(steps, float64))
+
+    # The code of the farthest value may stand for half a step more. Where the dtype does not reach
+    # that far, slightly longer steps put the value on a code.
+    farthest = xp.maximum(below, above)
+    overflows = (farthest + step / 2) * (1 + _MARGIN) > largest
+    whole_steps = xp.floor(
+        xp.where(overflows, farthest, step) / xp.where(overflows, above + below, step) * steps
+    )
+    if part == 0:
+        return xp.where(overflows, _scale_within(xp, farthest / whole_steps), scale)
+    steps_below = xp.where(overflows, xp.where(below > above, whole_steps, steps - whole_steps), steps_below)
+    return xp.astype(steps_below + storage.min, int32)
+
+
+def _scale_within(xp: Any, step: Any) -> Any:
+    """A scale whose multiples stay below those of `step`, however they are rounded."""
+    return xp.astype(step * (1 - _MARGIN), float32)
 
 
 def _scale(xp: Any, span: Any, storage: DType, steps: float) -> Any:
@@ -105,8 +138,3 @@ def _scale(xp: Any, span: Any, storage: DType, steps: float) -> Any:
         return scale
     # With this many codes, rounding the scale down would leave the ends of the range uncovered.
     return xp.where(xp.astype(scale, float64) < exact, scale * (1 + math.ldexp(1, -23)), scale)
-
-
-def _zero_point(xp: Any, low: Any, scale: Any, storage: DType) -> Any:
-    steps = xp.round(-xp.minimum(low, xp.constant(0, float64)) / xp.astype(scale, float64))
-    return xp.astype(xp.minimum(steps + storage.min, xp.constant(storage.max, float64)), int32)

@@ -13,14 +13,14 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xops._cast import rules
-from xops._cast.plan import convert
+from xops._cast.plan import convert, widened
 from xops._core import graph
-from xops._core.dtypes import bool_, float32, int32, int64
+from xops._core.dtypes import bool_, float64, int32, int64
 from xops._core.graph import Along, Node, Shape
 from xops._core.program import Unsupported
 from xops._core.rewriting import called, is_fold
 from xops._pool.folds import Folding
-from xops._pool.reductions import raised
+from xops._pool.reductions import LONGEST_FLOAT32_SUM, raised
 from xops._pool.window import Window, dividing, sliding
 
 _MOST_READERS = 4
@@ -167,9 +167,9 @@ _SLOPES: dict[str | None, Callable[..., Any]] = {
 }
 
 
-def _sum(x: Node, fold: Callable[[Folding, Node], list[Node]]) -> Node:
-    """A sum of `x` in a dtype that has arithmetic."""
-    wide = convert(x, float32) if x.dtype.is_small_float else x
+def _sum(x: Node, fold: Callable[[Folding, Node], list[Node]], terms: int = 0) -> Node:
+    """A sum of `x`, in a dtype that holds that many `terms` without drifting."""
+    wide = convert(x, float64) if terms > LONGEST_FLOAT32_SUM else widened(x)
     return convert(fold(Folding(("sum",), (wide.dtype,)), wide)[0], x.dtype)
 
 
@@ -181,7 +181,9 @@ def _summed(g: Node, coordinates: Sequence[Along], shape: Shape) -> Node:
     ):
         raise Unsupported("there is no kernel for the gradient of a slice")
     windows = [None if axis in source else sliding(n, n, n, 1, 0, 0, False) for axis, n in enumerate(g.shape)]
-    total = _sum(g, lambda folding, x: folding.over_windows([x], windows))
+    total = _sum(
+        g, lambda folding, x: folding.over_windows([x], windows), math.prod(g.shape) // math.prod(shape)
+    )
     return graph.view(total, [Along(source.get(axis)) for axis in range(g.ndim)], shape)
 
 

@@ -14,7 +14,7 @@ from xops._core.graph import Node
 from xops._pool.folds import Folding, identity
 
 # A float32 sum of more terms than this drifts by more than its last few bits.
-_LONGEST_FLOAT32_SUM = 1024
+LONGEST_FLOAT32_SUM = 1024
 
 
 class Groups(NamedTuple):
@@ -81,7 +81,7 @@ def reduce(
 
 def float_accumulator(source: DType, target: DType, groups: Groups) -> DType:
     wide = float64 in (source, target) or target.is_integer or (source.is_integer and source.bits >= 32)
-    return float64 if wide or groups.typical > _LONGEST_FLOAT32_SUM or groups.most > 1 << 22 else float32
+    return float64 if wide or groups.typical > LONGEST_FLOAT32_SUM or groups.most > 1 << 22 else float32
 
 
 def _of_floats(
