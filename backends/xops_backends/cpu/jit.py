@@ -26,15 +26,26 @@ _names = itertools.count()
 
 @functools.cache
 def host() -> Machine:
-    level = os.environ.get("XOPS_CPU")
+    level, triple = os.environ.get("XOPS_CPU"), llvm.get_process_triple()
+    if os.name == "nt":
+        triple += "-elf"  # LLVM's loader for Windows' own object format, COFF, ends the process
     present = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
     if not level:
-        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
+        return Machine(triple, llvm.get_host_cpu_name(), present)
     if level not in LEVELS or not LEVELS[level] | {"sse2"} <= present:
         raise ValueError(
             f"XOPS_CPU must be one of {', '.join(LEVELS)} that this processor can run, not {level!r}"
         )
-    return Machine(llvm.get_process_triple(), level, LEVELS[level])
+    return Machine(triple, level, LEVELS[level])
+
+
+def _links_in_one_block(machine: Machine) -> bool:
+    """Whether llvmlite offers JITLink, which keeps code and its constants together.
+
+    The older linker maps them apart, and ends the process if a 32-bit offset cannot span the gap.
+    Code for it takes LLVM's large model, whose addresses have 64 bits.
+    """
+    return not machine.is_windows
 
 
 @functools.cache
@@ -46,7 +57,12 @@ def target_machine(machine: Machine) -> Any:
         features = [
             f"-{name}" for name in ("avx512f", "avx2", "avx") if name not in machine.features
         ] + features
-    options = {} if machine.is_gpu else {"reloc": "pic", "codemodel": "small"}
+    if machine.is_gpu:
+        options = {}
+    elif _links_in_one_block(machine):
+        options = {"reloc": "pic", "codemodel": "small"}
+    else:
+        options = {"reloc": "static", "codemodel": "large"}
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         machine.cpu, ",".join(features), 2, **options
     )
@@ -77,7 +93,9 @@ def optimised(text: str, machine: Machine, level: int = 1) -> Any:
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     """A linker keeps 9 kB of each library that is unloaded, until it goes itself with the last of them."""
-    return llvm.create_lljit_compiler(target_machine(host()), suppress_errors=True)
+    return llvm.create_lljit_compiler(
+        target_machine(host()), use_jit_link=_links_in_one_block(host()), suppress_errors=True
+    )
 
 
 def load(text: str, exports: Sequence[str], is_kernel: bool = True) -> Any:

@@ -1,0 +1,59 @@
+"""Compiled code works wherever the system maps it."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+import xops
+from tests.safety import scenarios
+from tests.safety.processes import isolated, linux_only
+from xops_backends.cpu import jit
+
+GAP = 5 << 30  # more than a 32-bit offset spans, on x86-64 and on aarch64
+
+
+def leave_free_pages_far_apart(count):
+    """The next `count` pages that are mapped will lie a `GAP` away from all later ones."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_size_t
+    libc.munmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+
+    def reserve(nbytes):
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        return libc.mmap(None, ctypes.c_size_t(nbytes), 0, flags, -1, ctypes.c_long(0))
+
+    start = reserve(GAP)
+    for _ in range(100_000):
+        if reserve(mmap.PAGESIZE) < start:  # Linux takes the highest hole first, so those above are full
+            break
+    libc.munmap(start + GAP - count * mmap.PAGESIZE, count * mmap.PAGESIZE)
+
+
+def compile_across_a_gap(like_windows):
+    if like_windows:
+        jit._links_in_one_block = lambda machine: False
+    x = np.linspace(1, 2, 64)
+    xops.cast(x, "int8")
+    xops.set_num_threads(1)
+    scenarios.check()
+    # With constants, and then with calls to the C library too.
+    for pages, function in enumerate([np.exp, np.tanh, lambda x: np.sin(x) ** np.log(x)], 1):
+        leave_free_pages_far_apart(pages)
+        np.testing.assert_allclose(xops.broadcast(function, x), function(x), rtol=1e-13)
+    xops.set_num_threads(2)
+    leave_free_pages_far_apart(1)
+    assert scenarios.threads_started_by(scenarios.check) == 1
+
+
+@linux_only
+@pytest.mark.parametrize("like_windows", [False, True], ids=["this system's linker", "Windows' linker"])
+def test_code_and_constants_may_be_mapped_far_apart(like_windows):
+    isolated(compile_across_a_gap, like_windows)
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_a_kernel_with_several_sections_of_constants_loads(backend):
+    """LLVM's loader for COFF ends the process on this one."""
+    backend.check(xops.pool(np.ones((40, 41), "uint8"), "sum", (5, 5)), np.full((8, 8), 25, "uint64"))
