@@ -7,7 +7,7 @@ import nox
 nox.options.sessions = ["lint", "tests", "cuda-host"]
 nox.options.default_venv_backend = "venv"
 
-PYTEST = ("pytest", "pytest-xdist", "pandas", "threadpoolctl")
+PYTEST = ("pytest", "pytest-xdist", "pandas")
 STRICT = "array-api-strict"
 TORCH = "torch==2.13.0"
 DASK = ("dask[array,distributed]", "zarr")

@@ -48,14 +48,14 @@ def test_exit_is_clean_while_other_threads_call():
     assert isolated(scenarios.exit_during_calls) == ("", "")
 
 
-@needs("threadpoolctl")
 @pytest.mark.parametrize(
     "prelude",
     [
-        "import sys, xops; assert not {'threadpoolctl', 'llvmlite'} & set(sys.modules)",
+        "import sys; finders = sys.meta_path[:]; import xops; assert sys.meta_path == finders",
+        "import sys, xops; assert 'llvmlite' not in sys.modules",
         "import numpy, threadpoolctl; threadpoolctl.threadpool_info()",
     ],
-    ids=["xops first", "threadpoolctl first"],
+    ids=["no import hook", "xops first", "threadpoolctl first"],
 )
 def test_threadpoolctl_limits_xops(prelude):
     run_script(f"{prelude}\nfrom tests.safety import scenarios\nscenarios.limited_by_threadpoolctl()")

@@ -90,13 +90,16 @@ def set_num_threads(n: int) -> None:
     Parameters
     ----------
     n : int
-        At least 1. It holds for the whole process.
+        At least 1. It holds for the whole process, whatever ``OMP_NUM_THREADS`` or a CPU quota says.
     """
     threads.set_limit(arguments.integer(n, "set_num_threads: n", least=1))
 
 
 def get_num_threads() -> int:
-    """How many threads a CPU kernel may use: by default, the CPUs that this process may run on.
+    """How many threads a CPU kernel may use.
+
+    By default it is the least of the CPUs that this process may run on, its cgroup's CPU quota,
+    and ``OMP_NUM_THREADS``.
 
     Returns
     -------
