@@ -1,28 +1,36 @@
 """Memory for large results. On fresh memory, page faults outweigh the work.
 
 So results ask for huge pages, and the largest take over the memory of results that were dropped,
-as `malloc` arranges for smaller ones. The system may reclaim that memory while it is spare.
+as `malloc` arranges for smaller ones. Spare memory is given back within two seconds, and the system
+may reclaim it sooner.
 """
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import ctypes
+import functools
 import mmap
+import os
 import sys
+import time
 import weakref
 from typing import Any
 
 import numpy as np
 
+from xops_backends import timers
+
 _HUGE_PAGE = 2 << 20
 _MOST_SPARE_BYTES = 1 << 30
+_SPARE_SECONDS = 1.0  # a block is kept for at least this long, and at most twice as long
 _MADV_FREE = 8  # `mmap` lacks it where Python was built against old headers
 # Below this glibc reuses memory itself. Other systems' allocators have not been measured.
 RECYCLED_FROM = 30 << 20 if sys.platform == "linux" else sys.maxsize
 
-_spares: collections.deque[mmap.mmap] = collections.deque()  # each of its operations is atomic
+# When each block was dropped. A drop can interrupt any code, so there is no lock, only atomic steps.
+_spares: dict[mmap.mmap, float] = {}
+_timed_until = 0.0  # a timer will give back the blocks that are dropped until then
 
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise
@@ -51,12 +59,10 @@ def recycled(nbytes: int) -> Any:
 
 
 def _spare(nbytes: int) -> mmap.mmap | None:
-    with contextlib.suppress(IndexError):  # another thread took the rest
-        for _ in range(len(_spares)):
-            block = _spares.pop()
-            if nbytes <= len(block) <= nbytes * 9 // 8:
-                return block
-            _spares.appendleft(block)
+    for block in reversed(list(_spares)):
+        # Another thread may have taken it meanwhile.
+        if nbytes <= len(block) <= nbytes * 9 // 8 and _spares.pop(block, None) is not None:
+            return block
     return None
 
 
@@ -77,7 +83,38 @@ class _Lease:
 
 
 def _keep(block: mmap.mmap) -> None:
-    if len(block) + sum(map(len, _spares.copy())) <= _MOST_SPARE_BYTES:
+    if len(block) + sum(map(len, list(_spares))) <= _MOST_SPARE_BYTES:
         with contextlib.suppress(OSError):  # a system that could not reclaim it later gets it back now
             block.madvise(_MADV_FREE)
-            _spares.append(block)
+            _spares[block] = time.monotonic()
+            _give_back_soon()
+
+
+def _give_back_soon() -> None:
+    global _timed_until
+    if (now := time.monotonic()) <= _timed_until:
+        return
+    until = now + _SPARE_SECONDS
+    try:
+        timers.call_later(2 * _SPARE_SECONDS, functools.partial(_give_back, dropped_by=until))
+    except RuntimeError:  # the process is ending, or may have no more threads
+        _spares.clear()
+    else:
+        _timed_until = until
+
+
+def _give_back(dropped_by: float) -> None:
+    for block in list(_spares):
+        if _spares.get(block, dropped_by) <= dropped_by:
+            _spares.pop(block, None)
+
+
+def _give_back_all() -> None:
+    """A fork cancels the timers. It also makes every spare page fault again, so little is lost."""
+    global _timed_until
+    _timed_until = 0.0
+    _spares.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_give_back_all, after_in_child=_give_back_all)
