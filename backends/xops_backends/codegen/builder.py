@@ -207,6 +207,8 @@ class Builder:
         self.machine = machine
         self.declarations = set() if declarations is None else declarations
         self.platform_functions: set[str] = set()  # those called in the platform's maths library
+        self.lane_moves = 0  # loads and stores of one lane, which LLVM will write out one by one
+        self._defined: dict[str, str] = {}
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._names = 0
@@ -245,6 +247,13 @@ class Builder:
         return Vec(
             self, f"<{', '.join([f'{element} {_literal(x, dtype)}' for x in values])}>", dtype, len(values)
         )
+
+    def define(self, text: str) -> str:
+        """Add a function or constant called @NAME to the module, once, and give its real name."""
+        if text not in self._defined:
+            self._defined[text] = name = self.name("@defined")
+            self.declarations.add(text.replace("@NAME", name))
+        return self._defined[text]
 
     def matched(self, *operands: Any) -> list[Vec]:
         """`operands` with one number of lanes, Python numbers taking the dtype of the values."""

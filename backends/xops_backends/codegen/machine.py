@@ -43,3 +43,7 @@ class Machine(NamedTuple):
     def masks(self, itemsize: int) -> bool:
         """Whether one instruction loads or stores part of a vector of such elements."""
         return itemsize <= 8 and ("avx512bw" in self.features or ("avx2" in self.features and itemsize >= 4))
+
+    def gathers(self, itemsize: int) -> bool:
+        """Whether one instruction loads or stores a vector of such elements, each at its own address."""
+        return "avx512bw" in self.features and itemsize in (4, 8)

@@ -3,6 +3,9 @@
 Where the lanes' offsets are known while compiling, whole vectors are moved and shuffled. That one
 rule serves contiguous, broadcast, strided, reversed, interleaved and transposed operands. No byte
 is read outside the span of the live lanes, and none is written but theirs.
+
+Where the processor lacks an instruction, LLVM moves lane after lane, with a branch for each if
+they may be dead. That runs well but compiles slowly, so past an allowance the lanes take a loop.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from xops._core import dtypes
 from xops._core.dtypes import DType, bool_, uint8
 from xops._core.program import Term
 from xops_backends.codegen.builder import Builder, Vec, concatenated, mangled, scalar_type, vector_type
+from xops_backends.codegen.lane_loops import move_lanes
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
 
@@ -21,6 +25,14 @@ from xops_backends.codegen.vectors import Vectors
 METADATA = "!0 = !{!0}\n!1 = !{!1, !0}\n!2 = !{!1}"
 _INPUT, WRITTEN = ", !noalias !2", ", !alias.scope !2"
 _SPARSEST = 8  # lanes further apart than this are moved one by one
+_MOST_LANE_MOVES = 512  # in one function; each takes about 0.3 ms to compile
+_SHORT_PIECE, _MOVES_PER_SHORT_PIECE = (
+    8,
+    4,
+)  # a span of fewer lanes takes as long to compile as that many moves
+
+# Short spans that hold all lanes: where each starts, its lanes, and which element each is.
+_Pieces = list[tuple[Vec, list[int], list[int]]]
 
 
 class Offsets(NamedTuple):
@@ -104,6 +116,8 @@ class Memory:
             value = self.load_run(where.base, 1)
         elif (pieces := self._pieces(where)) is None:
             value = self.gather(where, site)
+        elif not self._affords(self._piecewise_moves(pieces, site)):
+            value = self._load_in_loop(where, site)
         else:
             parts: list[Vec] = []
             picks = [0] * site.width
@@ -124,6 +138,9 @@ class Memory:
             masks or all(max(elements) + 1 == len(elements) for *_, elements in pieces)
         ):
             self.scatter(where, site, value)
+            return
+        if not self._affords(self._piecewise_moves(pieces, site)):
+            self._store_in_loop(where, site, value)
             return
         for base, lanes, elements in pieces:
             owners = dict(zip(elements[::-1], lanes[::-1]))  # a 0-d result belongs to the first lane
@@ -162,12 +179,17 @@ class Memory:
         self.b.do(f"store {value}, {self.address(offset)}, align 1{WRITTEN}")
 
     def gather(self, where: Offsets, site: Site) -> Vec:
+        if not self._affords(self._scattered_moves(site)):
+            return self._load_in_loop(where, site)
         lanes, kind = site.width, self._type(site.width)
         name = f"llvm.masked.gather.{self._mangled(lanes)}.v{lanes}p0"
         args = self._addresses(where, lanes), "i32 1", self._mask(site), f"{kind} zeroinitializer"
         return Vec(self.b, self.b.call(name, kind, *args, suffix=self._reading), self.stored, lanes)
 
     def scatter(self, where: Offsets, site: Site, value: Vec) -> None:
+        if not self._affords(self._scattered_moves(site)):
+            self._store_in_loop(where, site, value)
+            return
         name = f"llvm.masked.scatter.{self._mangled(site.width)}.v{site.width}p0"
         self.b.call(
             name,
@@ -203,8 +225,7 @@ class Memory:
     def _mangled(self, lanes: int) -> str:
         return "v1" * (lanes == 1) + mangled(scalar_type(self.stored), lanes)
 
-    def _pieces(self, where: Offsets) -> list[tuple[Vec, list[int], list[int]]] | None:
-        """Short spans that hold all lanes: where each starts, its lanes, and which element each is."""
+    def _pieces(self, where: Offsets) -> _Pieces | None:
         groups, size = where.groups(), self.stored.itemsize
         if groups is None or any(offset % size for offset in where.known):
             return None
@@ -284,8 +305,52 @@ class Memory:
         self._copy_live(self.address(offset), f"ptr {slot}", site)
 
     def _copy_live(self, to: str, source: str, site: Site) -> None:
-        count = self.xp.minimum(self.xp.maximum(site.count, 0), site.width)
-        self.b.call("llvm.memcpy.p0.p0.i64", "void", to, source, count * self.stored.itemsize, "i1 false")
+        nbytes = self._live_count(site) * self.stored.itemsize
+        self.b.call("llvm.memcpy.p0.p0.i64", "void", to, source, nbytes, "i1 false")
+
+    def _live_count(self, site: Site) -> Vec | int:
+        return (
+            site.width if site.count is None else self.xp.minimum(self.xp.maximum(site.count, 0), site.width)
+        )
+
+    def _affords(self, moves: int) -> bool:
+        """Whether the function's allowance covers that many moves of one lane. If so, they are charged."""
+        if affords := self.b.lane_moves + moves <= _MOST_LANE_MOVES:
+            self.b.lane_moves += moves
+        return affords
+
+    def _scattered_moves(self, site: Site) -> int:
+        if site.width == 1 or self.b.machine.gathers(self.stored.itemsize):
+            return 0
+        return site.width if site.count is None else self._branching_moves(site.width)
+
+    def _piecewise_moves(self, pieces: _Pieces, site: Site) -> int:
+        if pieces[0][2] == list(range(site.width)):
+            return 0
+        moves = _MOVES_PER_SHORT_PIECE * sum([len(lanes) < _SHORT_PIECE for _, lanes, _ in pieces[1:]])
+        if site.count is not None and not self.b.machine.masks(self.stored.itemsize):
+            moves += sum([self._branching_moves(max(elements) + 1) for *_, elements in pieces])
+        return moves
+
+    def _branching_moves(self, lanes: int) -> int:
+        """LLVM carries every register of the vector through each lane's branch."""
+        return lanes * -(-lanes * self.stored.itemsize // self.b.machine.vector_bytes)
+
+    def _load_in_loop(self, where: Offsets, site: Site) -> Vec:
+        kind = self._type(site.width)
+        slot = self.b.stack_slot(kind)
+        self.b.do(f"store {kind} zeroinitializer, ptr {slot}")
+        self._move_live(where, site, slot, to_array=False)
+        return self.b.value(f"load {kind}, ptr {slot}", self.stored, site.width)
+
+    def _store_in_loop(self, where: Offsets, site: Site, value: Vec) -> None:
+        slot = self.b.stack_slot(value.type)
+        self.b.do(f"store {value}, ptr {slot}")
+        self._move_live(where, site, slot, to_array=True)
+
+    def _move_live(self, where: Offsets, site: Site, slot: str, to_array: bool) -> None:
+        base, count = self.address(where.base), self._live_count(site)
+        move_lanes(self.b, self._type(1), base, where, slot, count, to_array=to_array)
 
     def _byte_swapped(self, value: Vec) -> Vec:
         if not self.swapped:
