@@ -26,10 +26,7 @@ METADATA = "!0 = !{!0}\n!1 = !{!1, !0}\n!2 = !{!1}"
 _INPUT, WRITTEN = ", !noalias !2", ", !alias.scope !2"
 _SPARSEST = 8  # lanes further apart than this are moved one by one
 _MOST_LANE_MOVES = 512  # in one function; each takes about 0.3 ms to compile
-_SHORT_PIECE, _MOVES_PER_SHORT_PIECE = (
-    8,
-    4,
-)  # a span of fewer lanes takes as long to compile as that many moves
+_MOVES_PER_ODD_PIECE = 4  # a span that no one instruction moves takes as long to compile as that many
 
 # Short spans that hold all lanes: where each starts, its lanes, and which element each is.
 _Pieces = list[tuple[Vec, list[int], list[int]]]
@@ -309,9 +306,9 @@ class Memory:
         self.b.call("llvm.memcpy.p0.p0.i64", "void", to, source, nbytes, "i1 false")
 
     def _live_count(self, site: Site) -> Vec | int:
-        return (
-            site.width if site.count is None else self.xp.minimum(self.xp.maximum(site.count, 0), site.width)
-        )
+        if site.count is None:
+            return site.width
+        return self.xp.minimum(self.xp.maximum(site.count, 0), site.width)
 
     def _affords(self, moves: int) -> bool:
         """Whether the function's allowance covers that many moves of one lane. If so, they are charged."""
@@ -325,11 +322,14 @@ class Memory:
         return site.width if site.count is None else self._branching_moves(site.width)
 
     def _piecewise_moves(self, pieces: _Pieces, site: Site) -> int:
-        if pieces[0][2] == list(range(site.width)):
+        if pieces[0][2] == list(range(site.width)):  # a run, whose live part is copied whole
             return 0
-        moves = _MOVES_PER_SHORT_PIECE * sum([len(lanes) < _SHORT_PIECE for _, lanes, _ in pieces[1:]])
-        if site.count is not None and not self.b.machine.masks(self.stored.itemsize):
-            moves += sum([self._branching_moves(max(elements) + 1) for *_, elements in pieces])
+        masks = self.b.machine.masks(self.stored.itemsize)
+        spans = [(max(elements) + 1, len(lanes)) for _, lanes, elements in pieces]
+        is_plain = [span == lanes and (masks or span.bit_count() == 1) for span, lanes in spans]
+        moves = sum([1 if plain else _MOVES_PER_ODD_PIECE for plain in is_plain[1:]])
+        if site.count is not None and not masks:
+            moves += sum([self._branching_moves(span) for span, _ in spans])
         return moves
 
     def _branching_moves(self, lanes: int) -> int:
