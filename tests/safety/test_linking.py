@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import platform
 
 import numpy as np
 import pytest
@@ -51,6 +52,18 @@ def compile_across_a_gap(like_windows):
 @pytest.mark.parametrize("like_windows", [False, True], ids=["this system's linker", "Windows' linker"])
 def test_code_and_constants_may_be_mapped_far_apart(like_windows):
     isolated(compile_across_a_gap, like_windows)
+
+
+def compile_for_macos():
+    jit.llvm.get_process_triple = lambda: f"{platform.machine()}-apple-darwin22.0.0"
+    compile_across_a_gap(like_windows=False)
+    assert not jit._links_in_one_block(jit.host())
+
+
+@linux_only
+def test_a_macos_that_refuses_jitlink_gets_the_older_linker():
+    """Linux lacks the same hooks as such a macOS, and can run its code."""
+    isolated(compile_for_macos)
 
 
 @pytest.mark.rows("numpy-kernel")

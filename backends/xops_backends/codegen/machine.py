@@ -23,6 +23,10 @@ class Machine(NamedTuple):
         return "-windows" in self.triple
 
     @property
+    def is_macos(self) -> bool:
+        return "-apple-" in self.triple
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 

@@ -39,13 +39,21 @@ def host() -> Machine:
     return Machine(triple, level, LEVELS[level])
 
 
+@functools.cache
 def _links_in_one_block(machine: Machine) -> bool:
-    """Whether llvmlite offers JITLink, which keeps code and its constants together.
+    """Whether LLVM can use JITLink here, which keeps code and its constants together.
 
     The older linker maps them apart, and ends the process if a 32-bit offset cannot span the gap.
     Code for it takes LLVM's large model, whose addresses have 64 bits.
     """
-    return not machine.is_windows
+    if not machine.is_macos:
+        return not machine.is_windows
+    try:  # it needs hooks in the system's unwinder, which older versions lack
+        target = llvm.Target.from_triple(machine.triple).create_target_machine()
+        llvm.create_lljit_compiler(target, use_jit_link=True)
+    except RuntimeError:
+        return False
+    return True
 
 
 @functools.cache
