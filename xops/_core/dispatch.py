@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from pickle import dumps
 from typing import Any
 
 from xops._core.control import Explanation, current_route
 from xops._core.operands import unify
+from xops._core.options import options_key as options_key
 from xops._core.plans import KernelPlan, Plan, make_plan, naming
 from xops._core.symbolic import Symbolic
 from xops_backends import forks
@@ -43,14 +43,6 @@ def run(
             return operand.record(define, operands, options)
     result = _plan_and_run(define, operands, options, outs)
     return result if out is None else out
-
-
-def options_key(options: tuple[Any, ...]) -> Any:
-    """A key that tells 2 from 2.0 and 0.0 from -0.0, and takes lists, as a tuple would not."""
-    try:
-        return options and dumps(options)
-    except Exception:  # no valid option fails to pickle, so planning will name the fault
-        return object()
 
 
 def remembered(op: str, function: Callable[..., Any], *options: Any) -> Any:

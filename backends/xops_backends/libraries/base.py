@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,10 @@ class Library:
     def is_concrete(self, x: Any) -> bool:
         """Whether the values of `x`, and of arrays made beside it, can be read and kept."""
         return not array_api_compat.is_lazy_array(x)
+
+    def fixed_integer(self, x: Any) -> int:
+        """The integer that `x` holds, for use as an option, which a plan cannot vary."""
+        return operator.index(x)
 
     def is_differentiated(self, x: Any) -> bool:
         """Whether the gradient of what is computed from `x` may be taken."""
