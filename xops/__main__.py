@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import xops
-from xops_backends.cpu import jit
+from xops_backends import compiler
 
-_DEPENDENCIES = ("numpy", "llvmlite", "ml_dtypes", "array_api_compat")
+_DEPENDENCIES = ("numpy", "ml_dtypes", "array_api_compat")
 Samples = Iterator[tuple[str, Callable[[], Any]]]
 
 
@@ -64,13 +64,24 @@ def _library(name: str) -> Iterator[str]:
         yield f"  {name} failed: {type(failure).__name__}: {failure}"
 
 
-def report() -> Iterator[str]:
+def _compiler() -> Iterator[str]:
+    if reason := compiler.why_missing():
+        yield f"no kernels, so every op takes the portable route: {reason}"
+        return
+    import llvmlite.binding
+
+    from xops_backends.cpu import jit
+
     machine = jit.host()
+    yield f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvmlite.binding.llvm_version_info))}"
+    yield f"cpu: {machine.cpu} ({machine.triple}), {8 * machine.vector_bytes}-bit vectors"
+
+
+def report() -> Iterator[str]:
     yield f"xops {xops.__version__}"
     yield f"{platform.python_implementation()} {platform.python_version()} on {platform.platform()}"
     yield ", ".join(f"{name} {importlib.import_module(name).__version__}" for name in _DEPENDENCIES)
-    yield f"LLVM {'.'.join(map(str, jit.llvm.llvm_version_info))}"  # type: ignore[attr-defined]
-    yield f"cpu: {machine.cpu} ({machine.triple}), {8 * machine.vector_bytes}-bit vectors"
+    yield from _compiler()
     yield f"threads: {xops.get_num_threads()}, of {os.cpu_count()} CPUs"
     yield from (f"{name}={value}" for name, value in os.environ.items() if name.startswith("XOPS_"))
     for name in _LIBRARIES:

@@ -20,6 +20,7 @@ from xops._core.portable import Evaluation
 from xops._core.program import MapTask, Unsupported, WindowTask
 from xops._core.stages import Allocation, Stages
 from xops._gradients.ties import with_first_winners
+from xops_backends import compiler
 from xops_backends.codegen.vectors import platform_functions
 from xops_backends.libraries.base import Launch, Library
 
@@ -65,6 +66,12 @@ class PortablePlan:
         for out, result in zip(outs, results):
             self.library.assign(out, result)
         return results[0] if self.single else tuple(results)
+
+    def fall_back(self, obstacle: str, route: str) -> None:
+        """Run in place of kernels, which `obstacle` rules out, unless `route` insists on them."""
+        if route == "kernel":
+            raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
+        self.reason = obstacle
 
     def compute(self, operands: Sequence[Any]) -> list[Any]:
         xp = self.library.elements([operand for operand in operands if not is_plain(operand)])
@@ -233,14 +240,13 @@ def make_plan(
         return portable
     try:
         library.check_kernel(arrays, forced=route == "kernel")
+        compiler.check()
         if portable.is_empty:
             portable.reason = "an array is empty"
             return portable
         return KernelPlan(portable, operands, outs)
     except Unsupported as obstacle:
-        portable.reason = str(obstacle)
-        if route == "kernel":
-            raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
+        portable.fall_back(str(obstacle), route)
         return portable
 
 

@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 
 from xops._core.plans import PortablePlan
+from xops_backends import compiler
 from xops_backends.libraries.base import Library
 from xops_backends.libraries.dask_tasks import TaskBuilder
 from xops_backends.libraries.elements import Elements
@@ -23,13 +24,16 @@ class DaskPlan(PortablePlan):
     def __init__(self, portable: PortablePlan, route: str) -> None:
         super().__init__(portable.op, portable.library, portable.results, portable.single)
         self._route = route
+        self.reason = "in each task of a lazy Dask array"
+        if route != "portable" and (obstacle := compiler.why_missing()):
+            self.fall_back(obstacle, route)  # tasks still choose, since a worker may have a compiler
 
     def compute(self, operands: Sequence[Any]) -> list[Any]:
         return TaskBuilder(self.op, self._route, operands).arrays(self.results)
 
     def describe(self) -> str:
-        route = "portable" if self._route == "portable" else "kernel"
-        return super().describe().replace("portable ()", f"{route} (in each task of a lazy Dask array)", 1)
+        has_kernels = self._route != "portable" and not compiler.why_missing()
+        return super().describe().replace("portable", "kernel", 1) if has_kernels else super().describe()
 
 
 class DaskElements(NumPyElements):

@@ -12,7 +12,7 @@ import torch
 
 from xops._core.dtypes import bfloat16
 from xops._core.program import Task, Unsupported
-from xops_backends import cuda
+from xops_backends import compiler, cuda
 from xops_backends.cpu import pages
 from xops_backends.libraries.base import Launch, Library
 from xops_backends.libraries.elements import Elements
@@ -149,6 +149,7 @@ class Torch(Library):
         from xops_backends.libraries.torch_opaque import OpaquePlan
 
         with contextlib.suppress(Unsupported), torch.no_grad():
+            compiler.check()
             if compiling:
                 _check_device(arrays[0], forced)
             else:
