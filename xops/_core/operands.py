@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,3 +107,26 @@ def node_for(slot: int, operand: Any) -> Node | None:
         return Node(graph.Number(slot), (), (), NUMBER_DTYPES[type(operand)])
     shape = tuple(map(int, operand.shape))  # a tracer's sizes are symbols
     return Node(graph.Input(slot), (), shape, dtypes.resolve(operand.dtype, "the array dtype"))
+
+
+def check_operands(nodes: Iterable[Node], given: Sequence[Node | None]) -> None:
+    """Refuse operands that are not what a graph of `nodes` reads.
+
+    A graph may be older than its operands, as in a backward pass. Every plan passes this check, and
+    serves only operands of the same layout, so no kernel meets an array of another dtype or shape.
+    """
+    for node in nodes:
+        if type(node.op) in (graph.Input, graph.Number):
+            real = given[node.op.slot] if node.op.slot < len(given) else None
+            if real is None or type(real.op) is not type(node.op) or real.dtype is not node.dtype:
+                raise TypeError(_changed(node, real))
+            if real.shape != node.shape:
+                raise ValueError(_changed(node, real))
+
+
+def _changed(expected: Node, real: Node | None) -> str:
+    before, now = (
+        x and f"{x.dtype} {f'of shape {x.shape}' if type(x.op) is graph.Input else 'number'}"
+        for x in (expected, real)
+    )
+    return f"operand {expected.op.slot} was {before} when the call was recorded, but is now {now}"

@@ -15,7 +15,7 @@ import numpy as np
 from xops._core import arguments, dtypes, graph, overlap
 from xops._core.graph import Node
 from xops._core.lowering import Buffer
-from xops._core.operands import is_plain, node_for
+from xops._core.operands import check_operands, is_plain, node_for
 from xops._core.portable import Evaluation
 from xops._core.program import MapTask, Unsupported, WindowTask
 from xops._core.stages import Allocation, Stages
@@ -51,6 +51,7 @@ class PortablePlan:
     """Runs a call through the array library. Every other plan falls back on one."""
 
     is_final = False  # whether a library's own plan has settled the route too
+    source: tuple[Any, tuple[Any, ...]]  # the definition and options that `make_plan` was given
 
     def __init__(self, op: str, library: Library, results: Sequence[Node], single: bool) -> None:
         self.op = op
@@ -220,9 +221,12 @@ def make_plan(
     define: Any, library: Library, operands: Sequence[Any], options: Any, outs: Sequence[Any], route: str
 ) -> Plan:
     """Check a call and prepare it, on the kernel route where `route` and the arrays allow."""
-    results = define(*[node_for(slot, operand) for slot, operand in enumerate(operands)], *options)
+    given = [node_for(slot, operand) for slot, operand in enumerate(operands)]
+    results = define(*given, *options)
     single = isinstance(results, Node)
     portable = PortablePlan(define.__name__, library, [results] if single else results, single)
+    check_operands(portable.evaluation.nodes, given)
+    portable.source = define, options
     arrays = [x for x in (*operands, *outs) if not is_plain(x)]
     for node in portable.results:
         if not library.has(node.dtype, arrays[0]):

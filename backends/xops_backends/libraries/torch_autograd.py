@@ -117,8 +117,13 @@ class _Values:
     def __init__(self, op: str, nodes: Sequence[Node]) -> None:
         self._slots = [node.op.slot if type(node.op) is graph.Input else None for node in nodes]
         self._computed = Definition(op, [node for node, slot in zip(nodes, self._slots) if slot is None])
+        self._read = {
+            node.op.slot for node in graph.in_order(nodes) if type(node.op) in (graph.Input, graph.Number)
+        }
 
     def __call__(self, operands: Sequence[Any], likes: Sequence[Any] | None = None) -> list[Any]:
+        # An input that is not read may have been freed since the forward pass. The last operand is newer.
+        operands = [x if slot in self._read else operands[-1] for slot, x in enumerate(operands)]
         outs = likes and tuple(torch.empty_like(x) for x, slot in zip(likes, self._slots) if slot is None)
         computed = iter(run(self._computed, operands, (), outs) if self._computed.results else ())
         return [next(computed) if slot is None else operands[slot] for slot in self._slots]
