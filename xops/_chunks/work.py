@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from xops._cast.plan import cast
 from xops._chunks.boxes import Box, common, shape_of, within
+from xops._chunks.declared import Declared
 from xops._core import control, graph
 from xops._core.dispatch import run
 from xops._core.dtypes import DType
@@ -41,9 +43,19 @@ def computed(definition: Definition, route: str, *operands: Any) -> tuple[Any, .
         return run(definition, operands, ())
 
 
-def assembled(box: Box, boxes: Sequence[Box], *chunks: Any) -> Any:
+def cast_as_found(
+    definition: Definition, route: str, declared: DType, options: tuple[Any, ...], chunk: Any
+) -> tuple[Any, ...]:
+    """A plain cast. Its `options` fix the result's dtype, so it can be made anew for any dtype of `chunk`."""
+    if chunk.dtype.name == declared.name:
+        return computed(definition, route, chunk)
+    with _as_task(route):
+        return (run(cast, (chunk,), options),)
+
+
+def assembled(box: Box, boxes: Sequence[Box], declared: Sequence[Declared], *chunks: Any) -> Any:
     """The piece `box` of an array, from the `chunks` that hold `boxes`."""
-    chunks = tuple(np.asarray(x) if isinstance(x, np.generic) else x for x in chunks)
+    chunks = tuple(map(Declared.checked, declared, chunks))
     if len(chunks) == 1:
         return chunks[0][within(box, boxes[0])]
     piece = np.empty_like(chunks[0], shape=shape_of(box))

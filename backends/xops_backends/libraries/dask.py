@@ -10,6 +10,7 @@ import array_api_compat.dask.array
 import dask.array as da
 import numpy as np
 
+from xops._cast.plan import cast
 from xops._core.plans import PortablePlan
 from xops_backends import compiler
 from xops_backends.libraries.base import Library
@@ -24,12 +25,14 @@ class DaskPlan(PortablePlan):
     def __init__(self, portable: PortablePlan, route: str) -> None:
         super().__init__(portable.op, portable.library, portable.results, portable.single)
         self._route = route
+        define, options = portable.source
+        self._cast_options = tuple(options) if define is cast else None
         self.reason = "in each task of a lazy Dask array"
         if route != "portable" and (obstacle := compiler.why_missing()):
             self.fall_back(obstacle, route)  # tasks still choose, since a worker may have a compiler
 
     def compute(self, operands: Sequence[Any]) -> list[Any]:
-        return TaskBuilder(self.op, self._route, operands).arrays(self.results)
+        return TaskBuilder(self.op, self._route, operands, self._cast_options).arrays(self.results)
 
     def describe(self) -> str:
         has_kernels = self._route != "portable" and not compiler.why_missing()

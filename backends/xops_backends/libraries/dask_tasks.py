@@ -16,18 +16,20 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from xops._chunks import boxes, layout, work
 from xops._chunks.boxes import Box, Piece
+from xops._chunks.declared import Declared
 from xops._chunks.layout import Cuts, Grid
 from xops._chunks.partial import partial_fold
 from xops._core import graph
-from xops._core.graph import Node
+from xops._core.graph import Node, Shape
 from xops._core.rewriting import Definition
 
 _MOST_PARTS = 8  # that one task merges, so that a long window never holds all its parts in memory
 
 
 class TaskBuilder:
-    def __init__(self, op: str, route: str, operands: Sequence[Any]) -> None:
-        self._op, self._route, self._operands = op, route, operands
+    def __init__(self, op: str, route: str, operands: Sequence[Any], cast_options: Any) -> None:
+        """`cast_options` are those of a plain cast, and None for any other call."""
+        self._op, self._route, self._operands, self._cast_options = op, route, operands, cast_options
         self._cuts: dict[Node, Cuts] = {}
         # The nodes that tasks read rather than compute: a Dask array, a NumPy array or a number for each.
         self._stored: dict[Node, Any] = {}
@@ -36,7 +38,7 @@ class TaskBuilder:
 
     def arrays(self, results: Sequence[Node]) -> list[Any]:
         nodes = graph.in_order(results)
-        token = tokenize(Definition(self._op, results), self._route, *self._operands)
+        token = tokenize(Definition(self._op, results), self._route, self._cast_options, *self._operands)
         self._names = (f"xops-{self._op}-{number}-{token}" for number in itertools.count())
         is_empty = any(0 in node.shape for node in nodes)  # then one task, which still makes every check
         for node in nodes:
@@ -59,9 +61,21 @@ class TaskBuilder:
             sizes = tuple(
                 (n,) if uncut else tuple(filter(None, axis)) or (0,) for n, axis in zip(x.shape, x.chunks)
             )
-            x = x if sizes == x.chunks else x.rechunk(sizes)
+            x = x if sizes == x.chunks else self._checked(node, x).rechunk(sizes)
             cuts = tuple(tuple(itertools.accumulate(axis[:-1])) for axis in sizes)
         self._stored[node], self._cuts[node], self._grids[node] = x, cuts, Grid(cuts, node.shape)
+
+    def _declared(self, node: Node, key: tuple[Any, ...], shape: Shape) -> Declared:
+        return Declared(self._op, key, shape, None if self._cast_options else node.dtype)
+
+    def _checked(self, node: Node, x: Any) -> Any:
+        """`x` with its chunks checked, for Dask's own functions, which would crop them."""
+        name, tasks = next(self._names), {}
+        for index in np.ndindex(x.numblocks):
+            shape = tuple(sizes[i] for sizes, i in zip(x.chunks, index))
+            declared = self._declared(node, (x.name, *index), shape)
+            tasks[name, *index] = Task((name, *index), Declared.checked, declared, TaskRef(declared.key))
+        return da.Array(HighLevelGraph.from_collections(name, tasks, [x]), name, x.chunks, meta=x._meta)
 
     def _computed(self, nodes: Sequence[Node]) -> list[Any]:
         """Dask arrays for `nodes`, which have one shape."""
@@ -78,14 +92,21 @@ class TaskBuilder:
         """A task that gives a tuple: the `wanted` pieces, or what `finish` makes of their nodes."""
         nodes, pieces = boxes.restricted(wanted, self._stored)
         definition = Definition(self._op, finish(nodes))
-        return Task(key, work.computed, definition, self._route, *itertools.starmap(self._piece, pieces))
+        operands = itertools.starmap(self._piece, pieces)
+        if self._cast_options:
+            declared = pieces[0][0].dtype
+            return Task(
+                key, work.cast_as_found, definition, self._route, declared, self._cast_options, *operands
+            )
+        return Task(key, work.computed, definition, self._route, *operands)
 
     def _piece(self, node: Node, box: Box) -> Any:
         x = self._stored[node]
         if not isinstance(x, da.Array):
             return DataNode(None, _cut(x, box))
         indices, held = zip(*self._grids[node].meeting(box))
-        return Task(None, work.assembled, box, held, *(TaskRef((x.name, *index)) for index in indices))
+        declared = [self._declared(node, (x.name, *i), boxes.shape_of(b)) for i, b in zip(indices, held)]
+        return Task(None, work.assembled, box, held, declared, *(TaskRef(chunk.key) for chunk in declared))
 
     def _array(self, name: str, tasks: Sequence[Task], node: Node, grid: Grid, reads: Sequence[Any]) -> Any:
         read = {key[0] for task in tasks for key in task.dependencies}
@@ -202,7 +223,7 @@ def _literal(x: Any) -> Any:
     """The NumPy array that is all of the graph of `x`, or else `x`."""
     if isinstance(x, da.Array) and x.npartitions == 1 and len(x.dask.layers) == 1:
         chunk = x.dask[(x.name, *[0] * x.ndim)]
-        return chunk if type(chunk) is np.ndarray else x
+        return chunk if type(chunk) is np.ndarray and (chunk.shape, chunk.dtype) == (x.shape, x.dtype) else x
     return x
 
 
