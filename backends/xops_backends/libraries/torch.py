@@ -193,6 +193,7 @@ class Torch(Library):
         return None if x.is_inference() else (x._version, _address(x))
 
     def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
+        compiler.check()  # first, since removing any other obstacle would not help
         if is_transforming():
             raise Unsupported("torch is tracing or transforming this call")
         for x in arrays:
