@@ -19,6 +19,7 @@ from xops_backends.libraries.elements import Elements
 from xops_backends.libraries.torch_checks import HiddenElements
 from xops_backends.libraries.torch_dialect import dialect_for
 from xops_backends.libraries.torch_elements import CHANNELS_LAST, TorchElements
+from xops_backends.libraries.torch_memory import Layout, layouts, shortfall
 from xops_backends.libraries.torch_private import (
     empty_on_cpu,
     is_functional,
@@ -35,7 +36,10 @@ if TYPE_CHECKING:
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMPILER_TYPES = ("FakeTensor", "FunctionalTensor")
+_COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
+_REFUSED = object()  # the layout of a tensor for which `admit` raises, so no plan has it
 _HUGE_BYTES = 4 << 20
+_known_layout = layouts.get
 
 
 def _needs_gradient(x: Any) -> bool:
@@ -70,6 +74,12 @@ def _address(x: Any) -> int:
     return pointer if pointer > x.storage_offset() * x.itemsize else 0
 
 
+def _new_layout(described: tuple[Any, ...], x: Any) -> Layout:
+    if any(type(size) is not int for size in x.shape):
+        raise RuntimeError("the sizes are a tracer's")
+    return layouts.put(described, Layout(x))
+
+
 def _obstacle(x: Any) -> str | None:
     """Why no kernel may touch `x`."""
     if type(x) not in _PLAIN_TYPES:
@@ -88,13 +98,22 @@ class Torch(Library):
         return _is_only_compiling() if is_transforming() else self
 
     def inspect(self, x: Any) -> tuple[Hashable, int]:
-        if type(x) in _PLAIN_TYPES and not x.is_nested and (pointer := _address(x)):
-            dtype, training = x.dtype, x.requires_grad and torch.is_grad_enabled()
-            lazy = x.is_neg() or (dtype.is_complex and x.is_conj())
-            return (x.shape, x.stride(), dtype, x.device, lazy, training), pointer
-        if x.is_nested or x.layout is not torch.strided:
-            return "not strided", 0
-        return (str(x.shape), str(x.stride()), x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
+        try:
+            if type(x) in _PLAIN_TYPES:
+                dtype, training = x.dtype, x.requires_grad and torch.is_grad_enabled()
+                lazy = x.is_neg() or (dtype in _COMPLEX and x.is_conj())
+                described = (x.shape, x.stride(), dtype, x.is_cpu or x.device, lazy, training)
+                layout = _known_layout(described) or _new_layout(described, x)
+                pointer, start = x.data_ptr(), x.storage_offset() * layout.itemsize
+                if pointer > start and start + layout.extent <= x.untyped_storage().nbytes():
+                    return layout, pointer
+        except RuntimeError:  # it has no shape, strides or memory, or its sizes are a tracer's
+            pass
+        if x.is_nested or x.layout is not torch.strided or shortfall(x):
+            return _REFUSED, 0
+        # A tracer's symbols have the same names whatever their values, and asking for those pins them.
+        shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
+        return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
 
     def is_writable(self, x: Any) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
@@ -103,6 +122,8 @@ class Torch(Library):
         return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or is_transforming())
 
     def extended(self, x: Any, count: int, value: int) -> Any:
+        if self.inspect(x)[0] is _REFUSED:
+            self.admit(x)
         return torch.constant_pad_nd(x, (0, count), value)
 
     def admit(self, x: Any) -> Any:
@@ -114,6 +135,8 @@ class Torch(Library):
             raise TypeError("a masked tensor would lose its mask; pass x.to_tensor(...) instead")
         if x.is_quantized:
             raise TypeError("a torch quantized tensor is not supported; convert it with QArray.from_torch")
+        if fault := shortfall(x):  # torch's own ops would crash too, so the portable route is no way out
+            raise ValueError(fault)
         return x
 
     def readable(self, x: Any) -> Any:

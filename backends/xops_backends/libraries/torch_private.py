@@ -20,6 +20,7 @@ try:
         torch._C._has_storage,
         torch._is_functional_tensor,
     )
+    _is_zeros = torch.Tensor._is_zerotensor
     _forward_ad = torch.autograd.forward_ad
     _forward_ad._current_level  # noqa: B018
     empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
@@ -52,6 +53,11 @@ def unseen_by_tracers() -> Iterator[None]:
 
     with _disable_current_modes():
         yield
+
+
+def is_zeros(x: Any) -> bool:
+    """Whether `x` is one of autograd's tensors of zeros, which need no memory."""
+    return _is_blind or _is_zeros(x)
 
 
 def keep_dynamo_out(function: Any) -> None:
