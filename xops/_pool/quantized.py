@@ -25,18 +25,21 @@ _GEOMETRY: dict[str, Callable[..., plan.Windows]] = {
 
 def pool(name: str, q: QArray, op: Any, geometry: Any, options: tuple[Any, ...], clamp: Any, out: Any) -> Any:
     """Run the pool `name`. `options` are those of `plan.reduced` from `dtype` on."""
-    shape, has_one_scale = remembered(name, _result, name, q.qtype._form, q.shape, geometry)
+    qtype, length, has_one_scale = q._qtype, q._length, True
+    if qtype._form[1] is not None or length is not None:
+        # Plain ints, or `jit.trace` would refuse another batch size.
+        shape, has_one_scale = remembered(name, _result, name, qtype._form, (*map(int, q.shape),), geometry)
+        length = length and shape[-1]
     stays = isinstance(op, str) and op in ("max", "min", "mean") and options[0] is None and has_one_scale
-    described = (q.qtype._form, q._length, op, geometry, options, clamp, stays)
+    described = (qtype._form, q._length, op, geometry, options, clamp, stays)
     result = run(
         _DEFINITIONS[name], operands_of(q), described, data_of_out(name, out, q.qtype) if stays else out
     )
     if not stays:
         return result
-    length = q._length and shape[-1]
     if name == "argmax_pool":
-        return finished(result[0], q.qtype, length, None), result[1]
-    return finished(result, q.qtype, length, out)
+        return finished(result[0], qtype, length, None), result[1]
+    return finished(result, qtype, length, out)
 
 
 def _result(name: str, form: Form, shape: Shape, geometry: Any) -> tuple[Shape, bool]:

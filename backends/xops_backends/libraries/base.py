@@ -75,6 +75,10 @@ class Library:
         """The integer that `x` holds, for use as an option, which a plan cannot vary."""
         return operator.index(x)
 
+    def is_recorded(self) -> bool:
+        """Whether calls are being recorded in a graph that may be saved, and run without xops."""
+        return False
+
     def is_differentiated(self, x: Any) -> bool:
         """Whether the gradient of what is computed from `x` may be taken."""
         return False

@@ -151,6 +151,21 @@ class Torch(Library):
     def is_concrete(self, x: Any) -> bool:
         return type(x) in _PLAIN_TYPES and not (x.is_meta or is_transforming() or is_wrapper(x))
 
+    def fixed_integer(self, x: Any) -> int:
+        value = super().fixed_integer(x)
+        if torch.jit.is_tracing():
+            from xops_backends.libraries.torch_tracing import guard_integer
+
+            guard_integer(x, value)
+        return value
+
+    def is_recorded(self) -> bool:
+        if not is_transforming() or _is_only_compiling():
+            return False
+        from xops_backends.libraries.torch_tracing import is_recording
+
+        return is_recording()
+
     def elements(self, arrays: Sequence[Any]) -> Elements:
         hidden = not all(map(self.is_concrete, arrays))
         kind = HiddenElements if hidden else TorchElements
@@ -166,6 +181,10 @@ class Torch(Library):
         arrays = [x for x in operands if isinstance(x, torch.Tensor)]
         compiling = _is_only_compiling() and all(type(x).__name__ in _COMPILER_TYPES for x in arrays)
         training, forced = any(map(_needs_gradient, arrays)), route == "kernel"
+        if is_transforming() and not _is_only_compiling():
+            from xops_backends.libraries.torch_tracing import GuardedPlan
+
+            return GuardedPlan(portable)
         if route == "portable" or portable.is_empty or not (compiling or training):
             return portable
         from xops_backends.libraries.torch_autograd import TrainingPlan

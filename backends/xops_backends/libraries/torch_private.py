@@ -20,6 +20,8 @@ try:
         torch._C._has_storage,
         torch._is_functional_tensor,
     )
+    _function_modes = torch._C._len_torch_function_stack
+    _pre_dispatch_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch
     _is_zeros = torch.Tensor._is_zerotensor
     _forward_ad = torch.autograd.forward_ad
     _forward_ad._current_level  # noqa: B018
@@ -33,7 +35,10 @@ except AttributeError:
 
 def is_transforming() -> bool:
     """Whether a transform or a tracer is active."""
-    return _is_blind or _transformed() or _modes() or _traced() or _forward_ad._current_level >= 0
+    if _is_blind or _transformed() or _modes() or _traced() or _forward_ad._current_level >= 0:
+        return True
+    # `make_fx(pre_dispatch=True)` has a stack of its own, which is slow to ask, and a function mode.
+    return _function_modes() and _pre_dispatch_modes() > 0
 
 
 def is_functional() -> bool:
