@@ -79,7 +79,9 @@ def test_the_other_functions_refuse_a_freed_storage(backend):
 
 
 @pytest.mark.rows("torch-kernel")
-@pytest.mark.parametrize("change", [lambda x: x[:1, :2].clone(), lambda x: x.repeat(2, 2), lambda x: x.half()])
+@pytest.mark.parametrize(
+    "change", [lambda x: x[:1, :2].clone(), lambda x: x.repeat(2, 2), lambda x: x.half()]
+)
 def test_data_replaced_between_forward_and_backward(backend, change):
     for function in (
         lambda x: xops.pool(x, "lp", (2, 2)),
@@ -114,3 +116,34 @@ class Liar(np.ndarray):
 def test_a_subclass_that_misstates_its_layout(backend, op):
     call = op(X)
     call.compare(backend, call.run(lambda array: array.view(Liar)))
+
+
+@pytest.mark.rows("numpy")
+def test_such_a_subclass_with_packed_codes(backend):
+    qtype = xops.QType("int4", 2.0)
+    q, indices = xops.cast(X, qtype), np.array([3, 1, 2])
+    assert xops.cast(X.view(Liar), qtype).shape == X.shape
+    assert xops.QArray(q.data.view(Liar), qtype, shape=X.shape).shape == X.shape
+    assert xops.gather(q, indices.view(Liar), axis=1).shape == (6, 3)
+
+
+@pytest.mark.no_kernel
+@pytest.mark.rows("numpy", "torch")
+def test_a_packed_out_of_another_length(backend):
+    qtype = xops.QType("int4", 2.0)
+    q, out = (xops.cast(backend.asarray(x), qtype) for x in (X[:, :5], X[:, :6]))
+    for call in (
+        lambda: xops.cast(q, qtype, out=out),
+        lambda: xops.gather(q, range(6), out=out),
+        lambda: xops.pool(q, "max", (1, 1), out=out),
+    ):
+        with refused(ValueError, "out has shape (6, 6)", "size 5"):
+            call()
+
+
+@pytest.mark.rows("numpy")
+def test_the_scale_of_a_list_cannot_be_reshaped(backend):
+    q = xops.cast(X, xops.QType("int8", [0.5] * 6, axis=0))
+    expected = xops.cast(q, "float32")
+    q.qtype.scale.shape = (2, 3)
+    backend.check(xops.cast(q, "float32"), expected)

@@ -9,6 +9,7 @@ from xops._cast.qarray import QArray, data_of_out, finished, needs_bits, operand
 from xops._cast.qtype import QType
 from xops._core import dtypes
 from xops._core.dispatch import run
+from xops._core.operands import shape_of
 from xops._core.typing import Array, DTypeLike
 from xops._gradients.straight_through import following, is_differentiated, made_from
 
@@ -88,11 +89,25 @@ def cast(x: Any, dtype: Any, *, rounding: Any = None, overflow: Any = None, out:
         result = run(
             quantized.cast, (*source, None, None), (form, length, target, False, rounding, overflow), out
         )
-        return following(result, x, plan.cast, (), ("float32", None, None), out)
-    options = (form, length, dtype._form, needs_bits(source[0], dtype), rounding, overflow)
-    data = run(quantized.cast, (*source, dtype._scale, dtype._zero), options, data_of_out("cast", out, dtype))
+        return following(result, x._real, plan.cast, (), ("float32", None, None), out)
+    packed = _last_axis(x) if dtypes.BY_NAME[dtype._form[0]].bits == 4 else None
+    written = out if out is None else data_of_out("cast", out, dtype, packed)
+    if type(dtype._scale) is tuple or type(dtype._zero) is tuple:  # `_is_learned`, without the call
+        dtype = dtype._settled("cast")
+    # The values that the gradient goes to. They are read first, since `out` may be `x`.
     origin = x if form is None else x._real
-    q = finished(data, dtype, x.shape[-1] if dtypes.BY_NAME[dtype._form[0]].bits == 4 else None, out)
-    if is_differentiated(origin) or (type(dtype._scale) is not float and is_differentiated(dtype._scale)):
-        return made_from(q, cast(x, "float32") if origin is None else origin)
-    return q
+    has_gradient = is_differentiated(origin) or (
+        type(dtype._scale) is not float and is_differentiated(dtype._scale)
+    )
+    if origin is None and (has_gradient or (type(source[1]) is not float and is_differentiated(source[1]))):
+        origin, has_gradient = cast(x, "float32"), True
+    options = (form, length, dtype._form, needs_bits(source[0], dtype), rounding, overflow)
+    data = run(quantized.cast, (*source, dtype._scale, dtype._zero), options, written)
+    q = finished(data, dtype, packed, out)
+    return made_from(q, origin) if has_gradient else q
+
+
+def _last_axis(x: Any) -> int | None:
+    """None where `x` has no axis, for which the plan has an error."""
+    shape = x.shape if type(x) is QArray else shape_of(x)
+    return shape[-1] if shape else None

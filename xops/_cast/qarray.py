@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ class QArray:
         The codes, of the storage dtype. Packed 4-bit codes are uint8, and so may the bits of
         8-bit floats be. The array is not copied.
     qtype : QType
+        If its scale is learned, the QArray keeps the values that it has now.
     shape : tuple of int, optional
         The shape of the real values. It is needed only where packed data has an odd last axis.
 
@@ -49,7 +51,7 @@ class QArray:
             if not isinstance(qtype, QType):
                 raise TypeError(f"qtype must be a QType, not {qtype!r}")
             if not isinstance(data, Symbolic):
-                library_for(data, argument="data").admit(data)
+                data = library_for(data, argument="data").admit(data)
             storage, dtype = dtypes.named(qtype.storage), dtypes.resolve(data.dtype, "the dtype of data")
             if dtype is not storage and not (
                 dtype is dtypes.uint8 and (storage.is_float or storage.bits == 4)
@@ -65,6 +67,7 @@ class QArray:
                 real = arguments.shape(shape)
             if stored != ((*real[:-1], (real[-1] + 1) // 2) if packed and real else real):
                 raise ValueError(f"shape {real} does not match {storage} data of shape {stored}")
+            qtype = qtype._settled("QArray") if qtype._is_learned else qtype
             check_fit(qtype._form, tuple(getattr(qtype._scale, "shape", ())), real)
         self._data, self._qtype, self._length = data, qtype, real[-1] if packed else None
         self._real = None
@@ -119,6 +122,16 @@ class QArray:
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._data, self._qtype, self.shape)
 
+    def __copy__(self) -> QArray:
+        # A shallow copy shares the codes, so a write through `out` must change its scale and gradient too.
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> QArray:
+        # What carries a gradient is never changed in place, and a copy of it would not carry it.
+        has_gradient = getattr(self._qtype._scale, "requires_grad", False)
+        qtype = self._qtype if has_gradient else copy.deepcopy(self._qtype, memo)
+        return wrap(copy.deepcopy(self._data, memo), qtype, self._length, self._real)
+
 
 def _rebuild(data: Any, qtype: QType, shape: tuple[int, ...]) -> QArray:
     return QArray(data, qtype, shape=shape)
@@ -143,17 +156,21 @@ def needs_bits(like: Any, qtype: QType) -> bool:
     return not library_for(like).has(dtypes.named(qtype.storage), like)
 
 
-def data_of_out(op: str, out: Any, qtype: QType) -> Any:
+def data_of_out(op: str, out: Any, qtype: QType, length: int | None) -> Any:
     """The array to write, where the result is quantized and `out` may be a QArray."""
     if type(out) is not QArray:
         return out
-    if out._qtype != qtype:
+    # Learned numbers have moved since `out` was made, and `finished` gives it the new ones.
+    if out._qtype._form != qtype._form if qtype._is_learned else out._qtype != qtype:
         raise ValueError(f"{op}: out has {out._qtype!r}, but the result has {qtype!r}")
+    if out._length != length:  # an odd length and the next are packed into the same bytes
+        raise ValueError(f"{op}: out has shape {out.shape}, but the result's last axis has size {length}")
     return out._data
 
 
 def finished(data: Any, qtype: QType, length: int | None, out: Any) -> QArray:
+    """The result, with no gradient yet. A QArray `out` keeps nothing of what it held before."""
     if type(out) is not QArray:
         return wrap(data, qtype, length)
-    out._real = None
+    out._qtype, out._real = qtype, None
     return out

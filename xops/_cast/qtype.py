@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 
+from xops._cast import plan, scales
 from xops._cast.quantized import Form
 from xops._core import arguments, dtypes
+from xops._core.dispatch import run
 from xops._core.dtypes import DType
 from xops._core.operands import HostData, library_for
 from xops._core.plans import naming
@@ -37,6 +39,8 @@ class QType:
         ``"float4_e2m1fn"``, which are packed two to a byte along the last axis, low nibble first.
     scale : float, list or array
         Finite and positive; held as float32. A list suits arrays of any library and device.
+        An array is copied, unless it is learned: a torch ``Parameter``, or a tensor that requires
+        gradients. Each `cast` then uses its current values, and the result keeps those.
     zero_point : int, list or array, default 0
         Within the range of `storage`; 0 for float storage. One number, or of the shape of `scale`.
     axis : int, optional
@@ -53,6 +57,8 @@ class QType:
 
     __slots__ = ("_form", "_scale", "_zero")
     _form: Form
+    # A Python number, `HostData` or an array. A learned tensor is in a tuple of one, so that it cannot
+    # pass for an operand, and stays marked on its way through torch.compile. `_settled` removes those.
     _scale: Any
     _zero: Any
 
@@ -78,17 +84,10 @@ class QType:
         with naming("QType"):
             dtype = storage_dtype(storage)
             self._form = checked_form(dtype, axis, block)
-            self._scale = _checked(
-                scale, "scale", dtypes.float32, _is_valid_scale, "finite and positive in float32"
-            )
-            low, high = (0, 0) if dtype.is_float else (dtype.min, dtype.max)
-            self._zero = _checked(
-                zero_point,
-                "zero_point",
-                dtypes.int32,
-                lambda xp, zero: (zero >= low) & (zero <= high) & (zero == xp.trunc(zero)),
-                f"a whole number from {low} to {high} for {dtype}",
-            )
+            self._scale = _checked(scale, "scale", dtypes.float32, scales.is_valid_scale, scales.VALID_SCALE)
+            low, high, wanted = scales.zero_points(dtype)
+            is_valid = functools.partial(scales.is_valid_zero, low=low, high=high)
+            self._zero = _checked(zero_point, "zero_point", dtypes.int32, is_valid, wanted)
             shape, zero_shape = _shape(self._scale), _shape(self._zero)
             if bool(shape) != (axis is not None) or (block is None and len(shape) > 1):
                 wanted = "one number" if axis is None else "1-D" if block is None else "of the array's rank"
@@ -106,6 +105,19 @@ class QType:
         return qtype
 
     @property
+    def _is_learned(self) -> bool:
+        return type(self._scale) is tuple or type(self._zero) is tuple
+
+    def _settled(self, op: str) -> QType:
+        """This type with its learned numbers as they are now. Their gradient flows through it."""
+        scale, zero = self._scale, self._zero
+        return QType._unchecked(
+            self._form,
+            scales.snapshot(op, scale[0]) if type(scale) is tuple else scale,
+            scales.snapshot(op, zero[0], self.storage) if type(zero) is tuple else zero,
+        )
+
+    @property
     def storage(self) -> str:
         """The name of the dtype of the codes."""
         return self._form[0]
@@ -113,12 +125,12 @@ class QType:
     @property
     def scale(self) -> Any:
         """A float, or a float32 array."""
-        return _plain(self._scale)
+        return _plain(self._scale, "float32")
 
     @property
     def zero_point(self) -> Any:
         """An int, or an int32 array."""
-        return _plain(self._zero)
+        return _plain(self._zero, "int32")
 
     @property
     def axis(self) -> int | None:
@@ -136,8 +148,8 @@ class QType:
         return self is other or (
             self._form == other._form
             and _shape(self._scale) == _shape(other._scale)
-            and _equal(self._scale, other._scale)
-            and _equal(self._zero, other._zero)
+            and _equal(self.scale, other.scale)
+            and _equal(self.zero_point, other.zero_point)
         )
 
     def __hash__(self) -> int:
@@ -153,8 +165,10 @@ class QType:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The public constructor and plain values, so that a pickle outlives changes to this class.
-        scale, zero = (x.array.tolist() if isinstance(x, HostData) else x for x in (self._scale, self._zero))
-        return _rebuild, (self.storage, scale, zero, self.axis, self.block)
+        return _rebuild, (self.storage, _stored(self._scale), _stored(self._zero), self.axis, self.block)
+
+    def __copy__(self) -> QType:
+        return self  # it is immutable, and a copy by way of `__reduce__` would lose its gradient
 
 
 def _rebuild(storage: str, scale: Any, zero_point: Any, axis: int | None, block: int | None) -> QType:
@@ -175,24 +189,22 @@ def checked_form(storage: DType, axis: Any, block: Any) -> Form:
     return storage.name, axis, None if block is None else arguments.integer(block, "block", least=1)
 
 
-def _is_valid_scale(xp: Any, scale: Any) -> Any:
-    held = xp.astype(scale, dtypes.float32)
-    return (held > 0) & (held < math.inf)
-
-
 def _checked(given: Any, argument: str, held_as: DType, is_valid: Any, wanted: str) -> Any:
-    """A private copy of `given`: a Python number, `HostData` for a list, or an array."""
+    """`given` as a QType holds it: a private copy, unless it is learned."""
     given = given.concrete(argument) if isinstance(given, Symbolic) else given
     from_python = isinstance(given, int | float | list | tuple | np.generic)
     values = HostData(given).array if from_python else given
     library = library_for(values, argument=argument)
+    values = library.admit(values)
     if dtypes.resolve(values.dtype, f"the dtype of {argument}").kind not in "iuf":
         raise TypeError(f"{argument} must hold real numbers, not {values.dtype}")
     xp = library.elements([values])
     with xp.quietly():
-        values = xp.astype(xp.operand(library.admit(values)), dtypes.float64)
+        values = xp.astype(xp.operand(values), dtypes.float64)
         if library.is_concrete(values) and not bool(xp.all(valid := is_valid(xp, values))):
             raise ValueError(f"{argument} must be {wanted}, not {xp.first_failure(valid, values)[1][0]!r}")
+        if library.is_learned(given):
+            return (given,)
         held = xp.result(xp.astype(values, held_as), copy=True)
     if isinstance(held, np.ndarray) and held.ndim == 0:
         return held.item()
@@ -200,15 +212,26 @@ def _checked(given: Any, argument: str, held_as: DType, is_valid: Any, wanted: s
 
 
 def _shape(numbers: Any) -> tuple[int, ...]:
-    return tuple(getattr(numbers, "shape", ()))
+    return tuple(getattr(numbers[0] if type(numbers) is tuple else numbers, "shape", ()))
 
 
-def _plain(numbers: Any) -> Any:
-    return numbers.array if isinstance(numbers, HostData) else numbers
+def _plain(numbers: Any, dtype: str) -> Any:
+    if type(numbers) is tuple:
+        return run(plan.cast, numbers, (dtype, None, None))
+    return numbers.array.view() if isinstance(numbers, HostData) else numbers  # a view has its own shape
+
+
+def _stored(numbers: Any) -> Any:
+    """A learned tensor is itself, so that a copy of a model learns the copy of its parameter."""
+    if type(numbers) is tuple:
+        return numbers[0]
+    if isinstance(numbers, HostData):
+        return numbers.array.tolist()
+    return numbers.detach() if hasattr(numbers, "detach") else numbers
 
 
 def _equal(a: Any, b: Any) -> bool:
-    a, b = (x.tolist() if hasattr(x, "tolist") else x for x in (_plain(a), _plain(b)))
+    a, b = (x.tolist() if hasattr(x, "tolist") else x for x in (a, b))
     return bool(np.all(np.asarray(a) == np.asarray(b)))
 
 

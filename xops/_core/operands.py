@@ -69,6 +69,14 @@ def library_for(x: Any, argument: str = "x") -> Library:
     return library
 
 
+def shape_of(x: Any) -> tuple[int, ...]:
+    """The shape that a plan would find, which a subclass of ndarray may misstate. () if `x` is no array."""
+    try:
+        return np.asarray(x).shape if isinstance(x, np.ndarray) else tuple(x.shape)
+    except (AttributeError, RuntimeError):  # planning says what is wrong with it
+        return ()
+
+
 def unify(operands: Sequence[Any], outs: Sequence[Any]) -> tuple[Library, list[Any], list[Any]]:
     """The call's one library, and its operands and `outs` as plain arrays of it on one device."""
     if not operands:

@@ -153,7 +153,8 @@ def gather_reduce(
     weights : array or list, optional
         A factor for each index, with ``"sum"``.
     padding_index : int, optional
-        Entries equal to this are skipped. It need not be in range.
+        Entries equal to this are skipped. It need not be in range, so -1 skips the entries that
+        are -1. torch's ``padding_idx=-1``, which skips the last row, is ``len(x) - 1`` here.
     mode : {"raise", "clip", "wrap", "fill"}, default "raise"
         As for `gather`.
     fill_value : number, default 0
@@ -186,4 +187,4 @@ def gather_reduce(
     if type(x) is not QArray:
         return result
     others = (None, None, indices, offsets, weights)
-    return following(result, x, bags.gather_reduce, others, (None, *options[1:]), out)
+    return following(result, x._real, bags.gather_reduce, others, (None, *options[1:]), out)

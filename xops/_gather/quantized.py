@@ -14,7 +14,7 @@ from xops._core import arguments, graph
 from xops._core.dispatch import remembered, run
 from xops._core.dtypes import float32, int64
 from xops._core.graph import Along, Node, Shape
-from xops._core.operands import HostData, is_plain
+from xops._core.operands import HostData, is_plain, shape_of
 from xops._core.plans import naming
 from xops._core.symbolic import Symbolic
 from xops._gather import plan
@@ -31,19 +31,20 @@ class QuantizedGather:
         self._select = select
 
     def run(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
-        result = self._gather(q, indices, options, fill_value, out)
-        return following(result, q, getattr(plan, self.__name__), (indices,), (*options, fill_value), out)
+        real, result = q._real, self._gather(q, indices, options, fill_value, out)
+        return following(result, real, getattr(plan, self.__name__), (indices,), (*options, fill_value), out)
 
     def _gather(self, q: QArray, indices: Any, options: tuple[Any, ...], fill_value: Any, out: Any) -> Any:
         qtype = q._qtype
         if qtype._form[1] is None and q._length is None:  # one scale, whatever is gathered
             described: Any = (qtype._form, None, options, fill_value, qtype._form, "codes")
-            data = run(self, (*operands_of(q), indices), described, data_of_out(self.__name__, out, qtype))
+            written = data_of_out(self.__name__, out, qtype, None)
+            data = run(self, (*operands_of(q), indices), described, written)
             return finished(data, qtype, None, out)
         if not (isinstance(indices, Symbolic) or library_of(indices) or is_plain(indices)):
             with naming(self.__name__):
                 indices = HostData(indices)
-        shapes = q.shape, tuple(getattr(indices, "shape", ()))
+        shapes = q.shape, shape_of(indices)
         form, shape = remembered(self.__name__, self._result, q.qtype._form, *shapes, options)
         operands, described = (
             (*operands_of(q), indices),
@@ -53,8 +54,9 @@ class QuantizedGather:
             return run(self, operands, (*described, "real"), out)
         if qtype.axis is not None:
             qtype = QType._unchecked(form, *run(self, operands, (*described, "scales")))
-        data = run(self, operands, (*described, "codes"), data_of_out(self.__name__, out, qtype))
-        return finished(data, qtype, None if q._length is None else shape[-1], out)
+        length = None if q._length is None else shape[-1]
+        data = run(self, operands, (*described, "codes"), data_of_out(self.__name__, out, qtype, length))
+        return finished(data, qtype, length, out)
 
     def _result(self, form: Form, source: Shape, indices: Shape, options: Any) -> tuple[Form | None, Shape]:
         selection = self._select(source, Node(graph.Input(0), (), indices, int64), *options)

@@ -18,14 +18,16 @@ from xops._core.dispatch import run
 from xops._core.dtypes import DType, float32
 from xops._core.graph import Node
 from xops._core.symbolic import Symbolic
-from xops_backends.libraries import LIBRARY_BY_TYPE
+from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 
 
 def is_differentiated(x: Any) -> bool:
     library = LIBRARY_BY_TYPE.get(type(x))
-    if library is not None:
-        return library.is_differentiated(x)
-    return isinstance(x, Symbolic) and any(map(is_differentiated, x.sources()))
+    if library is None and x is not None:
+        if isinstance(x, Symbolic):
+            return any(is_differentiated(y) for y in x.sources() if type(y) in LIBRARY_BY_TYPE)
+        library = library_of(x)  # the first array of its type
+    return library is not None and library.is_differentiated(x)
 
 
 def made_from(q: QArray, x: Any) -> QArray:
@@ -34,11 +36,14 @@ def made_from(q: QArray, x: Any) -> QArray:
     return q
 
 
-def following(result: Any, q: QArray, define: Any, others: Sequence[Any], options: Any, out: Any) -> Any:
-    """`result` of an op on `q`, with the gradient of the op `define` on its real values."""
-    if q._real is None:
+def following(result: Any, source: Any, define: Any, others: Sequence[Any], options: Any, out: Any) -> Any:
+    """`result` of an op on a QArray, with the gradient of the op `define` on its real values `source`.
+
+    Read `source` before the op runs, since `out` may be that QArray.
+    """
+    if source is None:
         return result
-    real = run(define, (q._real, *others), options)
+    real = run(define, (source, *others), options)
     if type(result) is tuple:  # values and indices
         return _with_gradient_of(result[0], real[0], None), result[1]
     return _with_gradient_of(result, real, out)

@@ -90,8 +90,9 @@ def pool(
     name = None if dtype is None else dtypes.resolve(dtype, "pool: dtype").name
     options = (op, geometry, count_include_pad, skipna, p, clamp, name)
     if type(x) is QArray:
+        real = x._real
         result = quantized.pool("pool", x, op, geometry, (name, skipna, count_include_pad, p), clamp, out)
-        return following(result, x, plan.pool, (), options, out)
+        return following(result, real, plan.pool, (), options, out)
     return run(plan.pool, (x,), options, out)
 
 
@@ -127,7 +128,7 @@ def argmax_pool(
     geometry = (window, axes, stride, padding, dilation, ceil_mode)
     if type(x) is QArray:
         result = quantized.pool("argmax_pool", x, "max", geometry, (None,), None, None)
-        return following(result, x, plan.argmax_pool, (), (geometry,), None)
+        return following(result, x._real, plan.argmax_pool, (), (geometry,), None)
     return run(plan.argmax_pool, (x,), (geometry,))
 
 
@@ -162,8 +163,9 @@ def adaptive_pool(
     name = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype").name
     options = (op, size, axes, skipna, name)
     if type(x) is QArray:
+        real = x._real
         result = quantized.pool("adaptive_pool", x, op, (size, axes), (name, skipna), None, out)
-        return following(result, x, plan.adaptive_pool, (), options, out)
+        return following(result, real, plan.adaptive_pool, (), options, out)
     return run(plan.adaptive_pool, (x,), options, out)
 
 

@@ -33,7 +33,7 @@ def pool(name: str, q: QArray, op: Any, geometry: Any, options: tuple[Any, ...],
     stays = isinstance(op, str) and op in ("max", "min", "mean") and options[0] is None and has_one_scale
     described = (qtype._form, q._length, op, geometry, options, clamp, stays)
     result = run(
-        _DEFINITIONS[name], operands_of(q), described, data_of_out(name, out, q.qtype) if stays else out
+        _DEFINITIONS[name], operands_of(q), described, data_of_out(name, out, qtype, length) if stays else out
     )
     if not stays:
         return result

@@ -75,6 +75,10 @@ class Library:
         """The integer that `x` holds, for use as an option, which a plan cannot vary."""
         return operator.index(x)
 
+    def is_learned(self, x: Any) -> bool:
+        """Whether training may change `x` in place, so that a copy of it would go stale."""
+        return False
+
     def is_recorded(self) -> bool:
         """Whether calls are being recorded in a graph that may be saved, and run without xops."""
         return False

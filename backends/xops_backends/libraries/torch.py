@@ -159,6 +159,9 @@ class Torch(Library):
             guard_integer(x, value)
         return value
 
+    def is_learned(self, x: Any) -> bool:
+        return x.requires_grad or isinstance(x, torch.nn.Parameter)
+
     def is_recorded(self) -> bool:
         if not is_transforming() or _is_only_compiling():
             return False
