@@ -79,9 +79,7 @@ def test_the_other_functions_refuse_a_freed_storage(backend):
 
 
 @pytest.mark.rows("torch-kernel")
-@pytest.mark.parametrize(
-    "change", [lambda x: x[:1, :2].clone(), lambda x: x.repeat(2, 2), lambda x: x.half()]
-)
+@pytest.mark.parametrize("change", [lambda x: x[:1].clone(), lambda x: x.repeat(2, 2), lambda x: x.half()])
 def test_data_replaced_between_forward_and_backward(backend, change):
     for function in (
         lambda x: xops.pool(x, "lp", (2, 2)),

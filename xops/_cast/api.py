@@ -15,6 +15,7 @@ from xops._gradients.straight_through import following, is_differentiated, made_
 
 Rounding = Literal["trunc", "floor", "ceil", "half_even", "half_away"]
 Overflow = Literal["saturate", "ieee", "wrap", "raise"]
+_PACKED = frozenset(name for name, dtype in dtypes.BY_NAME.items() if dtype.bits == 4)
 
 
 @overload
@@ -90,7 +91,7 @@ def cast(x: Any, dtype: Any, *, rounding: Any = None, overflow: Any = None, out:
             quantized.cast, (*source, None, None), (form, length, target, False, rounding, overflow), out
         )
         return following(result, x._real, plan.cast, (), ("float32", None, None), out)
-    packed = _last_axis(x) if dtypes.BY_NAME[dtype._form[0]].bits == 4 else None
+    packed = shape[-1] if dtype._form[0] in _PACKED and (shape := shape_of(x)) else None
     written = out if out is None else data_of_out("cast", out, dtype, packed)
     if type(dtype._scale) is tuple or type(dtype._zero) is tuple:  # `_is_learned`, without the call
         dtype = dtype._settled("cast")
@@ -105,9 +106,3 @@ def cast(x: Any, dtype: Any, *, rounding: Any = None, overflow: Any = None, out:
     data = run(quantized.cast, (*source, dtype._scale, dtype._zero), options, written)
     q = finished(data, dtype, packed, out)
     return made_from(q, origin) if has_gradient else q
-
-
-def _last_axis(x: Any) -> int | None:
-    """None where `x` has no axis, for which the plan has an error."""
-    shape = x.shape if type(x) is QArray else shape_of(x)
-    return shape[-1] if shape else None

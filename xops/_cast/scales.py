@@ -1,4 +1,4 @@
-"""Which scales and zero points are valid, and the check of learned ones, which change after they are given."""
+"""Which scales and zero points are valid, and the check of learned ones, which change later."""
 
 from __future__ import annotations
 

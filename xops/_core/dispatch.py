@@ -66,18 +66,19 @@ def _identify(
         if operand is None:
             key.append(None)
             words.append(0)
-        elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
-            key.append(kind)
-            words.append(operand)
-        elif _library_of_type(kind) is library:
+        elif kind is not float and _library_of_type(kind) is library:
             layout, pointer = library.inspect(operand)
             key.append(layout)
             words.append(pointer)
+        elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
+            key.append(kind)
+            words.append(operand)
         else:
             return None, words
-    for out in outs:
-        if _library_of_type(type(out)) is not library or not library.is_writable(out):
-            return None, words
+    if outs:  # quicker than an empty loop
+        for out in outs:
+            if _library_of_type(type(out)) is not library or not library.is_writable(out):
+                return None, words
     return tuple(key), words
 
 

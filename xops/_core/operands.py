@@ -10,7 +10,7 @@ import numpy as np
 from xops._core import dtypes, graph
 from xops._core.graph import Node
 from xops._core.symbolic import Symbolic
-from xops_backends.libraries import Library, library_of
+from xops_backends.libraries import LIBRARY_BY_TYPE, Library, library_of
 
 NUMBER_DTYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool_}
 INT64 = range(dtypes.int64.min, dtypes.int64.max + 1)
@@ -72,7 +72,7 @@ def library_for(x: Any, argument: str = "x") -> Library:
 def shape_of(x: Any) -> tuple[int, ...]:
     """The shape that a plan would find, which a subclass of ndarray may misstate. () if `x` is no array."""
     try:
-        return np.asarray(x).shape if isinstance(x, np.ndarray) else tuple(x.shape)
+        return (x if type(x) in LIBRARY_BY_TYPE or not isinstance(x, np.ndarray) else np.asarray(x)).shape
     except (AttributeError, RuntimeError):  # planning says what is wrong with it
         return ()
 

@@ -38,7 +38,7 @@ def options_key(options: tuple[Any, ...]) -> Hashable:
     return key
 
 
-def _value_of(option: Any, kinds: set[type]) -> Hashable:
+def _value_of(option: Any, kinds: set[type]) -> Any:
     """What the ops read of `option`, whatever subclass holds it. The types met are added to `kinds`."""
     kinds.add(type(option))
     if isinstance(option, np.generic) and option.dtype.kind in "biuf":

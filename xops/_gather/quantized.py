@@ -44,7 +44,7 @@ class QuantizedGather:
         if not (isinstance(indices, Symbolic) or library_of(indices) or is_plain(indices)):
             with naming(self.__name__):
                 indices = HostData(indices)
-        shapes = q.shape, shape_of(indices)
+        shapes = q.shape, tuple(shape_of(indices))
         form, shape = remembered(self.__name__, self._result, q.qtype._form, *shapes, options)
         operands, described = (
             (*operands_of(q), indices),

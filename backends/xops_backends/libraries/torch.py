@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMPILER_TYPES = ("FakeTensor", "FunctionalTensor")
 _COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
-_REFUSED = object()  # the layout of a tensor for which `admit` raises, so no plan has it
 _HUGE_BYTES = 4 << 20
 _known_layout = layouts.get
 
@@ -110,7 +109,7 @@ class Torch(Library):
         except RuntimeError:  # it has no shape, strides or memory, or its sizes are a tracer's
             pass
         if x.is_nested or x.layout is not torch.strided or shortfall(x):
-            return _REFUSED, 0
+            return "refused", 0  # no plan has this key, since `admit` raises
         # A tracer's symbols have the same names whatever their values, and asking for those pins them.
         shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
         return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
@@ -122,16 +121,14 @@ class Torch(Library):
         return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or is_transforming())
 
     def extended(self, x: Any, count: int, value: int) -> Any:
-        if self.inspect(x)[0] is _REFUSED:
-            self.admit(x)
-        return torch.constant_pad_nd(x, (0, count), value)
+        return torch.constant_pad_nd(self.admit(x), (0, count), value)
 
     def admit(self, x: Any) -> Any:
         if x.is_nested or x.layout is not torch.strided:
             raise TypeError(
                 f"a {'nested' if x.is_nested else x.layout} tensor is not supported; make it dense"
             )
-        if isinstance(x, torch.masked.MaskedTensor):
+        if type(x) is not torch.Tensor and isinstance(x, torch.masked.MaskedTensor):
             raise TypeError("a masked tensor would lose its mask; pass x.to_tensor(...) instead")
         if x.is_quantized:
             raise TypeError("a torch quantized tensor is not supported; convert it with QArray.from_torch")

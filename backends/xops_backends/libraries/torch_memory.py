@@ -32,8 +32,15 @@ def _extent(x: Any) -> int:
 
 def shortfall(x: Any) -> str | None:
     """What the storage of `x` lacks, if it has real memory and too little."""
+    if is_transforming():
+        return None
+    try:  # the usual case first, since a call with a list among its operands asks every time
+        if x.is_contiguous() and not x.storage_offset() and x.nbytes <= x.untyped_storage().nbytes():
+            return None
+    except RuntimeError:  # it has no storage
+        return None
     has_own_dispatch = type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if has_own_dispatch or is_transforming() or not (x.is_cpu or x.is_cuda) or is_wrapper(x) or is_zeros(x):
+    if has_own_dispatch or not (x.is_cpu or x.is_cuda) or is_wrapper(x) or is_zeros(x):
         return None
     needed, held = x.storage_offset() * x.itemsize + _extent(x), x.untyped_storage().nbytes()
     if needed <= held or not x.numel():
