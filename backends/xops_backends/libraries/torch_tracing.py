@@ -7,6 +7,7 @@ They are torch's own ops, so that it loads without xops, and have side effects, 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -37,9 +38,8 @@ def _check_integer(x: torch.Tensor, value: int) -> torch.Tensor:
 
 def is_recording() -> bool:
     """Whether one of these tracers is active, or torch.compile's."""
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-    return torch.jit.is_tracing() or get_proxy_mode() is not None
+    fx = sys.modules.get("torch.fx.experimental.proxy_tensor")  # slow to import, and `vmap` has no need
+    return torch.jit.is_tracing() or (fx is not None and fx.get_proxy_mode() is not None)
 
 
 def guard_integer(x: Any, value: int) -> None:
