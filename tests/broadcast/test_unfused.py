@@ -18,8 +18,8 @@ NUMBERS = (True, 0, 3, -2, 255, 300, 65536, 0.1, -2.5, 7.0, 1e-9, 1e6, np.float6
 ARITHMETIC = "add sub mul truediv floordiv mod and_ or_ xor"
 OPERATORS = f"{ARITHMETIC} lshift rshift lt le gt ge eq ne".split() + ["add", "mul", "truediv"] * 3
 UPDATES = [f"i{name.rstrip('_')}" for name in ARITHMETIC.split()]
-BINARY = "add subtract multiply divide floor_divide remainder less equal logical_and bitwise_or".split()
-UNARY = "abs negative positive square sign floor ceil round trunc isnan logical_not real zeros_like".split()
+BINARY = "add subtract multiply divide floor_divide remainder less equal logical_and bitwise_or"
+UNARY = "abs negative positive square sign floor ceil round trunc isnan logical_not real zeros_like"
 KEYS = ((...,), (..., slice(1, None)), (..., slice(None, -1)), (None, ...), (0,), (..., 0))
 
 
@@ -33,8 +33,8 @@ def draw_step(rng, count, dtypes):
         *[("operator", draw.pick(rng, UPDATES), (a, other))] * 3,
         ("operator", draw.pick(rng, ("neg", "pos", "abs", "invert")), (a,)),
         ("operator", "pow", (a, [2])),
-        ("function", draw.pick(rng, BINARY), pair),
-        ("function", draw.pick(rng, UNARY), (a,)),
+        ("function", draw.pick(rng, BINARY.split()), pair),
+        ("function", draw.pick(rng, UNARY.split()), (a,)),
         ("function", "clip", (a, [draw.pick(rng, (None, 1, 0.5))], [draw.pick(rng, (None, 3, 99.5))])),
         ("where", None, (c, *pair)),
         ("astype", (draw.pick(rng, (None, *dtypes)), draw.chance(rng)), (a,)),

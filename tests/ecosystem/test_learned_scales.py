@@ -139,11 +139,13 @@ def test_a_trace_follows_the_scale_with_no_op_of_xops():
     assert traced(X).isnan().all()
 
 
-def test_out_takes_the_current_scale():
+@pytest.mark.parametrize("wrapper", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_out_takes_the_current_scale(wrapper):
     scale = Parameter(torch.tensor(0.5))
     qtype = xops.QType("int8", scale)
     out = xops.cast(X, qtype)
-    check_training(lambda x: xops.cast(xops.cast(x, qtype, out=out), "float32"), scale)
+    write = wrapper(lambda x: xops.cast(x, qtype, out=out))
+    check_training(lambda x: xops.cast(write(x), "float32"), scale)
 
 
 def test_the_scale_of_given_codes_has_a_gradient_through_another_type():

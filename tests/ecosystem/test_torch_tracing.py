@@ -64,8 +64,10 @@ def test_a_global_mean_is_never_that_of_a_corner(tracer):
 CALLS = {
     **USES,
     "global": lambda x, i: global_mean(x),
+    "one cell": lambda x, i: xops.peek(x, {-1: 2}),
     "positions": lambda x, i: xops.argmax_pool(x, (2, 2))[1],
     "size as a number": lambda x, i: xops.broadcast(lambda x: x / x.shape[0], x),
+    "elementwise": lambda x, i: xops.broadcast(lambda x: x * 2 + 1, x),
     "out": lambda x, i: xops.cast(x[:1, :, :, 0], "float32", out=x[..., 1].clone()[:1]),
 }
 
@@ -88,7 +90,9 @@ def test_every_op_is_right_or_refuses(tracer, name):
             torch.testing.assert_close(found, call(*args))
 
 
-@pytest.mark.parametrize("name", ["min", "mean", "lp", "adaptive", "global", "cast", "quantized"])
+@pytest.mark.parametrize(
+    "name", ["min", "mean", "lp", "adaptive", "global", "cast", "quantized", "elementwise"]
+)
 def test_a_trace_of_one_image_serves_any_batch(name):
     traced = saved_trace(CALLS[name], x[:1], indices)
     torch.testing.assert_close(traced(x, indices), CALLS[name](x, indices))

@@ -70,3 +70,8 @@ def test_an_enum_that_is_defined_again(monkeypatch):
         side = enum.IntEnum("Side", {"ONLY": n}, module=__name__)
         monkeypatch.setattr(sys.modules[__name__], "Side", side, raising=False)
         assert xops.pool(X[0], "max", side.ONLY).shape == (6 // n,)
+
+
+def test_a_member_of_an_enum_of_strings_is_its_value():
+    for op in enum.Enum("Op", {"LARGEST": "max", "TOTAL": "sum"}, type=str):
+        assert xops.pool(X, op, (2, 2)).tolist() == xops.pool(X, op.value, (2, 2)).tolist()

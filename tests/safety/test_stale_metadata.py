@@ -145,3 +145,39 @@ def test_the_scale_of_a_list_cannot_be_reshaped(backend):
     expected = xops.cast(q, "float32")
     q.qtype.scale.shape = (2, 3)
     backend.check(xops.cast(q, "float32"), expected)
+
+
+ON_QARRAYS = (
+    lambda q: xops.cast(q, "float32"),
+    lambda q: xops.gather(q, [0]),
+    lambda q: xops.gather_reduce(q, [[0]], "sum"),
+    lambda q: xops.pool(q, "max", 1, axes=0),
+    lambda q: xops.broadcast(lambda q: xops.cast(q, "float32"), q),
+)
+
+
+@pytest.mark.rows("numpy")
+@pytest.mark.parametrize("op", ON_QARRAYS)
+def test_a_qarray_whose_arrays_were_changed_in_place(backend, op):
+    for storage, change, error in [
+        ("int8", lambda q: setattr(q.data, "dtype", "uint8"), TypeError),
+        ("int16", lambda q: setattr(q.data, "dtype", "int8"), TypeError),
+        ("int4", lambda q: setattr(q.data, "dtype", "int8"), TypeError),
+        ("int4", lambda q: q.data.resize((6, 2), refcheck=False), ValueError),
+        ("int8", lambda q: q.qtype.scale.resize(2, refcheck=False), ValueError),
+        ("int8", lambda q: q.qtype.zero_point.resize(2, refcheck=False), ValueError),
+    ]:
+        q = xops.cast(X, xops.QType(storage, np.ones(6), np.arange(6), axis=0))
+        op(q)
+        change(q)
+        with refused(error):
+            op(q)
+
+
+@pytest.mark.rows("jax")
+@pytest.mark.parametrize("op", ON_QARRAYS)
+def test_a_qarray_whose_leaves_were_mapped(backend, op):
+    q = xops.cast(backend.asarray(X), xops.QType("int4", 2.0))
+    for change, error in ((lambda x: x[:, :2], ValueError), (lambda x: x.astype("float32"), TypeError)):
+        with refused(error, "int4"):
+            op(backend.jax.tree.map(change, q))

@@ -48,7 +48,7 @@ def fused_call(
     if trace.refusal or trace.captured:
         trace.check()
     if type(returned) is Traced and out is None:
-        return run(Recorded((trace.node_of(returned),)), trace.operands, ())[0]
+        return run(Recorded((trace.node_of(returned),)), trace.operands, trace.options)[0]
     return _run_trace(trace, returned, out)
 
 
@@ -105,17 +105,17 @@ def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
     trace.captures().trust([*arrays, *reals])  # the function has returned, and can change nothing now
     nodes, real_nodes = Recorded(map(trace.node_of, arrays)), Recorded(map(trace.node_of, reals))
     if out is None:
-        written = run(Recorded(nodes + real_nodes), trace.operands, ())
+        written = run(Recorded(nodes + real_nodes), trace.operands, trace.options)
         outs, real_values = [None] * len(results), iter(written[len(results) :])
     else:
         outs = list(out) if isinstance(out, tuple | list) else [out]
         targets = [
-            data_of_out("broadcast", x, result._qtype) if type(result) is QArray else x
+            data_of_out("broadcast", x, result._qtype, result._length) if type(result) is QArray else x
             for x, result in zip(outs, itertools.chain(results, itertools.repeat(None)))  # `run` counts them
         ]
         # First, since an out may be one of the inputs.
-        real_values = iter(run(real_nodes, trace.operands, ()) if reals else ())
-        written = run(nodes, trace.operands, (), tuple(targets))
+        real_values = iter(run(real_nodes, trace.operands, trace.options) if reals else ())
+        written = run(nodes, trace.operands, trace.options, tuple(targets))
         if not any(type(result) is QArray for result in results):
             return out
     values = []

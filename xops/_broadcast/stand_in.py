@@ -36,6 +36,8 @@ class Sharing(NamedTuple):
 
 LOCAL, VIEW = "a local array", "a view"
 ARGUMENT = Sharing("an argument", [])
+# The options of a call whose function may have used a size as a number, and so holds for no other.
+SIZES_WERE_READ = ("sizes were read",)
 OUT_OF_PLACE = "write y = y + z in place of y += z"
 
 
@@ -86,12 +88,14 @@ class Traced(Symbolic):
             raise NotTraceable(f"changing {self._sharing.role} in place", OUT_OF_PLACE)
         changed = [(self, node)]
         while changed:
-            x, x._node = changed.pop()
+            x, node = changed.pop()
+            x._node = node
             if x._sharing is not None:
                 changed += [(view, take(x)._node) for view, take in x._sharing.views]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        self._trace.options = SIZES_WERE_READ
         return self._node.shape
 
     @property
@@ -100,7 +104,7 @@ class Traced(Symbolic):
 
     @property
     def size(self) -> Any:
-        return self._trace.dialect.size(self._node.shape)
+        return self._trace.dialect.size(self.shape)
 
     @property
     def dtype(self) -> Any:
@@ -156,7 +160,7 @@ class Traced(Symbolic):
             raise NotTraceable(f"numpy.{ufunc.__name__}{suffix}", OUT_OF_PLACE if "out" in kwargs else "")
         if name in OPERATORS.values() and isinstance(first, np.generic | np.ndarray) and not first.ndim:
             # An operator with a NumPy scalar on its left, which NumPy would leave to the array's library.
-            return trace.apply(spelled(name, "operator"), first[()], *inputs[1:])
+            return trace.apply(spelled(name, "operator"), np.asarray(first)[()], *inputs[1:])
         return trace.speaking(NUMPY_RULES, trace.apply, spelled(name, "function"), *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

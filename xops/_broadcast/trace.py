@@ -58,6 +58,7 @@ class Trace:
     # Defaults, which spare a small call the time to set them.
     dialect: Dialect = NUMPY_RULES
     operations = 0
+    options: tuple[str, ...] = ()  # `SIZES_WERE_READ`, once they were
     captured: Captured | None = None
     refusal: Exception | None = None  # one that a library has swallowed
     records_gradients: Callable[[], bool] | None = None  # set if they were recorded when the call began
@@ -205,7 +206,7 @@ class Trace:
                 kind = Scalar if type(node) is Scalar else Node
                 known = _interned.put(key, marked(self.dialect.converted(node, target), kind))
         self.operations += 1
-        return traced(self, *self._settled([known]))
+        return traced(self, self._settled([known])[0])
 
     def as_kind(self, x: Traced, kind: type[Node]) -> Traced:
         """The new stand-in `x`, as a plain array, a `Scalar` or a `Weak` one."""
@@ -236,7 +237,7 @@ class Trace:
         if paused and any(getattr(x, "requires_grad", False) for x in self.operands):
             raise NotTraceable("switching gradients off", "call the fused function under no_grad instead")
         if self.captured and self.captured.must_be_read_now(nodes, self.operands):
-            return [self._array_node(x) for x in run(Recorded(nodes), self.operands, ())]
+            return [self._array_node(x) for x in run(Recorded(nodes), self.operands, self.options)]
         return nodes
 
     def check(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xops._cast.qtype import QType
-from xops._cast.quantized import check_fit
+from xops._cast.quantized import check_codes, check_fit
 from xops._core import arguments, dtypes
 from xops._core.operands import library_for
 from xops._core.plans import naming
@@ -53,20 +53,12 @@ class QArray:
             if not isinstance(data, Symbolic):
                 data = library_for(data, argument="data").admit(data)
             storage, dtype = dtypes.named(qtype.storage), dtypes.resolve(data.dtype, "the dtype of data")
-            if dtype is not storage and not (
-                dtype is dtypes.uint8 and (storage.is_float or storage.bits == 4)
-            ):
-                raise TypeError(f"data has dtype {dtype}, which does not hold {storage} codes")
-            stored = tuple(data.shape)
-            packed = storage.bits == 4
-            if packed and not stored:
-                raise ValueError(f"{storage} is packed along the last axis, which 0-d data lacks")
+            stored, packed = tuple(data.shape), storage.bits == 4
             if shape is None:
-                real = (*stored[:-1], 2 * stored[-1]) if packed else stored
+                real = (*stored[:-1], 2 * stored[-1]) if packed and stored else stored
             else:
                 real = arguments.shape(shape)
-            if stored != ((*real[:-1], (real[-1] + 1) // 2) if packed and real else real):
-                raise ValueError(f"shape {real} does not match {storage} data of shape {stored}")
+            check_codes(storage, dtype, stored, real)
             qtype = qtype._settled("QArray") if qtype._is_learned else qtype
             check_fit(qtype._form, tuple(getattr(qtype._scale, "shape", ())), real)
         self._data, self._qtype, self._length = data, qtype, real[-1] if packed else None

@@ -37,8 +37,21 @@ def check_fit(form: Form, given: Shape, shape: Shape) -> None:
         raise ValueError(f"the QType's scale has shape {given}, but an array of shape {shape} needs {wanted}")
 
 
+def check_codes(storage: DType, dtype: DType, stored: Shape, shape: Shape) -> None:
+    """Refuse data of `dtype` and shape `stored`, unless it holds codes for an array of `shape`."""
+    packed = storage.bits == 4
+    if dtype is not storage and not (dtype is uint8 and (storage.is_float or packed)):
+        raise TypeError(f"data has dtype {dtype}, which does not hold {storage} codes")
+    if packed and not stored:
+        raise ValueError(f"{storage} is packed along the last axis, which 0-d data lacks")
+    if stored != ((*shape[:-1], (shape[-1] + 1) // 2) if packed and shape else shape):
+        raise ValueError(f"shape {shape} does not match {storage} data of shape {stored}")
+
+
 def scales_over(shape: Shape, scale: Node, zero: Node, form: Form) -> Scales:
     check_fit(form, scale.shape, shape)
+    if zero.shape not in ((), scale.shape):
+        raise ValueError(f"the QType's zero_point has shape {zero.shape}, but its scale has {scale.shape}")
     storage, axis, block = form
 
     def laid(node: Node) -> Node:
@@ -57,8 +70,10 @@ def scales_over(shape: Shape, scale: Node, zero: Node, form: Form) -> Scales:
 def opened(data: Node, scale: Node, zero: Node, form: Form, length: int | None) -> tuple[Node, Scales]:
     """A QArray's codes, one to an element, and its scales. `length` is the last axis of packed data."""
     storage = dtypes.named(form[0])
+    shape = data.shape if length is None else (*data.shape[:-1], length)
+    check_codes(storage, data.dtype, data.shape, shape)  # the data may have changed since it was wrapped
     if length is not None:
-        shape, last = (*data.shape[:-1], length), data.ndim - 1
+        last = data.ndim - 1
         pairs = graph.view(data, [Along(i, repeat=2 if i == last else 1) for i in range(data.ndim)], shape)
         data = graph.apply(
             _nibble, plan.carrier(storage), pairs, graph.coordinate(shape, last, int32), options=(storage,)

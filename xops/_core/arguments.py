@@ -35,7 +35,7 @@ def axis(value: Any, rank: int, argument: str = "axis") -> int:
 def choice(value: Any, argument: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return str(value)
+    return choices[choices.index(value)]  # `str` would give an Enum's name
 
 
 def flag(value: Any, argument: str) -> bool:

@@ -67,6 +67,8 @@ def peek_array(x: Any, address: Any, default: Any) -> Any:
         raise ValueError(f"address names an axis twice: {list(address)}, for {x.ndim} dimensions")
     axes = tuple(sorted(keys))
     indexes = [index_of(address[keys[axis]], keys[axis], x.shape[axis], x) for axis in axes]
+    if min(keys.values()) < 0 and library_for(x).is_recorded():  # a slice would not check the rank
+        return run(plan.peek, (x, *indexes), (axes, default))
     return read_cells(x, axes, indexes, default)
 
 

@@ -47,7 +47,17 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     except NotEncodable:
         return _outside_the_graph(name, args, kwargs)
     result = _result_of(_node(name, form, (), *tensors))
-    return result if kwargs.get("out") is None else kwargs["out"]
+    return result if kwargs.get("out") is None else _written(kwargs["out"], result)
+
+
+def _written(out: Any, result: Any) -> Any:
+    """`out`. Of a QArray the node wrote the codes, but set the rest on a copy."""
+    if isinstance(out, QArray):
+        out._qtype, out._real = result._qtype, result._real
+    elif isinstance(out, (tuple, list)):
+        for pair in zip(out, result):
+            _written(*pair)
+    return out
 
 
 def construct(name: str, self: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -67,7 +77,7 @@ def fused_call(name: str, fn: Callable[..., Any], args: Any, kwargs: Any, out: A
     except NotEncodable:
         return _outside_the_graph(name, (fn, args, kwargs, out, by_numpy), {})
     if out is not None:
-        return out
+        return _written(out, result)
     return type(returned)(*result) if isinstance(returned, tuple) and type(returned) is not tuple else result
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from xops._broadcast.stand_in import SIZES_WERE_READ
 from xops._core import graph
 from xops._core.graph import Node
 from xops._core.plans import PortablePlan
@@ -52,11 +53,11 @@ class GuardedPlan(PortablePlan):
 
     def __init__(self, portable: PortablePlan) -> None:
         super().__init__(portable.op, portable.library, portable.results, portable.single)
+        self._sizes_were_read = portable.source[1] is SIZES_WERE_READ
 
     def run(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
         if is_recording():
-            # `out` has one shape, and a fused function may have used any size as a number.
-            is_fixed = bool(outs) or self.op == "broadcast"
+            is_fixed = bool(outs) or self._sizes_were_read
             for slot, x in enumerate((*operands, *outs)):
                 if isinstance(x, torch.Tensor):
                     free = () if is_fixed else _free_axes(self.differentiable.nodes, slot)
