@@ -81,3 +81,16 @@ def test_refused(backend):
 def test_the_input_is_read_once(symmetric):
     text = xops.explain(xops.calibrate, np.ones((9, 99), "float32"), "int8", symmetric=symmetric, axis=0)
     assert text.count("windows over") == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("storage", ["int8", "uint4", "int16", "int32", "float8_e4m3fn"])
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_the_ends_of_a_dtype_come_back_finite(backend, dtype, storage, symmetric):
+    ends = [(-1, 0.0458), (1, -0.3), (-1, 1), (1, -0.999), (-1, 0), (0.998, -0.6), (1, 0.5)]
+    x = (np.array(ends) * float(ml_dtypes.finfo(dtype).max)).astype(dtype)
+    array = backend.asarray(x)
+    qtype = xops.calibrate(array, storage, symmetric=symmetric, axis=0)
+    step = backend.to_numpy(qtype.scale).astype("float64")[:, None]
+    tolerance = {"rtol": 1 / 16} if "float" in storage else {"atol": step / 2, "rtol": 0.008}
+    backend.check(xops.cast(xops.cast(array, qtype), dtype), x, **tolerance)

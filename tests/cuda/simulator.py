@@ -102,6 +102,9 @@ class _Elements(NumPyElements):
         super().__init__(np, "cpu")
         self._ordinal = ordinal
 
+    def checks_at_once(self):
+        return False
+
     def is_capturing(self):
         return _current.by_device[self._ordinal] in GPU.graphs
 
@@ -116,6 +119,12 @@ class _Elements(NumPyElements):
 
 
 class Simulated(Library):
+    def dialect(self, like):
+        return LIBRARY_BY_TYPE[np.ndarray].dialect(like.host)
+
+    def copy(self, x):
+        return upload(x.host, x.ordinal)
+
     def inspect(self, x):
         return (x.shape, x.host.strides, x.dtype, x.ordinal), x.pointer
 

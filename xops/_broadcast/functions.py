@@ -13,7 +13,7 @@ from xops._cast.plan import convert
 from xops._core import dtypes, graph
 from xops._core.dtypes import DType, bool_, float32, int64, uint8, uint64
 from xops._core.graph import Node
-from xops._pool.reductions import whole_power
+from xops._pool.sums import whole_power
 
 COMPARISONS = {
     "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,

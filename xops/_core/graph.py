@@ -36,7 +36,7 @@ than 8 bits go through functions rather than operators, since torch has no arith
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xops._core.dtypes import DType, int32, int64
 
@@ -103,6 +103,18 @@ class Require(NamedTuple):
 
     error: Callable[..., Exception]
     argument: str
+
+
+class Shortcut(NamedTuple):
+    """The second arg, for which the first is a quicker way. `shortcuts` chooses between them.
+
+    `holds` says when the quick way is as good: "always", given that the library has float64;
+    "if checked", where a third arg is true everywhere; or "never". If it `is_linear`, its gradient
+    is right even where its value is not.
+    """
+
+    holds: Literal["always", "if checked", "never"]
+    is_linear: bool
 
 
 class Along(NamedTuple):
@@ -208,6 +220,10 @@ def where(condition: Node, chosen: Node, otherwise: Node) -> Node:
 def require(value: Node, ok: Node, error: Callable[..., Exception], argument: str, *witnesses: Node) -> Node:
     checked = tuple(broadcast(node, value.shape) for node in (ok, *witnesses))
     return Node(Require(error, argument), (value, *checked), value.shape, value.dtype)
+
+
+def shortcut(op: Shortcut, quick: Node, careful: Node, *check: Node) -> Node:
+    return Node(op, (quick, careful, *check), quick.shape, quick.dtype)
 
 
 def view(x: Node, coordinates: Sequence[Along], shape: Shape) -> Node:

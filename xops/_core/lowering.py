@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
-from xops._core import graph
+from xops._core import graph, shortcuts
 from xops._core.dtypes import int64
 from xops._core.graph import Node
 from xops._core.program import Access, Instruction, Program, Term, Unsupported, fuse_broadcast_loads
@@ -130,12 +130,19 @@ class Lowering:
             return (yield from self._take(node, index))
         # A check that this loop would not see in full gets a pass of its own.
         if kind is graph.Require and not any(at.skips for at in index):
-            checked = (yield node.args[0], index), (yield node.args[1], index)
-            return self._emit(Instruction("Require", node.dtype, checked))
+            value, watch = (yield node.args[0], index), self._watch(node)
+            if watch == "overflow":  # the processor notes that by itself
+                return self._emit(Instruction("Require", node.dtype, (value,), watch))
+            return self._emit(Instruction("Require", node.dtype, (value, (yield node.args[1], index)), watch))
         if kind is graph.Folded and node.args[0] is self._fused and index == self._fused_at:
             return self._emit(Instruction("Folded", node.dtype, (), op.channel))
         access, indices = self._access(self._stored(node), index)
         return self._emit(Instruction("Load", node.dtype, indices), access)
+
+    def _watch(self, check: Node) -> str | None:
+        """What would fail `check`, if it is that of a shortcut whose sums this very kernel adds up."""
+        is_own = shortcuts.is_check(check) and check.args[1].args[0].args[:1] == (self._fused,)
+        return check.op.argument if is_own else None
 
     def _view(self, node: Node, index: Index) -> Steps:
         value = yield node.args[0], self._viewed(node, index)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._core import arguments, dtypes, graph, overlap
+from xops._core import arguments, dtypes, graph, overlap, shortcuts
 from xops._core.graph import Node
 from xops._core.lowering import Buffer
 from xops._core.operands import check_operands, is_plain, node_for
@@ -20,7 +20,8 @@ from xops._core.portable import Evaluation
 from xops._core.program import MapTask, Unsupported, WindowTask
 from xops._core.stages import Allocation, Stages
 from xops._gradients.ties import with_first_winners
-from xops_backends import compiler
+from xops._gradients.wide import with_wide_reads
+from xops_backends import compiler, forks
 from xops_backends.codegen.vectors import platform_functions
 from xops_backends.libraries.base import Launch, Library
 
@@ -29,6 +30,8 @@ _LARGE_BYTES = 1 << 30
 
 # Takes the operands, the word that a kernel gets for each of them and of the outs, and the outs.
 Run = Callable[[Sequence[Any], list[Any], Sequence[Any]], Any]
+
+Way = Callable[[Node], Node]  # to resolve a shortcut
 
 
 class naming:
@@ -58,7 +61,8 @@ class PortablePlan:
         self.library = library
         self.single = single
         self.results = list(results)
-        self.evaluation = Evaluation(self.results)
+        self.nodes = graph.in_order(self.results)
+        self._evaluations: dict[tuple[Way, bool], Evaluation] = {}
         self.reason = ""
 
     def run(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
@@ -76,15 +80,26 @@ class PortablePlan:
 
     def compute(self, operands: Sequence[Any]) -> list[Any]:
         xp = self.library.elements([operand for operand in operands if not is_plain(operand)])
-        return (self.differentiable if xp.differentiated else self.evaluation)(xp, operands)
+        if self.has_checked_shortcuts and xp.checks_at_once():
+            with contextlib.suppress(shortcuts.ShortcutFailed):
+                return self.evaluation(shortcuts.taken, xp.differentiated)(xp, operands)
+        return self.evaluation(shortcuts.unchecked, xp.differentiated)(xp, operands)
+
+    def evaluation(self, way: Way, differentiated: bool) -> Evaluation:
+        if (way, differentiated) not in self._evaluations:
+            results = shortcuts.resolved(self.results, way)
+            self._evaluations[way, differentiated] = Evaluation(
+                differentiable(results) if differentiated else results
+            )
+        return self._evaluations[way, differentiated]
 
     @functools.cached_property
-    def differentiable(self) -> Evaluation:
-        return Evaluation(with_first_winners(self.results))
+    def has_checked_shortcuts(self) -> bool:
+        return any(type(node.op) is graph.Shortcut and node.op.holds == "if checked" for node in self.nodes)
 
     @property
     def is_empty(self) -> bool:
-        return any(0 in node.shape for node in self.evaluation.nodes)
+        return any(0 in node.shape for node in self.nodes)
 
     def describe(self) -> str:
         lines = [f"route: portable ({self.reason})", _signature(self)]
@@ -95,13 +110,21 @@ class PortablePlan:
             }
             buffers = [dense.get(slot) for slot in range(max(dense, default=0) + 1)]
             with contextlib.suppress(Unsupported):
-                for program in Stages(self.results, buffers, has_out=False).programs:
+                for program in Stages(
+                    shortcuts.resolved(self.results, shortcuts.taken), buffers, has_out=False
+                ).programs:
                     lines.append(f"program, as a kernel would run it on dense arrays:\n{program}")
         return "\n".join(lines)
 
 
+def differentiable(results: Sequence[Node]) -> list[Node]:
+    """The same values, in a form whose gradient follows xops' rules."""
+    return with_wide_reads(with_first_winners(results))
+
+
 def _runner(
     portable: PortablePlan,
+    fallback: Run,
     launch: Launch,
     pack: Callable[..., bytes],
     allocators: Sequence[Callable[[], Any]],
@@ -109,7 +132,7 @@ def _runner(
 ) -> Run:
     """A warm call's work, as a closure since attributes are slower. `results` index `allocators`.
 
-    A kernel reports only that a check failed. The portable form then finds where, and raises.
+    A kernel reports only that a check failed. The call then goes to `fallback`.
     """
     pointer, single = portable.library.pointer, portable.single
 
@@ -117,13 +140,13 @@ def _runner(
         result = allocate()
         words.append(pointer(result))
         if launch(pack(*words)):
-            return portable.run(operands, words, outs)
+            return fallback(operands, words[:-1], outs)
         return result if single else (result,)
 
     def run(operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
         arrays = list(map(operator.call, allocators))
         if launch(pack(*words, *map(pointer, arrays))):
-            return portable.run(operands, words, outs)
+            return fallback(operands, words, outs)
         picked = tuple(map(arrays.__getitem__, results))
         return picked[0] if single and picked else picked
 
@@ -136,21 +159,34 @@ def _runner(
 class KernelPlan:
     """Runs a call as compiled kernels."""
 
-    def __init__(self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        portable: PortablePlan,
+        operands: Sequence[Any],
+        outs: Sequence[Any],
+        takes_shortcuts: bool = True,
+    ) -> None:
         self.portable = portable
         library = portable.library
         given = [*operands, *outs]
         buffers = [None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)]
         like = next(x for x in given if not is_plain(x))
         self._device = library.device(like)
+        takes_shortcuts = takes_shortcuts and portable.has_checked_shortcuts and str(self._device) == "cpu"
+        results = shortcuts.resolved(
+            portable.results, shortcuts.taken if takes_shortcuts else shortcuts.unchecked
+        )
         # Made again when needed: thousands of plans that kept theirs would slow the garbage collector.
-        self._stages = functools.partial(Stages, portable.results, buffers, has_out=bool(outs))
+        self._stages = functools.partial(Stages, results, buffers, has_out=bool(outs))
         stages = self._stages()
         words = "".join(
             "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
         )
         run = _runner(
             portable,
+            _without_shortcuts(portable)
+            if takes_shortcuts
+            else portable.run,  # which finds the fault, and raises
             library.compile(stages.tasks, len(given) + len(stages.allocations), like),
             struct.Struct(words + "Q" * len(stages.allocations)).pack,
             [library.allocator(allocation, like) for allocation in stages.allocations],
@@ -202,11 +238,25 @@ class KernelPlan:
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
 
 
+def _without_shortcuts(portable: PortablePlan) -> Run:
+    """Runs a call again, with kernels that are planned only once a shortcut has failed."""
+    careful: KernelPlan | None = None
+
+    def run(operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+        nonlocal careful
+        if careful is None:
+            with forks.lock:
+                careful = KernelPlan(portable, operands, outs, takes_shortcuts=False)
+        return careful.run(operands, words, outs)
+
+    return run
+
+
 Plan = PortablePlan | KernelPlan
 
 
 def _inputs(plan: PortablePlan) -> dict[int, Node]:
-    found = {node.op.slot: node for node in plan.evaluation.nodes if type(node.op) is graph.Input}
+    found = {node.op.slot: node for node in plan.nodes if type(node.op) is graph.Input}
     return dict(sorted(found.items()))
 
 
@@ -225,7 +275,7 @@ def make_plan(
     results = define(*given, *options)
     single = isinstance(results, Node)
     portable = PortablePlan(define.__name__, library, [results] if single else results, single)
-    check_operands(portable.evaluation.nodes, given)
+    check_operands(portable.nodes, given)
     portable.source = define, options
     arrays = [x for x in (*operands, *outs) if not is_plain(x)]
     for node in portable.results:
@@ -255,7 +305,7 @@ def make_plan(
 
 
 def _check_sizes(plan: PortablePlan) -> None:
-    for node in plan.evaluation.nodes:
+    for node in plan.nodes:
         if node.ndim > arguments.MOST_DIMENSIONS:
             raise ValueError(f"{node.ndim} dimensions are past the limit of {arguments.MOST_DIMENSIONS}")
         if math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES:

@@ -57,7 +57,9 @@ class Instruction(NamedTuple):
     Number                          the slot of the call's operand
     BroadcastMove                   whether the last axis grows from 1
     Apply                           the `graph.Apply`
-    Require                         none; the args are a value and a condition
+    Require                         None; the args are a value and a condition.
+                                    For a shortcut, "range": the condition counts only if a float
+                                    overflowed or underflowed. Or "overflow", with no condition.
     Folded                          the channel of the task's fold
     ==============================  ==================================================
     """

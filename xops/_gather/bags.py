@@ -8,13 +8,13 @@ from typing import Any
 from xops._cast import quantized
 from xops._cast.plan import constant, convert
 from xops._core import arguments, dtypes, graph
-from xops._core.dtypes import bool_, int32, int64
+from xops._core.dtypes import DType, bool_, int32, int64
 from xops._core.graph import Along, Node
 from xops._gather.plan import Selection, needed
 from xops._gather.rule import locate
-from xops._pool import reductions
+from xops._pool import reductions, sums
 from xops._pool.folds import Folding
-from xops._pool.reductions import Groups
+from xops._pool.groups import Groups
 
 
 def gather_reduce(
@@ -55,7 +55,19 @@ def gather_reduce(
         present = graph.spread(present, range(indices.ndim), rows.shape)
     divisor = graph.call("maximum", count.dtype, count, graph.constant(1, count.dtype))
     typical = entries // max(bags[0], 1) if runs else entries
-    groups = Groups(fold, [graph.spread(divisor, range(divisor.ndim), shape)], entries, typical, present)
+    divisor = graph.spread(divisor, range(divisor.ndim), shape) if divisor.shape else divisor
+
+    def ends() -> list[Node]:
+        # `rows` makes the check.
+        unchecked = position.args[0] if type(position.op) is graph.Require else position
+        return [
+            Selection(0, [_entry(unchecked, runs, end)], found and _entry(found, runs, end)).read_or(
+                x, fill_value
+            )
+            for end in (0, 1)
+        ]
+
+    groups = Groups(fold, [divisor], entries, typical, divisor, present, ends if present is None else None)
     if weights is None:
         result = reductions.reduce(rows, op, groups)
     else:
@@ -63,6 +75,21 @@ def gather_reduce(
     if present is not None or runs or not entries:
         result = _or_if_empty(result, count, fill_value)
     return reductions.clamped(result, clamp)
+
+
+def _entry(x: Node, runs: Sequence[Node], end: int) -> Node:
+    """What `x`, which is shaped as the indices, holds for the first (`end` 0) or last (1) entry of each bag."""
+    if not runs:
+        kept = [Along(axis) for axis in range(x.ndim - 1)]
+        return graph.view(x, [*kept, Along(None, start=end * (x.shape[-1] - 1))], x.shape[:-1])
+    starts, counts = runs
+    return graph.take(
+        x, 0, [graph.apply(_end_of_run, int64, starts, counts, graph.constant(x.shape[0]), options=(end,))]
+    )
+
+
+def _end_of_run(xp: Any, start: Any, count: Any, entries: Any, end: int) -> Any:
+    return xp.clip(start + (count - 1) * end, xp.constant(0, int64), entries - 1)
 
 
 def _check_shapes(x: Node, indices: Node, offsets: Node | None, weights: Node | None, op: str) -> None:
@@ -146,11 +173,17 @@ def _weighted_sum(rows: Node, weights: Node, groups: Groups) -> Node:
     target = reductions.result_dtype(rows.dtype, "mean" if weights.dtype.is_float else "sum")
     if target is dtypes.uint64 and weights.dtype.kind == "i":
         target = int64
-    working = reductions.float_accumulator(rows.dtype, target, groups) if target.is_float else int64
     overflow = None if target.is_float else "wrap"
-    factors = (convert(node, working, overflow=overflow) for node in (reductions.comparable(rows), weights))
+
+    def products(dtype: DType) -> Node:
+        factors = (convert(node, dtype, overflow=overflow) for node in (reductions.comparable(rows), weights))
+        return graph.call("multiply", dtype, *factors)
+
+    if not target.is_float:
+        return convert(groups.of(("sum", products(int64)))[0], target, overflow="wrap")
+    largest = float(rows.dtype.max) * float(weights.dtype.max)
     return convert(
-        groups.of(("sum", graph.call("multiply", working, *factors)))[0], target, overflow=overflow
+        sums.total(products, largest, sums.accumulator(rows.dtype, target, groups), groups), target
     )
 
 

@@ -20,7 +20,7 @@ from xops._core.graph import Along, Node, Shape
 from xops._core.program import Unsupported
 from xops._core.rewriting import called, is_fold
 from xops._pool.folds import Folding
-from xops._pool.reductions import LONGEST_FLOAT32_SUM, raised
+from xops._pool.sums import LONGEST_FLOAT32_SUM, raised, snapped
 from xops._pool.window import Window, dividing, sliding
 
 _MOST_READERS = 4
@@ -99,7 +99,9 @@ def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:
 def _backward(node: Node, g: Node, active: Container[Node], forward: Forward) -> Iterator[tuple[Node, Node]]:
     """The part of the gradient `g` of `node` that goes to each node that it reads."""
     match node.op:
-        case graph.Require():
+        case graph.Require() | graph.Shortcut(is_linear=True):
+            yield node.args[0], g
+        case graph.Apply(function) if function is snapped:
             yield node.args[0], g
         case graph.Apply():
             for number, arg in enumerate(node.args):

@@ -40,6 +40,7 @@ def _is_extreme(node: Node) -> bool:
         and node.dtype.is_float
         and is_fold(node.args[0])
         and node.args[0].op.folding.kinds[node.op.channel] in _EXTREMES
+        and "sum" not in node.args[0].op.folding.kinds  # a mean's largest element has no gradient
     )
 
 

@@ -17,17 +17,18 @@ BLOCK_ENTRIES = 2048
 class Folding(NamedTuple):
     """Channels that are folded side by side, each with a kind and a dtype.
 
-    The kinds are sum, max, min, nanmax and nanmin, and the pair (argmax, position). All are
-    associative and commutative, sums within rounding, so a schedule may fold in any order.
+    The kinds are sum, norm, max, min, nanmax and nanmin, and the pair (argmax, position). All are
+    associative and commutative, sums and norms within rounding, so a schedule may fold in any order.
     """
 
     kinds: tuple[str, ...]
     dtypes: tuple[DType, ...]
+    power: float = 2  # of a norm
 
     @property
     def is_idempotent(self) -> bool:
         """Whether folding an element in twice does no harm."""
-        return "sum" not in self.kinds
+        return "sum" not in self.kinds and "norm" not in self.kinds
 
     @property
     def drifts(self) -> bool:
@@ -49,7 +50,9 @@ class Folding(NamedTuple):
             if not in_order:
                 wins = xp.where(j < i, ~beats(xp, a, b, "max", dtype), wins)
             return [xp.where(wins, b, a), xp.where(wins, j, i)]
-        return [_combine(xp, *channel) for channel in zip(earlier, later, self.kinds, self.dtypes)]
+        return [
+            _combine(xp, *channel, self.power) for channel in zip(earlier, later, self.kinds, self.dtypes)
+        ]
 
     def over_windows(self, channels: Sequence[Node], windows: Sequence[Window | None]) -> list[Node]:
         moving = tuple(None if w is None or (w.size == 1 and w.outputs == w.length) else w for w in windows)
@@ -62,6 +65,8 @@ class Folding(NamedTuple):
 def identity(kind: str, dtype: DType) -> Any:
     if kind == "sum":
         return -0.0 if dtype.is_float else 0  # 0.0 would turn a lone -0.0 into 0.0
+    if kind == "norm":
+        return 0.0
     if kind.startswith("nan"):
         return math.nan
     low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.min, dtype.max)
@@ -77,10 +82,28 @@ def beats(xp: Any, challenger: Any, holder: Any, kind: str, dtype: DType) -> Any
     return better & ~xp.isnan(challenger if kind.startswith("nan") else holder)
 
 
-def _combine(xp: Any, a: Any, b: Any, kind: str, dtype: DType) -> Any:
+def _combine(xp: Any, a: Any, b: Any, kind: str, dtype: DType, power: float) -> Any:
     if kind == "sum":
         return a + b
+    if kind == "norm":
+        return _norm_of_two(xp, a, b, power, dtype)
     if kind.startswith("nan"):
         return xp.where(beats(xp, b, a, kind, dtype), b, a)
     # Kernels test the first operand for NaN, which a running result should not have to wait for.
     return xp.maximum(b, a) if kind == "max" else xp.minimum(b, a)
+
+
+def _norm_of_two(xp: Any, a: Any, b: Any, power: float, dtype: DType) -> Any:
+    """The norm of `a` and `b`, which are not negative. Only ratios to the larger are raised to the power."""
+    larger, one = xp.maximum(a, b), xp.constant(1, dtype)
+    is_usable = (larger > 0) & (larger < math.inf)
+    unit = xp.where(is_usable, larger, one)
+    if xp.differentiated:
+        unit = xp.detach(unit)
+        ratios = [xp.where(is_usable, x, one) / unit for x in (a, b)]
+        return xp.where(is_usable, unit * (ratios[0] ** power + ratios[1] ** power) ** (1 / power), larger)
+    ratio = xp.divide(xp.minimum(a, b), unit)
+    growth = (
+        xp.sqrt(ratio * ratio + 1) if power == 2 else xp.exp(xp.log1p(xp.exp(xp.log(ratio) * power)) / power)
+    )
+    return xp.where(is_usable, unit * growth, larger)

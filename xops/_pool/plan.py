@@ -8,15 +8,16 @@ from typing import Any
 
 from xops._cast.plan import convert
 from xops._core import arguments, graph
-from xops._core.dtypes import bool_, int64
-from xops._core.graph import Node, Shape
+from xops._core.dtypes import bool_, float64, int64
+from xops._core.graph import Along, Node, Shape
 from xops._pool import reductions
 from xops._pool.folds import Folding
-from xops._pool.reductions import Groups
-from xops._pool.window import Window, adaptive_windows, counts, pooled_axes, sliding_windows
+from xops._pool.groups import Groups
+from xops._pool.window import Window, adaptive_windows, counts, last_elements, pooled_axes, sliding_windows
 
 OPS = ("max", "min", "sum", "mean", "lp")
 Windows = Sequence[Window | None]
+_CHEAP_STEPS = 2  # of element logic, for each element of the input
 
 
 def pool(
@@ -45,10 +46,55 @@ def reduced(
         lambda folding, channels: folding.over_windows(channels, windows),
         counts(windows, shape, include_pad) if counted and op == "mean" else [],
         most,
-        # Sliding windows are summed one axis at a time; only global ones make a single long sum.
-        max([w.size if w.outputs > 1 else most for w in windows if w], default=1),
+        *_runs_of_additions([window for window in windows if window], most),
+        ends=(lambda: _ends(x, windows)) if _ends_are_cheap(x, shape) else None,
     )
     return reductions.reduce(x, op, groups, reductions.optional_dtype(dtype), skipna, p)
+
+
+def _runs_of_additions(windows: Sequence[Window], most: int) -> tuple[int, Node]:
+    """The `typical` and the `depth` of `Groups`.
+
+    Windows are summed one axis at a time, but global ones make a single long sum. Blocks count as
+    one too: they are bound by memory, so that adding them as float64 costs nothing.
+    """
+    is_one_sum = any(w.outputs == 1 for w in windows)
+    are_blocks = all(w.size <= w.stride or w.adaptive for w in windows)
+    longest = most if is_one_sum or are_blocks else max((w.size for w in windows), default=1)
+    return longest, graph.constant(float(most if is_one_sum else sum(w.most for w in windows)), float64)
+
+
+def _ends_are_cheap(x: Node, shape: Shape) -> bool:
+    """Whether computing `x` twice more for each window is little beside the pool itself."""
+    steps = sum(type(node.op) is graph.Apply for node in graph.in_order([x]))
+    return steps * math.prod(shape) <= _CHEAP_STEPS * math.prod(x.shape)
+
+
+def _ends(x: Node, windows: Windows) -> list[Node]:
+    """Two elements of each window. None are needed where equal elements add up exactly in any order."""
+    moving = [w for w in windows if w]
+    if all(w.is_whole and w.size in (1, 2, 4) and w.outputs > 1 for w in moving):
+        return []
+    ends = [x, x]
+    for axis, window in reversed([*enumerate(windows)]):
+        if window:
+            ends = [_element_of_each(node, axis, window, end) for end, node in enumerate(ends)]
+    return ends
+
+
+def _element_of_each(x: Node, axis: int, window: Window, end: int) -> Node:
+    """Along `axis`, an early (`end` 0) or a late (1) element of each window."""
+    shape, along = (*x.shape[:axis], window.outputs, *x.shape[axis + 1 :]), list(map(Along, range(x.ndim)))
+    if window.adaptive:
+        along[axis] = Along(axis, window.length, end * (window.length - 1), window.outputs)
+        return graph.view(x, along, shape)
+    # The taps that no window lacks can be read in whole vectors.
+    taps = range(-(-window.before // window.dilation), window.size + -window.overhang // window.dilation)
+    # Where there is only one such tap, any axis but the last can afford to look up a second.
+    if len(taps) > (end if axis < x.ndim - 1 else 0):
+        along[axis] = Along(axis, window.stride, taps[-end] * window.dilation - window.before)
+        return graph.view(x, along, shape)
+    return graph.take(x, axis, [last_elements(window)])
 
 
 def pooled_shape(shape: Shape, windows: Windows) -> Shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,9 +67,28 @@ def bounds(xp: Any, i: Any, window: Any, dtype: DType = int64) -> tuple[Any, Any
 
 
 def _count(xp: Any, i: Any, *fields: Any) -> Any:
-    *values, dilation, adaptive, dtype = fields
-    length, outputs, size, stride, before = values
-    return bounds(xp, i, Window(length, outputs, size, stride, dilation, before, 0, adaptive), dtype)[1]
+    return _bounds_of_fields(xp, i, *fields)[1]
+
+
+def _last(xp: Any, i: Any, *fields: Any) -> Any:
+    first, count = _bounds_of_fields(xp, i, *fields)
+    return first + (count - 1) * fields[-3]
+
+
+def _bounds_of_fields(xp: Any, i: Any, *fields: Any) -> tuple[Any, Any]:
+    length, outputs, size, stride, before, dilation, adaptive, dtype = fields
+    return bounds(xp, i, Window(length, outputs, size, stride, dilation, before, 0, adaptive), dtype)
+
+
+def _for_each(function: Callable[..., Any], window: Window, dtype: DType) -> Node:
+    fields = (window.length, window.outputs, window.size, window.stride, window.before)
+    args = (graph.ramp((window.outputs,), (1,), dtype), *(graph.constant(field, dtype) for field in fields))
+    return graph.apply(function, dtype, *args, options=(window.dilation, window.adaptive, dtype))
+
+
+def last_elements(window: Window) -> Node:
+    """Where the last element of each window is."""
+    return _for_each(_last, window, int64)
 
 
 def counts(windows: Sequence[Window | None], shape: Shape, include_padding: bool) -> list[Node]:
@@ -82,15 +101,7 @@ def counts(windows: Sequence[Window | None], shape: Shape, include_padding: bool
             fixed *= window.size
         elif window:
             reach = window.length * (window.outputs if window.adaptive else 1) + window.span + window.stride
-            dtype = int32 if reach < 1 << 30 else int64
-            fields = (window.length, window.outputs, window.size, window.stride, window.before)
-            count = graph.apply(
-                _count,
-                dtype,
-                graph.ramp((window.outputs,), (1,), dtype),
-                *(graph.constant(field, dtype) for field in fields),
-                options=(window.dilation, window.adaptive, dtype),
-            )
+            count = _for_each(_count, window, int32 if reach < 1 << 30 else int64)
             factors.append(graph.spread(count, (axis,), shape))
     return factors + [graph.constant(min(fixed, 1 << 62))] * (fixed != 1 or not factors)
 

@@ -21,6 +21,8 @@ class Frame:
         self.b = builder
         self.xp = Vectors(builder)
         self.failed = Variable(builder.constant(False, bool_))  # whether any Require was false
+        # Whether a sum looked as if it had left its range. Missing data looks the same.
+        self.doubted = Variable(builder.constant(False, bool_))
         self._words: dict[tuple[int, str], str] = {}
 
     def read_word(self, word: int, kind: str) -> str:
@@ -76,7 +78,7 @@ class Frame:
             if instruction.kind != "Require":
                 values[number] = self._execute(instruction, program.data[number], args, site)
             else:
-                values[number] = self._require(args[0], args[1], site)
+                values[number] = self._require(args, site, instruction.detail)
         return values
 
     def _execute(self, instruction: Instruction, item: Any, args: list[Vec], site: Site) -> Vec:
@@ -98,7 +100,8 @@ class Frame:
             ]  # a scalar is splat where it meets a vector, and work on it stays scalar until then
         return self.number(detail if kind == "Number" else item.word, dtype)
 
-    def _require(self, value: Vec, ok: Vec, site: Site) -> Vec:
-        live = site.live() if ok.lanes > 1 else None
-        self.failed.set(self.failed.get() | (~ok if live is None else ~ok & live).any())
-        return value
+    def _require(self, args: list[Vec], site: Site, watch: str | None) -> Vec:
+        for ok in args[1:]:
+            live, flag = site.live() if ok.lanes > 1 else None, self.doubted if watch else self.failed
+            flag.set(flag.get() | (~ok if live is None else ~ok & live).any())
+        return args[0]

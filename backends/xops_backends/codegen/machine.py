@@ -15,6 +15,10 @@ class Machine(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
 
@@ -33,12 +37,12 @@ class Machine(NamedTuple):
     @property
     def converts_float16(self) -> bool:
         """Without the instructions, LLVM would call a helper that may not be linked."""
-        return "f16c" in self.features or self.triple.startswith(("aarch64", "arm64", "nvptx"))
+        return "f16c" in self.features or self.is_arm or self.is_gpu
 
     @property
     def fuses_multiply_add(self) -> bool:
         """Whether a CPU has the instruction."""
-        return "fma" in self.features or self.triple.startswith(("aarch64", "arm64"))
+        return "fma" in self.features or self.is_arm
 
     @property
     def rounds_floats(self) -> bool:

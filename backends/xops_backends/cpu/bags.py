@@ -76,6 +76,7 @@ def _widths(length: int, register: int) -> tuple[int, ...]:
 
 def write(k: Kernel, s: BagSchedule) -> None:
     b, xp, entries = k.b, k.xp, k.size(s.entries)
+    k.before_folding(s.store)
     last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
     length = k.size(s.tiled.axes[last][0])
 

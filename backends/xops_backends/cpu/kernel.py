@@ -15,6 +15,7 @@ from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import WRITTEN, Memory
 from xops_backends.codegen.sites import Range
+from xops_backends.cpu import float_status
 
 _STREAM_AHEAD = 1536  # bytes
 NO_MEMORY = 2  # a status; 1 is a failed check
@@ -114,7 +115,14 @@ class Kernel(Frame):
         super().__init__(builder)
         self._scratch: str | None = None
         self._streams: set[Access] = set()
+        self._watches: set[str] = set()
         self.bypasses_caches = False
+
+    def before_folding(self, store: Program) -> None:
+        """Call it first in a kernel whose `store` may check the sums that it is given."""
+        self._watches = {step.detail for step in store.instructions if step.kind == "Require" and step.detail}
+        if self._watches:
+            float_status.clear(self.b)
 
     def stream(self, program: Program, along: set[int]) -> None:
         """Prefetch the arrays that change `along` all these axes: only the widest, as more slow it."""
@@ -158,7 +166,10 @@ class Kernel(Frame):
     def scratch(self, nbytes: Vec) -> str:
         """Memory for this call alone, aligned to a cache line."""
         b = self.b
-        self._scratch = b.call("malloc", "ptr", nbytes + 64)
+        if self._watches:  # vectors add up its slack too, where old bytes could overflow
+            self._scratch = b.call("calloc", "ptr", nbytes + 64, "i64 1")
+        else:
+            self._scratch = b.call("malloc", "ptr", nbytes + 64)
         address = b.value(f"ptrtoint ptr {self._scratch} to i64", int64)
         with b.when(address == 0):
             b.do(f"ret i64 {NO_MEMORY}\n{b.name('unreached')}:")
@@ -170,6 +181,11 @@ class Kernel(Frame):
             self.b.call("free", "void", f"ptr {self._scratch}")
         if self.bypasses_caches:
             self.b.call("llvm.x86.sse.sfence", "void")  # or another thread might not see those stores yet
-        self.b.do(f"ret {self.xp.astype(self.failed.get(), int64)}")
+        failed = self.failed.get()
+        if self._watches:
+            overflowed, underflowed = float_status.read(self.b)
+            failed |= (overflowed | underflowed) & self.doubted.get()
+            failed |= overflowed & ("overflow" in self._watches)
+        self.b.do(f"ret {self.xp.astype(failed, int64)}")
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         return self.b.function(f"i64 @kernel(ptr %arguments, i64 %first, i64 %stop) {attributes}")

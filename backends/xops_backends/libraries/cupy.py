@@ -73,6 +73,9 @@ class CuPyElements(Elements):
         with cupy.cuda.Device(self._ordinal), super().quietly():
             yield
 
+    def checks_at_once(self) -> bool:
+        return False
+
     def is_capturing(self) -> bool:
         return _is_capturing(self._ordinal)
 

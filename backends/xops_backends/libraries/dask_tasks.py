@@ -19,7 +19,7 @@ from xops._chunks.boxes import Box, Piece
 from xops._chunks.declared import Declared
 from xops._chunks.layout import Cuts, Grid
 from xops._chunks.partial import partial_fold
-from xops._core import graph
+from xops._core import graph, shortcuts
 from xops._core.graph import Node, Shape
 from xops._core.rewriting import Definition
 
@@ -36,7 +36,16 @@ class TaskBuilder:
         self._grids: dict[Node, Grid] = {}
         self._meta = next(x for x in operands if isinstance(x, da.Array))._meta
 
+    def _crosses_chunks(self, nodes: Sequence[Node]) -> bool:
+        cuts: dict[Node, Cuts] = {}
+        for node in nodes:
+            x = self._operands[node.op.slot] if type(node.op) is graph.Input else None
+            cuts[node] = _cuts(x.chunks) if isinstance(x, da.Array) else layout.cuts_of(node, cuts)
+        return any(layout.crosses_chunks(node, cuts) for node in nodes)
+
     def arrays(self, results: Sequence[Node]) -> list[Any]:
+        if self._crosses_chunks(graph.in_order(results)):  # only a task that has all of a sum can do it again
+            results = shortcuts.resolved(results, shortcuts.unchecked)
         nodes = graph.in_order(results)
         token = tokenize(Definition(self._op, results), self._route, self._cast_options, *self._operands)
         self._names = (f"xops-{self._op}-{number}-{token}" for number in itertools.count())
@@ -62,7 +71,7 @@ class TaskBuilder:
                 (n,) if uncut else tuple(filter(None, axis)) or (0,) for n, axis in zip(x.shape, x.chunks)
             )
             x = x if sizes == x.chunks else self._checked(node, x).rechunk(sizes)
-            cuts = tuple(tuple(itertools.accumulate(axis[:-1])) for axis in sizes)
+            cuts = _cuts(sizes)
         self._stored[node], self._cuts[node], self._grids[node] = x, cuts, Grid(cuts, node.shape)
 
     def _declared(self, node: Node, key: tuple[Any, ...], shape: Shape) -> Declared:
@@ -217,6 +226,10 @@ class TaskBuilder:
             step = max(rows // math.prod(inner[1:]), 1)
             cuts[axis] = tuple(range(step, inner[0], step))
         return tuple(cuts)
+
+
+def _cuts(chunks: Sequence[Sequence[int]]) -> Cuts:
+    return tuple(tuple(itertools.accumulate(axis[:-1])) for axis in chunks)
 
 
 def _literal(x: Any) -> Any:

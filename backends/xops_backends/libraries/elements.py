@@ -105,6 +105,10 @@ class Elements:
     def where_rare(self, condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
         return self.where(condition, compute(), otherwise)
 
+    def checks_at_once(self) -> bool:
+        """Whether `require` can look at values, with no wait for a device."""
+        return True
+
     def is_capturing(self) -> bool:
         """Whether a CUDA graph is recording the calls, so that none of them runs yet."""
         return False

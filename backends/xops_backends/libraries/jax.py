@@ -12,7 +12,7 @@ import numpy as np
 from xops._broadcast.dialects import Dialect
 from xops._cast.qarray import QArray, wrap
 from xops._cast.qtype import QType
-from xops._core import dtypes
+from xops._core import dtypes, shortcuts
 from xops._core.graph import Require
 from xops._core.operands import HostData
 from xops._core.plans import PortablePlan, naming
@@ -36,7 +36,7 @@ class JaxPlan(PortablePlan):
 
     def _evaluate(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
         xp = JaxElements(False, True)
-        results = self.evaluation(xp, operands)
+        results = self.evaluation(shortcuts.unchecked, False)(xp, operands)
         self._requirements = xp.requirements
         return results, xp.outcomes
 
@@ -71,7 +71,8 @@ class JaxPlan(PortablePlan):
             return self._run(merged(traced))
 
         def smooth(traced: Sequence[Any]) -> list[Any]:
-            return self.differentiable(JaxElements(True, self._has_x64), merged(traced))
+            way = shortcuts.unchecked if self._has_x64 else shortcuts.careful_unless_linear
+            return self.evaluation(way, True)(JaxElements(True, self._has_x64), merged(traced))
 
         def derivative(primals: Any, tangents: Any) -> Any:
             results, outcomes = values(*primals)

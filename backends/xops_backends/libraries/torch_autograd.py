@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
-from xops._core import graph
+from xops._core import graph, shortcuts
 from xops._core.control import route
 from xops._core.dispatch import run
 from xops._core.dtypes import int64
 from xops._core.graph import Node, Shape
-from xops._core.plans import PortablePlan
+from xops._core.plans import PortablePlan, differentiable
 from xops._core.program import Unsupported
 from xops._core.rewriting import Definition, as_input, called, is_fold, rewritten
 from xops._gradients.reverse import External, Forward, gradients, varying
+from xops._gradients.wide import rereads_halves
 
 
 class TrainingPlan(PortablePlan):
@@ -26,10 +27,14 @@ class TrainingPlan(PortablePlan):
 
     def __init__(self, portable: PortablePlan, operands: Sequence[Any], forced: bool) -> None:
         super().__init__(portable.op, portable.library, portable.results, portable.single)
-        results, nodes = list(self.differentiable.results), self.differentiable.nodes
+        # A linear shortcut stays, for the forward pass to resolve. Any other decides the gradient too.
+        checks = self.library.elements([x for x in operands if torch.is_tensor(x)]).checks_at_once()
+        way = shortcuts.taken if checks else shortcuts.unchecked
+        results = differentiable(shortcuts.resolved(self.results, lambda x: x if x.op.is_linear else way(x)))
+        nodes = graph.in_order(results)
         slots = [slot for slot, x in enumerate(operands) if getattr(x, "requires_grad", False)]
         active = varying(nodes, slots)
-        if not (forced or any(is_fold(node) for node in active)):
+        if not (forced or any(is_fold(node) or rereads_halves(node) for node in varying(self.nodes, slots))):
             raise Unsupported("a tensor requires gradients")
         self.varying = [number for number, node in enumerate(results) if node in active]
 
@@ -48,7 +53,10 @@ class TrainingPlan(PortablePlan):
         self.backward = _Steps(self.op, list(found.values()), count + len(saved))
 
     def compute(self, operands: Sequence[Any]) -> list[Any]:
-        return list(_Kernels.apply(self, *operands)[: len(self.results)])
+        try:
+            return list(_Kernels.apply(self, *operands)[: len(self.results)])
+        except shortcuts.ShortcutFailed:
+            return super().compute(operands)
 
     def describe(self) -> str:
         return "route: kernel (forward and backward, under torch's autograd)"

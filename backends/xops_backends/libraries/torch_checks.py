@@ -21,6 +21,9 @@ _errors: WeakValueDictionary[str, Callable[..., Exception]] = WeakValueDictionar
 
 
 class HiddenElements(TorchElements):
+    def checks_at_once(self) -> bool:
+        return False
+
     def largest(self, counts: Any, bound: int) -> int:
         return int(bound)  # a size is a tensor under jit.trace
 

@@ -86,6 +86,9 @@ class TorchElements(Elements):
             return functools.partial(_for_any_dtype, name)
         return getattr(self.xp, name)
 
+    def checks_at_once(self) -> bool:
+        return self.device.type == "cpu"
+
     def is_capturing(self) -> bool:
         if self.device.type != "cuda":
             return False

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from xops._core import shortcuts
 from xops._core.dispatch import run
 from xops._core.lowering import Buffer
 from xops._core.plans import PortablePlan
@@ -39,7 +40,7 @@ class OpaquePlan(PortablePlan):
             Buffer(slot, tuple(map(int, self.library.strides(x)[0]))) if torch.is_tensor(x) else None
             for slot, x in enumerate(operands)
         ]
-        stages = Stages(self.results, buffers, has_out=False)
+        stages = Stages(shortcuts.resolved(self.results, shortcuts.unchecked), buffers, has_out=False)
         results = [
             (x.shape, tuple(stride // x.dtype.itemsize for stride in x.strides), getattr(torch, x.dtype.name))
             for x in (stages.allocations[slot - len(buffers)] for slot in stages.result_slots)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from xops._broadcast.stand_in import SIZES_WERE_READ
-from xops._core import graph
+from xops._core import graph, shortcuts
 from xops._core.graph import Node
 from xops._core.plans import PortablePlan
 
@@ -60,7 +60,9 @@ class GuardedPlan(PortablePlan):
             is_fixed = bool(outs) or self._sizes_were_read
             for slot, x in enumerate((*operands, *outs)):
                 if isinstance(x, torch.Tensor):
-                    free = () if is_fixed else _free_axes(self.differentiable.nodes, slot)
+                    free = (
+                        () if is_fixed else _free_axes(self.evaluation(shortcuts.unchecked, True).nodes, slot)
+                    )
                     _guard(self.op, x, free)
         return super().run(operands, words, outs)
 

@@ -34,6 +34,7 @@ _METHODS = {
 
 
 def write(k: Kernel, s: PoolSchedule) -> None:
+    k.before_folding(s.store)
     arrays: list[Memory] = []
     if len(s.passes) > 1:
         elements = k.size(s.scratch)
