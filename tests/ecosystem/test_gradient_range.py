@@ -52,6 +52,7 @@ def test_the_gradient_of_a_mean_ignores_how_it_was_mended(backend, dtype, skipna
     backend.check(found, np.full(6, 1 / 3, dtype), rtol=1e-6)
 
 
+@pytest.mark.no_kernel
 @pytest.mark.parametrize(
     ("dtype", "p", "size"),
     [("float32", 2, 1e30), ("float32", 6, 1e-9), ("float32", 200, 200), ("float64", 2, 1e-200)],

@@ -14,7 +14,7 @@ from xops_backends.codegen.machine import Machine
 from xops_backends.cpu import jit, launch, team
 
 ARM = Machine("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
-C_LIBRARY = {"malloc", "free", "memcpy", "memset", "sched_yield"}
+C_LIBRARY = {"calloc", "malloc", "free", "memcpy", "memset", "sched_yield"}
 SUITES = ("broadcast", "cast", "gather", "peek", "pool", "rules")
 
 

@@ -34,6 +34,8 @@ class TaskBuilder:
         # The nodes that tasks read rather than compute: a Dask array, a NumPy array or a number for each.
         self._stored: dict[Node, Any] = {}
         self._grids: dict[Node, Grid] = {}
+        # By name, the arrays whose chunks are one item of the tuples that another's tasks give.
+        self._zipped: dict[str, tuple[Any, int]] = {}
         self._meta = next(x for x in operands if isinstance(x, da.Array))._meta
 
     def _crosses_chunks(self, nodes: Sequence[Node]) -> bool:
@@ -115,10 +117,15 @@ class TaskBuilder:
             return DataNode(None, _cut(x, box))
         indices, held = zip(*self._grids[node].meeting(box))
         declared = [self._declared(node, (x.name, *i), boxes.shape_of(b)) for i, b in zip(indices, held)]
-        return Task(None, work.assembled, box, held, declared, *(TaskRef(chunk.key) for chunk in declared))
+        chunks: list[Any] = [TaskRef(chunk.key) for chunk in declared]
+        if x.name in self._zipped:  # picking it here spares a task for each chunk and channel
+            zipped, number = self._zipped[x.name]
+            chunks = [Task(None, operator.getitem, TaskRef((zipped.name, *i)), number) for i in indices]
+        return Task(None, work.assembled, box, held, declared, *chunks)
 
     def _array(self, name: str, tasks: Sequence[Task], node: Node, grid: Grid, reads: Sequence[Any]) -> Any:
         read = {key[0] for task in tasks for key in task.dependencies}
+        reads = [*reads, *(zipped for zipped, _ in self._zipped.values())]
         sources = [x for x in reads if isinstance(x, da.Array) and x.name in read]
         layer = HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, sources)
         chunks = tuple(map(boxes.shape_of, map(tuple, grid.parts)))
@@ -136,7 +143,8 @@ class TaskBuilder:
             picks = [
                 Task((own, *index), operator.getitem, TaskRef((name, *index)), number) for index, _ in grid
             ]
-            arrays.append(self._array(own, picks, node, grid, [zipped]))
+            self._zipped[own] = zipped, number
+            arrays.append(self._array(own, picks, node, grid, []))
         return arrays
 
     def _fold(self, fold: Node, nodes: Sequence[Node]) -> None:
