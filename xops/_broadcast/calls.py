@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from xops._broadcast.captured import SMALL_BYTES
 from xops._broadcast.dialects import NUMPY_RULES, Dialect
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
 from xops._broadcast.trace import Recorded, Trace, current_trace
 from xops._cast.qarray import QArray, data_of_out, finished, wrap
+from xops._core import dtypes
 from xops._core.dispatch import run
+from xops._core.operands import library_for
 from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
 
 _NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
@@ -66,7 +70,7 @@ def _stand_in(trace: Trace, arg: Any, array: Callable[[Trace, Any], Any] = Trace
         return array(trace, arg)
     if kind is QArray:
         if arg._qtype.axis is not None:  # they are a part of the argument, though they get no stand-in
-            trace.captures().trust([arg._qtype._scale, arg._qtype._zero])
+            trace.trust(arg._qtype._scale, arg._qtype._zero)
         real = None if arg._real is None else _stand_in(trace, arg._real, array)
         return wrap(_stand_in(trace, arg._data, array), arg._qtype, arg._length, real)
     return arg
@@ -90,7 +94,10 @@ def _inlined(
 
 def _captured_argument(trace: Trace, x: Any) -> Any:
     """An array that the outer function captured, and may change once the inner one has returned."""
-    return x if trace.captures().is_exposed(x) else traced(trace, trace.settled_node_of(x), ARGUMENT)
+    is_large = math.prod(x.shape) * dtypes.resolve(x.dtype).itemsize >= SMALL_BYTES
+    if is_large and id(x) not in trace.trusted and library_for(x).stamp(x) is None:
+        return x  # rather than a copy; it is then captured by each operation that reads it
+    return traced(trace, trace.settled_node_of(x), ARGUMENT)
 
 
 def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
@@ -102,7 +109,7 @@ def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
     ):
         raise TypeError(f"broadcast: fn must return an array or a tuple of arrays, not {returned!r}")
     reals = [x._real for x in results if type(x) is QArray and x._real is not None]
-    trace.captures().trust([*arrays, *reals])  # the function has returned, and can change nothing now
+    trace.trust(*arrays, *reals)  # the function has returned, and can change nothing now
     nodes, real_nodes = Recorded(map(trace.node_of, arrays)), Recorded(map(trace.node_of, reals))
     if out is None:
         written = run(Recorded(nodes + real_nodes), trace.operands, trace.options)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xops._broadcast import functions
-from xops._broadcast.captured import Captured
+from xops._broadcast.captured import SMALL_BYTES, Captured
 from xops._broadcast.dialects import (
     NUMPY_RULES,
     Answer,
@@ -33,7 +33,7 @@ from xops._core.graph import Node
 from xops._core.operands import HostData, library_for, node_for
 from xops._core.plans import naming
 from xops_backends.cache import BoundedCache
-from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
+from xops_backends.libraries import LIBRARY_BY_TYPE, Library, library_of
 
 MOST_OPERATIONS = 1000
 
@@ -59,9 +59,11 @@ class Trace:
     dialect: Dialect = NUMPY_RULES
     operations = 0
     options: tuple[str, ...] = ()  # `SIZES_WERE_READ`, once they were
-    captured: Captured | None = None
+    trusted: tuple[int, ...] = ()  # by id
+    captured: Captured | None = None  # those that were not copied
     refusal: Exception | None = None  # one that a library has swallowed
-    records_gradients: Callable[[], bool] | None = None  # set if they were recorded when the call began
+    # The dialect's, if gradients were being recorded when the call began.
+    records_gradients: Callable[[], bool] = True.__bool__
 
     def __init__(self) -> None:
         self.operands: list[Any] = []
@@ -74,9 +76,9 @@ class Trace:
         finally:
             self.dialect = before
 
-    def captures(self) -> Captured:
-        self.captured = self.captured or Captured()
-        return self.captured
+    def trust(self, *arrays: Any) -> None:
+        """Take `arrays`, which outlive the trace, to stay as they are."""
+        self.trusted += tuple(map(id, arrays))
 
     # Operands.
 
@@ -114,7 +116,8 @@ class Trace:
     def _other_node(self, x: Any) -> Node:
         if library := LIBRARY_BY_TYPE.get(type(x)) or library_of(x):
             node = self._array_node(x)
-            self.operands[-1] = self.captures().kept(library, x, node, len(self.operands) - 1)
+            if id(x) not in self.trusted:
+                self._protect(library, x, node.nbytes)
             return node
         if type(x) is HostData:
             return self._array_node(x)
@@ -128,6 +131,14 @@ class Trace:
         value = self.node_of(x.item())  # a NumPy scalar travels as a Python number, but keeps its dtype
         key = (value, type(x))
         return _known(key) or _interned.put(key, marked(convert(value, dtypes.resolve(x.dtype)), Scalar))
+
+    def _protect(self, library: Library, x: Any, nbytes: int) -> None:
+        """Keep the values of the captured array `x`, which is the last operand. See `captured`."""
+        if nbytes <= SMALL_BYTES and library.copies_at_once(x):
+            self.operands[-1] = library.copy(x)
+        else:
+            self.captured = self.captured or Captured()
+            self.captured.add(library, x, nbytes, len(self.operands) - 1)
 
     def _array_node(self, x: Any) -> Node:
         slot = len(self.operands)
@@ -166,7 +177,7 @@ class Trace:
                 known = _interned.put(key, self.dialect.result(key[0], operands))
         node, is_first_operand = known
         self.operations += 1
-        if self.captured or self.records_gradients or self.operations > MOST_OPERATIONS:
+        if self.captured or self.operations > MOST_OPERATIONS or not self.records_gradients():
             (node,) = self._settled([node])
         if not is_first_operand or type(args[0]) is not Traced:
             return traced(self, node)
@@ -190,7 +201,7 @@ class Trace:
         self.operations += 1
         if type(results) is tuple:
             return tuple([traced(self, node) for node in self._settled(results)])
-        if self.captured or self.records_gradients or self.operations > MOST_OPERATIONS:
+        if self.captured or self.operations > MOST_OPERATIONS or not self.records_gradients():
             (results,) = self._settled([results])
         return traced(self, results)
 
@@ -233,8 +244,7 @@ class Trace:
             raise ValueError(
                 f"broadcast: fn has more than {MOST_OPERATIONS} operations; fuse smaller parts of it"
             )
-        paused = self.records_gradients and not self.records_gradients()
-        if paused and any(getattr(x, "requires_grad", False) for x in self.operands):
+        if not self.records_gradients() and any(getattr(x, "requires_grad", False) for x in self.operands):
             raise NotTraceable("switching gradients off", "call the fused function under no_grad instead")
         if self.captured and self.captured.must_be_read_now(nodes, self.operands):
             return [self._array_node(x) for x in run(Recorded(nodes), self.operands, self.options)]

@@ -141,8 +141,12 @@ class Lowering:
 
     def _watch(self, check: Node) -> str | None:
         """What would fail `check`, if it is that of a shortcut whose sums this very kernel adds up."""
-        is_own = shortcuts.is_check(check) and check.args[1].args[0].args[:1] == (self._fused,)
-        return check.op.argument if is_own else None
+        if not shortcuts.is_check(check.op):
+            return None
+        source = check.args[1]
+        while type(source.op) is graph.Apply:
+            source = source.args[0]
+        return check.op.argument if source.args[:1] == (self._fused,) else None
 
     def _view(self, node: Node, index: Index) -> Steps:
         value = yield node.args[0], self._viewed(node, index)

@@ -72,7 +72,9 @@ def library_for(x: Any, argument: str = "x") -> Library:
 def shape_of(x: Any) -> tuple[int, ...]:
     """The shape that a plan would find, which a subclass of ndarray may misstate. () if `x` is no array."""
     try:
-        return (x if type(x) in LIBRARY_BY_TYPE or not isinstance(x, np.ndarray) else np.asarray(x)).shape
+        return (
+            x if type(x) in LIBRARY_BY_TYPE or not issubclass(type(x), np.ndarray) else np.asarray(x)
+        ).shape
     except (AttributeError, RuntimeError):  # planning says what is wrong with it
         return ()
 

@@ -315,9 +315,9 @@ def _check_sizes(plan: PortablePlan) -> None:
 def _check_room(plan: PortablePlan) -> None:
     """Refuse a result that cannot be allocated before any work is done, and alike on every library."""
     for node in plan.results:
-        if (nbytes := math.prod(node.shape) * node.dtype.itemsize) >= _LARGE_BYTES:
+        if node.nbytes >= _LARGE_BYTES:
             try:
-                np.empty(nbytes, np.uint8)  # its pages are never touched
+                np.empty(node.nbytes, np.uint8)  # its pages are never touched
             except MemoryError:
                 raise MemoryError(f"{plan.op}: no memory for a {node.dtype} result of {node.shape}") from None
 

@@ -1,7 +1,7 @@
 """Resolves a graph's `Shortcut` nodes, one way or the other.
 
 Where a failed check can be seen at once, as on a CPU, a call takes its shortcuts, and starts again
-without them in the rare case that one fails. A GPU, a tracer or a lazy array takes none that needs a check.
+without them in the rare case that one fails. A GPU or a tracer takes none that needs a check.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ def _failure(position: tuple[int, ...], *values: Any) -> Exception:
     return ShortcutFailed()
 
 
-def is_check(node: Node) -> bool:
-    """Whether `node` is the check of a shortcut that was taken."""
-    return type(node.op) is graph.Require and node.op.error is _failure
+def is_check(requirement: graph.Require) -> bool:
+    """Whether it is that of a shortcut that was taken."""
+    return requirement.error is _failure
 
 
 def resolved(results: Sequence[Node], way: Callable[[Node], Node]) -> list[Node]:
@@ -45,6 +45,8 @@ def unchecked(node: Node) -> Node:
     return node.args[0] if node.op.holds == "always" else node.args[1]
 
 
-def careful_unless_linear(node: Node) -> Node:
-    """For a gradient alone, in a library that lacks float64."""
-    return node.args[0] if node.op.is_linear else node.args[1]
+def for_gradient(node: Node, has_float64: bool) -> Node:
+    """The quickest way whose gradient is right, whatever its value."""
+    if node.op.is_linear:
+        return node.args[0]
+    return unchecked(node) if has_float64 else node.args[1]

@@ -78,7 +78,7 @@ def gather_reduce(
 
 
 def _entry(x: Node, runs: Sequence[Node], end: int) -> Node:
-    """What `x`, which is shaped as the indices, holds for the first (`end` 0) or last (1) entry of each bag."""
+    """What `x`, shaped as the indices, holds for the first (`end` 0) or last (1) entry of each bag."""
     if not runs:
         kept = [Along(axis) for axis in range(x.ndim - 1)]
         return graph.view(x, [*kept, Along(None, start=end * (x.shape[-1] - 1))], x.shape[:-1])

@@ -20,7 +20,7 @@ from xops._core.graph import Along, Node, Shape
 from xops._core.program import Unsupported
 from xops._core.rewriting import called, is_fold
 from xops._pool.folds import Folding
-from xops._pool.sums import LONGEST_FLOAT32_SUM, raised, snapped
+from xops._pool.sums import LONGEST_FLOAT32_SUM, raised, snapped_quotient
 from xops._pool.window import Window, dividing, sliding
 
 _MOST_READERS = 4
@@ -101,8 +101,8 @@ def _backward(node: Node, g: Node, active: Container[Node], forward: Forward) ->
     match node.op:
         case graph.Require() | graph.Shortcut(is_linear=True):
             yield node.args[0], g
-        case graph.Apply(function) if function is snapped:
-            yield node.args[0], g
+        case graph.Apply(function) if function is snapped_quotient:
+            yield node.args[0], graph.call("divide", g.dtype, g, node.args[1])
         case graph.Apply():
             for number, arg in enumerate(node.args):
                 if arg in active:

@@ -51,14 +51,13 @@ def total(terms: Callable[[DType], Node], largest: float, working: DType, groups
         careful = convert(groups.of(("sum", x))[0], float32)
     else:
         careful = graph.apply(_unscaled, float64, *groups.of(("sum", x), ("sum", _scaled_down(x))))
-    return _unless_it_overflows(quick, careful, quick)
+    return _unless_it_overflows(quick, careful)
 
 
 def mean(x: Node, source: DType, target: DType, groups: Groups, skipna: bool) -> Node:
     """The mean of a constant is that constant, though its sum may be rounded."""
     working = accumulator(x.dtype, target, groups)
-    plain = _Folded.of(x, working, groups, skipna, lambda x: [("sum", x)])
-    quick = plain.mean()
+    quick = _Folded.of(x, working, groups, skipna, lambda x: [("sum", x)]).mean()
     # Narrower values add up exactly, and a narrower result hides the rounding.
     rounds = source.bits >= working.bits and not target.is_small_float
     if groups.most < 2 or not (rounds or _may_overflow(source.max, working, groups)):
@@ -67,13 +66,14 @@ def mean(x: Node, source: DType, target: DType, groups: Groups, skipna: bool) ->
     if rounds and (skipna or groups.ends is None):  # no element is known to take part
         return graph.shortcut(graph.Shortcut("never", is_linear=True), quick, careful)
     if rounds and groups.ends and (ends := [convert(end, working) for end in groups.ends()]):
-        quick = graph.apply(snapped, working, quick, *ends, _tolerance(groups.depth, working))
-    return _unless_it_overflows(quick, careful, plain.values[0])
+        quick = graph.apply(snapped_quotient, working, *quick.args, *ends, _tolerance(groups.depth, working))
+    return _unless_it_overflows(quick, careful)
 
 
 def _careful_mean(x: Node, working: DType, groups: Groups, skipna: bool) -> Node:
     if working is float32:
-        return convert(_Folded.of(x, float64, groups, skipna, lambda x: [("sum", x)]).mean(), float32)
+        wide = _Folded.of(x, float64, groups, skipna, lambda x: [("sum", x)])
+        return graph.apply(_narrowed_quotient, float32, wide.or_nan(wide.values[0]), wide.divisor())
     largest = ("nanmax" if skipna else "max", convert(x, float64))
     folded = _Folded.of(x, float64, groups, skipna, lambda x: [("sum", x), ("sum", _scaled_down(x)), largest])
     count = folded.divisor()
@@ -159,9 +159,9 @@ def _may_overflow(largest: float, working: DType, groups: Groups) -> bool:
     return groups.most > 1 and largest * groups.most > working.max
 
 
-def _unless_it_overflows(quick: Node, careful: Node, total: Node) -> Node:
+def _unless_it_overflows(quick: Node, careful: Node) -> Node:
     op = graph.Shortcut("if checked", is_linear=True)
-    return graph.shortcut(op, quick, careful, graph.call("isfinite", bool_, total))
+    return graph.shortcut(op, quick, careful, graph.call("isfinite", bool_, quick))
 
 
 def _scaled_down(x: Node) -> Node:
@@ -172,11 +172,16 @@ def _unscaled(xp: Any, plain: Any, scaled: Any) -> Any:
     return xp.where(xp.isfinite(plain), plain, scaled * (1 / _SCALED_DOWN))
 
 
+def _narrowed_quotient(xp: Any, total: Any, count: Any) -> Any:
+    """One step rather than two, which XLA would compile into code that is five times slower."""
+    return xp.astype(xp.divide(total, count), float32)
+
+
 def _mean_of_either(xp: Any, plain: Any, scaled: Any, largest: Any, count: Any, tolerance: Any) -> Any:
     fits = xp.isfinite(plain)
     factor = xp.where(fits, xp.constant(1, float64), xp.constant(_SCALED_DOWN, float64))
-    quotient, element = xp.divide(xp.where(fits, plain, scaled), count), largest * factor
-    return snapped(xp, quotient, element, element, tolerance) / factor
+    element = largest * factor
+    return snapped_quotient(xp, xp.where(fits, plain, scaled), count, element, element, tolerance) / factor
 
 
 def _tolerance(depth: Node, working: DType) -> Node:
@@ -190,8 +195,9 @@ def _drift(xp: Any, depth: Any, working: DType) -> Any:
     return (depth + 4) * (float(np.finfo(working.numpy).eps) / 4)
 
 
-def snapped(xp: Any, mean: Any, first: Any, last: Any, tolerance: Any) -> Any:
-    """`mean`, or the value of two equal elements if rounding alone may have parted it from them."""
+def snapped_quotient(xp: Any, total: Any, count: Any, first: Any, last: Any, tolerance: Any) -> Any:
+    """The mean, or the value of two equal elements if rounding alone may have parted it from them."""
+    mean = xp.divide(total, count)
     is_constant = (first == last) & (xp.abs(mean - first) < xp.abs(first) * tolerance)
     return xp.where(is_constant, mean + xp.detach(first - mean) if xp.differentiated else first, mean)
 

@@ -15,7 +15,7 @@ from xops._cast.qtype import QType
 from xops._core import dtypes, shortcuts
 from xops._core.graph import Require
 from xops._core.operands import HostData
-from xops._core.plans import PortablePlan, naming
+from xops._core.plans import PortablePlan, Way, naming
 from xops_backends.libraries.base import Library
 from xops_backends.libraries.elements import Elements
 from xops_backends.libraries.jax_dialect import dialect_for
@@ -32,13 +32,20 @@ class JaxPlan(PortablePlan):
         results = list(map(dialect_for(self._has_x64).held, portable.results))
         super().__init__(portable.op, portable.library, results, portable.single)
         self._requirements: list[Require] = []
+        self._for_gradient = functools.partial(shortcuts.for_gradient, has_float64=self._has_x64)
         self._exact = jax.jit(self._evaluate)
 
     def _evaluate(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
-        xp = JaxElements(False, True)
-        results = self.evaluation(shortcuts.unchecked, False)(xp, operands)
-        self._requirements = xp.requirements
-        return results, xp.outcomes
+        def by(way: Way) -> tuple[tuple[list[Any], list[Outcome]], Any]:
+            xp = JaxElements(False, True)
+            results = self.evaluation(way, False)(xp, operands)
+            self._requirements = xp.requirements
+            return (results, xp.outcomes), xp.shortcuts_held
+
+        quick, held = by(shortcuts.taken)
+        return (
+            quick if held is True else jax.lax.cond(held, lambda: quick, lambda: by(shortcuts.unchecked)[0])
+        )
 
     def _run(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
         with jax.enable_x64(True):
@@ -71,8 +78,7 @@ class JaxPlan(PortablePlan):
             return self._run(merged(traced))
 
         def smooth(traced: Sequence[Any]) -> list[Any]:
-            way = shortcuts.unchecked if self._has_x64 else shortcuts.careful_unless_linear
-            return self.evaluation(way, True)(JaxElements(True, self._has_x64), merged(traced))
+            return self.evaluation(self._for_gradient, True)(JaxElements(True, self._has_x64), merged(traced))
 
         def derivative(primals: Any, tangents: Any) -> Any:
             results, outcomes = values(*primals)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from xops._core import dtypes
+from xops._core import dtypes, shortcuts
 from xops._core.dtypes import DType
 from xops_backends.libraries import jax_maths
 from xops_backends.libraries.elements import Elements
@@ -47,6 +47,7 @@ class JaxElements(Elements):
         self._narrows = differentiated and not has_float64
         self.requirements: list[Require] = []
         self.outcomes: list[Outcome] = []
+        self.shortcuts_held: Any = True
 
     def __getattr__(self, name: str) -> Any:
         if name in jax_maths.FUNCTIONS and not self.differentiated:
@@ -99,7 +100,9 @@ class JaxElements(Elements):
         return bound
 
     def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
-        if ok.size:
+        if shortcuts.is_check(requirement):
+            self.shortcuts_held &= ok.all()
+        elif ok.size:
             first = jax.lax.argmin(ok.reshape(-1).astype(jnp.int8), 0, _index_dtype(ok.size))
             self.requirements.append(requirement)
             passed, *found = (self.take(x.reshape(-1), first, 0) for x in (ok, *witnesses))

@@ -118,7 +118,7 @@ def _replayed(name: str, form: Any, tape: Sequence[Any], tensors: Sequence[Any])
     def fn(first: Any) -> Any:
         trace, steps = current_trace.get(), list[Any]()
         assert trace is not None
-        trace.captures().trust(tensors)  # the tape has copied those that might change
+        trace.trust(*tensors)  # the tape has copied those that might change
         for function, arguments, by_numpy in tape:
             args, kwargs = decoded(arguments, tensors, steps)
             if function == _ARGUMENT:
