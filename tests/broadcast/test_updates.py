@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,6 +154,28 @@ def test_a_captured_table_that_changes_after_a_gather(backend, size, read):
 
     with right_or_refused(backend, size):
         backend.check(xops.broadcast(fn, backend.asarray([0, 1])), np.float32([11, 17]))
+
+
+@pytest.mark.rows("numpy", "torch")
+@pytest.mark.no_kernel
+def test_changing_an_argument_by_a_captured_name_is_refused(backend):
+    state = backend.asarray(X)
+    holder = SimpleNamespace(state=state)
+
+    def by_name(x):
+        y = x * 2
+        state[...] = 0
+        return y
+
+    def by_attribute(x):
+        y = x * 2
+        holder.state *= 0
+        return y
+
+    for fn in (by_name, by_attribute):
+        with refused(TypeError, "also an argument", "copy"):
+            xops.broadcast(fn, state[1:])
+        backend.check(xops.broadcast(fn, backend.asarray(X)), X * 2)
 
 
 @with_views

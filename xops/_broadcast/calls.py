@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
 from xops._broadcast.dialects import NUMPY_RULES, Dialect
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
@@ -35,6 +36,7 @@ def fused_call(
         kwargs = {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
     if not trace.operands:  # NumPy scalars are the only arrays there are
         args = [trace.argument(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
+    aliases.check(fn, trace.operands)
     own = _own_dialect(trace)
     if not by_numpy:
         trace.dialect = own
