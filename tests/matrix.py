@@ -274,6 +274,11 @@ class CudaHost(OnGpu):
     name = "cuda-host"
     routes = ("kernel",)
 
+    @property
+    def inapplicable(self):
+        unfused = "test_unfused|test_updates_of_local|ask_about_its_arguments"
+        return *super().inapplicable, (unfused, "arrays have no arithmetic to compare with")
+
     def load(self):
         from tests.cuda import simulator
 
