@@ -13,7 +13,7 @@ import pytest
 from numpy.lib import NumpyVersion
 
 from tests import flushing
-from xops._core import dispatch
+from xops._runtime import dispatch
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -346,7 +346,7 @@ class Dask(Backend):
     @contextlib.contextmanager
     def context(self):
         """Computes the chunks of each call at once, so that a bad index raises where the tests expect it."""
-        from xops_backends.libraries.dask import DaskPlan
+        from xops_backends.libraries.dask.library import DaskPlan
 
         def at_once(plan, operands, lazily=DaskPlan.compute):
             return [x.copy() for x in self.dask.persist(*lazily(plan, operands))]

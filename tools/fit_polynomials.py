@@ -1,6 +1,6 @@
-"""Fits the polynomials of xops_backends/polynomials.py and prints that file. Needs mpmath.
+"""Fits the polynomials of xops_backends/codegen/polynomials.py and prints that file. Needs mpmath.
 
-python tools/fit_polynomials.py > backends/xops_backends/polynomials.py
+python tools/fit_polynomials.py > backends/xops_backends/codegen/polynomials.py
 """
 
 import itertools
@@ -112,7 +112,7 @@ def erf_pieces():
 
 def main():
     print('"""Minimax polynomials P, lowest power first. Written by tools/fit_polynomials.py."""\n')
-    print("from xops._core.dtypes import float32, float64\n\n# fmt: off")
+    print("from xops._ir.dtypes import float32, float64\n\n# fmt: off")
     print(f"ERF_IS_ONE = {ERF_IS_ONE}  # from here on, after rounding".replace("'", ""))
     for name, problem in PROBLEMS.items():
         print(f"\n# {problem.formula}\n{name} = {{")

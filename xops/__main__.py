@@ -7,26 +7,26 @@ import importlib.util
 import os
 import platform
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import xops
-from xops_backends import compiler
 
 _DEPENDENCIES = ("numpy", "ml_dtypes", "array_api_compat")
 Samples = Iterator[tuple[str, Callable[[], Any]]]
 
 
-def _numpy(numpy: Any) -> Samples:
+def _numpy(numpy: ModuleType) -> Samples:
     yield "cpu", lambda: numpy.arange(4.0)
 
 
-def _torch(torch: Any) -> Samples:
+def _torch(torch: ModuleType) -> Samples:
     yield f"cpu ({torch.get_num_threads()} threads)", lambda: torch.arange(4.0)
     for i in range(torch.cuda.device_count()):
         yield f"cuda:{i} ({torch.cuda.get_device_name(i)})", lambda: torch.arange(4.0, device=f"cuda:{i}")  # noqa: B023
 
 
-def _cupy(cupy: Any) -> Samples:
+def _cupy(cupy: ModuleType) -> Samples:
     for i in range(cupy.cuda.runtime.getDeviceCount()):
         with cupy.cuda.Device(i):
             yield (
@@ -35,12 +35,12 @@ def _cupy(cupy: Any) -> Samples:
             )
 
 
-def _jax(jax: Any) -> Samples:
+def _jax(jax: ModuleType) -> Samples:
     for device in jax.local_devices():
         yield f"{device} (x64 {jax.config.jax_enable_x64})", lambda: jax.numpy.arange(4.0, device=device)  # noqa: B023
 
 
-def _dask(dask: Any) -> Samples:
+def _dask(dask: ModuleType) -> Samples:
     yield "cpu", lambda: importlib.import_module("dask.array").arange(4.0, chunks=2)
 
 
@@ -64,24 +64,11 @@ def _library(name: str) -> Iterator[str]:
         yield f"  {name} failed: {type(failure).__name__}: {failure}"
 
 
-def _compiler() -> Iterator[str]:
-    if reason := compiler.why_missing():
-        yield f"no kernels, so every op takes the portable route: {reason}"
-        return
-    import llvmlite.binding
-
-    from xops_backends.cpu import jit
-
-    machine = jit.host()
-    yield f"llvmlite {llvmlite.__version__}, LLVM {'.'.join(map(str, llvmlite.binding.llvm_version_info))}"
-    yield f"cpu: {machine.cpu} ({machine.triple}), {8 * machine.vector_bytes}-bit vectors"
-
-
 def report() -> Iterator[str]:
     yield f"xops {xops.__version__}"
     yield f"{platform.python_implementation()} {platform.python_version()} on {platform.platform()}"
     yield ", ".join(f"{name} {importlib.import_module(name).__version__}" for name in _DEPENDENCIES)
-    yield from _compiler()
+    yield from importlib.import_module("xops_backends.report").about_the_compiler()
     yield f"threads: {xops.get_num_threads()}, of {os.cpu_count()} CPUs"
     yield from (f"{name}={value}" for name, value in os.environ.items() if name.startswith("XOPS_"))
     for name in _LIBRARIES:

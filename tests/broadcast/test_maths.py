@@ -10,8 +10,9 @@ from array_api_compat import array_namespace
 
 import xops
 from tests.flushing import small_normals
-from xops._core import dtypes
-from xops._core.program import Unsupported
+from xops._ir import dtypes
+from xops._ir.element import Unsupported
+from xops_backends.codegen import targets
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.vectors import Vectors
@@ -214,9 +215,9 @@ def gpu_assembly(name, dtype):
     operands = [b.constant(0, dtypes.named(dtype)) for _ in range(1 if name in UNARY else 2)]
     operands = [b.value(f"load volatile {x.type}, ptr %place", x.dtype) for x in operands]
     b.do(f"store {getattr(Vectors(b), name)(*operands)}, ptr %place\nret void")
-    text = jit.module_text([b.function("ptx_kernel void @kernel(ptr %place)")], b.declarations)
+    text = targets.module_text([b.function("ptx_kernel void @kernel(ptr %place)")], b.declarations)
     with jit.lock:
-        return jit.target_machine(machine).emit_assembly(jit.optimised(text, machine))
+        return targets.target_machine(machine).emit_assembly(targets.optimised(text, machine))
 
 
 @pytest.mark.parametrize("name", [*UNARY, "pow", "hypot", "atan2", *EXACT])

@@ -8,9 +8,10 @@ import numpy as np
 
 from tests.cuda.stand_in import StandInDriver
 from tests.matrix import lay_out
+from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops_backends import cuda
 from xops_backends.cuda import driver, launch
-from xops_backends.libraries import LIBRARY_BY_TYPE, Library
+from xops_backends.libraries.compiled import CompiledLibrary
 from xops_backends.libraries.numpy import NumPyElements
 
 DRIVER = StandInDriver()
@@ -118,9 +119,9 @@ class _Elements(NumPyElements):
         return getattr(x, "host", x).item()
 
 
-class Simulated(Library):
+class Simulated(CompiledLibrary):
     def dialect(self, like):
-        return LIBRARY_BY_TYPE[np.ndarray].dialect(like.host)
+        return library_of(like.host).dialect(like.host)
 
     def copy(self, x):
         return upload(x.host, x.ordinal)
@@ -156,7 +157,7 @@ class Simulated(Library):
     def to_host(self, x):
         return x.host
 
-    def check_kernel(self, arrays, forced):
+    def check_arrays(self, arrays, forced):
         cuda.check_route(forced)
 
     def compile(self, tasks, slots, like):

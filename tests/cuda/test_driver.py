@@ -10,7 +10,7 @@ import xops
 from tests.calls import refused
 from tests.cuda import simulator, stand_in
 from tests.cuda.simulator import GPU, upload
-from xops._core import dispatch
+from xops._runtime import dispatch
 from xops_backends import cuda
 
 pytestmark = [pytest.mark.rows("cuda-host"), pytest.mark.usefixtures("backend")]

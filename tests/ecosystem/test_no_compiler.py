@@ -24,10 +24,10 @@ def check_library(asarray):
 
 
 def check_numpy():
-    from xops.__main__ import _compiler
+    from xops_backends.report import about_the_compiler
 
     check_library(np.asarray)
-    assert WHY in next(_compiler())
+    assert WHY in next(about_the_compiler())
 
 
 def check_dask():

@@ -6,7 +6,7 @@ import pytest
 import xops
 from tests import draw
 from tests.calls import Call, refused
-from xops._core import dispatch
+from xops._runtime import dispatch
 
 pytestmark = pytest.mark.rows("numpy", "torch")
 TABLE = np.arange(1, 61, dtype="float32").reshape(20, 3)

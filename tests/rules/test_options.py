@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 
 import xops
-from xops._core import dispatch
-from xops._core.options import options_key
+from xops._runtime import dispatch
+from xops._runtime.definitions import Op
 
 X = np.arange(36.0).reshape(6, 6)
+
+
+class Example(Op):
+    option: object
 
 
 class Index:
@@ -55,14 +59,22 @@ def test_a_plan_for_each_value(window):
 
 def test_it_does_not_matter_whether_equal_options_are_one_object():
     pair = (2, 2)
-    assert options_key((pair, pair, "max", "max")) is options_key((pair, (*[2, 2],), "max", "MAX".lower()))
+    assert Example.of((pair, pair, "max", "max")) is Example.of((pair, (*[2, 2],), "max", "MAX".lower()))
 
 
 def test_options_that_differ_have_different_keys():
     options = [2, 2.0, "2", b"2", (2,), [2], True, 1, 0.0, -0.0, 0, False, None, 0.1, np.float32(0.1), 2j]
     options += [slice(2), (None, 2, None), range(2), np.int32([2, 0]), np.int64([2]), np.timedelta64(2)]
-    for _ in range(2):  # the second time by their pickles
-        assert len({options_key((option,)) for option in options}) == len(options)
+    options += [(2.0,), (True,), (1,), ((0.0,),), ((-0.0,),), range(0), range(2, 2)]
+    for _ in range(2):  # the second time from the cache
+        assert len({Example.of(option) for option in options}) == len(options)
+
+
+def test_a_list_that_changes_after_the_call():
+    window = [2, 2]
+    xops.pool(X, "min", window)
+    window[0] = 3
+    assert xops.pool(X[:4], "min", [2, 2]).shape == (2, 3)
 
 
 def test_an_enum_that_is_defined_again(monkeypatch):

@@ -115,7 +115,7 @@ def fork_during_the_first_call():
 
 def shrink_caches():
     """So that nearly every call compiles a kernel and frees another."""
-    from xops._core import dispatch
+    from xops._runtime import dispatch
     from xops_backends.cpu import launch
 
     dispatch._plans.capacity = launch._kernels.capacity = 2

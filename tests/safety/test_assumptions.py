@@ -7,8 +7,8 @@ import xops
 from tests.rules.ops import X
 from tests.safety import scenarios
 from tests.safety.processes import isolated
+from xops._runtime.adapters import library_of
 from xops_backends import counters
-from xops_backends.libraries import library_of
 
 
 def test_numpy_keeps_its_data_pointer_after_the_object_header():

@@ -14,8 +14,8 @@ import xops
 from tests.safety import scenarios
 from tests.safety.processes import isolated, linux_only
 from tests.safety.test_growth import MEGABYTE, resident_bytes
+from xops._runtime.adapters import library_of
 from xops_backends.cpu import pages
-from xops_backends.libraries import library_of
 
 pytestmark = [linux_only, pytest.mark.rows("numpy-kernel", "torch-kernel")]
 SHAPE = (2049, 4099)  # 34 MB

@@ -10,6 +10,7 @@ import pytest
 import xops
 from tests.safety import scenarios
 from tests.safety.processes import isolated, linux_only
+from xops_backends.codegen import targets
 from xops_backends.cpu import jit
 
 GAP = 5 << 30  # more than a 32-bit offset spans, on x86-64 and on aarch64
@@ -34,7 +35,7 @@ def leave_free_pages_far_apart(count):
 
 def compile_across_a_gap(like_windows):
     if like_windows:
-        jit._links_in_one_block = lambda machine: False
+        jit.links_in_one_block = targets.links_in_one_block = lambda machine: False
     x = np.linspace(1, 2, 64)
     xops.cast(x, "int8")
     xops.set_num_threads(1)
@@ -57,7 +58,7 @@ def test_code_and_constants_may_be_mapped_far_apart(like_windows):
 def compile_for_macos():
     jit.llvm.get_process_triple = lambda: f"{platform.machine()}-apple-darwin22.0.0"
     compile_across_a_gap(like_windows=False)
-    assert not jit._links_in_one_block(jit.host())
+    assert not jit.links_in_one_block(jit.host())
 
 
 @linux_only

@@ -10,6 +10,7 @@ from tests.rules.ops import unchanged
 from tests.safety.differential import Comparison
 from tests.safety.large_cases import FAMILIES
 from tests.safety.processes import isolated, posix_only, run_script
+from xops_backends.codegen import targets
 from xops_backends.codegen.machine import Machine
 from xops_backends.cpu import jit, launch, team
 
@@ -62,7 +63,7 @@ def test_an_unknown_processor_is_refused():
 def called_on_arm(text):
     """The functions that the code calls and does not define."""
     with jit.lock:
-        assembly = jit.target_machine(ARM).emit_assembly(jit.optimised(text, ARM))
+        assembly = targets.target_machine(ARM).emit_assembly(targets.optimised(text, ARM))
     assert "ret" in assembly
     return set(re.findall(r"^\s+bl?\s+(\w+)$", assembly, re.M)) - set(re.findall(r"^(\w+):", assembly, re.M))
 

@@ -7,22 +7,23 @@ import xops
 from tests.calls import refused
 from tests.rules.ops import X, every_op, every_op_with_out
 from tests.safety.test_odd_arrays import OTHERS
-from xops._core.dispatch import run
-from xops._core.operands import node_for
-from xops._core.rewriting import Definition
-from xops._pool import plan
+from xops._pool.definitions import AdaptivePool
+from xops._runtime.definitions import FinishedGraph
+from xops._runtime.dispatch import run
+from xops._runtime.operands import node_for
 
 
 def test_a_finished_graph_refuses_other_operands(backend):
-    definition = Definition("pool", [plan.adaptive_pool(node_for(0, X), "max", (1, 1), None, False, None)])
-    backend.check(run(definition, [backend.asarray(X)], ())[0], X.max(keepdims=True))
+    largest = AdaptivePool.of("max", None, False, False, 2, None, (1, 1), None)
+    definition = FinishedGraph("pool", [largest.define(node_for(0, X))])
+    backend.check(run(definition, [backend.asarray(X)])[0], X.max(keepdims=True))
     for other in (X[:2], np.tile(X, 2), X.T, X[None]):
         with refused(ValueError, "pool", X.shape, other.shape):
-            run(definition, [backend.asarray(other)], ())
+            run(definition, [backend.asarray(other)])
     with refused(TypeError, "pool", "float32", "int32"):
-        run(definition, [backend.asarray(X.view("int32"))], ())
+        run(definition, [backend.asarray(X.view("int32"))])
     with refused(TypeError, "pool", "number"):
-        run(definition, [1.0, backend.asarray(X)], ())
+        run(definition, [1.0, backend.asarray(X)])
 
 
 def with_storage_of(nbytes, tensor):

@@ -9,7 +9,7 @@ import threadpoolctl
 import xops
 from tests.safety import scenarios
 from tests.safety.processes import isolated, linux_only
-from xops_backends import cgroups, threads
+from xops._runtime import cgroups, threads
 
 CPUS = 16
 V1 = "37 36 0:33 {top} {root}/cpu rw,relatime shared:9 - cgroup cgroup rw,cpu,cpuacct"

@@ -13,9 +13,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from xops._broadcast.stand_in import NotTraceable
-from xops._core import overlap
-from xops_backends.cache import BoundedCache
-from xops_backends.libraries import LIBRARY_BY_TYPE
+from xops._runtime import overlap
+from xops._runtime.adapters import LIBRARY_BY_TYPE
+from xops._runtime.cache import BoundedCache
 
 _WRITING_NAMES = frozenset(["fill", "copyto", "put", "putmask", "place", "sort", "shuffle", "out"])
 

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, overload
 
-from xops._broadcast import functions
 from xops._broadcast.calls import fused_call
-from xops._core import arguments
-from xops._core.dispatch import run
-from xops._core.typing import Array
+from xops._broadcast.definitions import Erf, Sigmoid
+from xops._ir import arguments
+from xops._runtime.dispatch import run
+from xops._runtime.public import public
+from xops._runtime.typing import Array
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -101,6 +102,7 @@ def fuse(fn: Callable[..., Any] | None = None, *, promotion: Promotion = None) -
     return fused
 
 
+@public()
 def erf(x: Array, /) -> Array:
     """The error function, inside a fused function or on its own.
 
@@ -117,9 +119,10 @@ def erf(x: Array, /) -> Array:
     >>> xops.erf(np.asarray([0.0, 1.0])).round(6)
     array([0.      , 0.842701])
     """
-    return run(functions.erf, (x,), ())
+    return run(Erf.of(), (x,))
 
 
+@public()
 def sigmoid(x: Array, /) -> Array:
     """The logistic function ``1 / (1 + exp(-x))``, inside a fused function or on its own.
 
@@ -136,4 +139,4 @@ def sigmoid(x: Array, /) -> Array:
     >>> xops.sigmoid(np.asarray([0.0, -np.inf]))
     array([0.5, 0. ])
     """
-    return run(functions.sigmoid, (x,), ())
+    return run(Sigmoid.of(), (x,))

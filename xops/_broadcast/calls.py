@@ -11,19 +11,23 @@ import numpy as np
 
 from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
-from xops._broadcast.dialects import NUMPY_RULES, Dialect
+from xops._broadcast.definitions import Recorded
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
-from xops._broadcast.trace import Recorded, Trace, current_trace
-from xops._cast.qarray import QArray, data_of_out, finished, wrap
-from xops._core import dtypes
-from xops._core.dispatch import run
-from xops._core.operands import library_for
-from xops_backends.libraries import LIBRARY_BY_TYPE, library_of
+from xops._broadcast.trace import Trace, current_trace
+from xops._cast.qarray import QArray, data_of, data_of_out, finished, flattened, with_arrays
+from xops._cast.qtype import arrays_of
+from xops._ir import dtypes
+from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
+from xops._runtime.dialects import NUMPY_RULES, Dialect
+from xops._runtime.dispatch import run
+from xops._runtime.operands import library_for
+from xops._runtime.public import public
 
 _NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
 _current, _enter, _leave = current_trace.get, current_trace.set, current_trace.reset
 
 
+@public(stand_in="fused_call")
 def fused_call(
     fn: Callable[..., Any], given: Sequence[Any], kwargs: dict[str, Any], out: Any, by_numpy: bool
 ) -> Any:
@@ -54,7 +58,7 @@ def fused_call(
     if trace.refusal or trace.captured:
         trace.check()
     if type(returned) is Traced and out is None:
-        return run(Recorded((trace.node_of(returned),)), trace.operands, trace.options)[0]
+        return run(Recorded(((trace.node_of(returned),), trace.read_sizes)), trace.operands)[0]
     return _run_trace(trace, returned, out)
 
 
@@ -71,10 +75,8 @@ def _stand_in(trace: Trace, arg: Any, array: Callable[[Trace, Any], Any] = Trace
     if kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
         return array(trace, arg)
     if kind is QArray:
-        if arg._qtype.axis is not None:  # they are a part of the argument, though they get no stand-in
-            trace.trust(arg._qtype._scale, arg._qtype._zero)
-        real = None if arg._real is None else _stand_in(trace, arg._real, array)
-        return wrap(_stand_in(trace, arg._data, array), arg._qtype, arg._length, real)
+        trace.trust(*arrays_of(arg.qtype))  # they are a part of the argument, though they get no stand-in
+        return with_arrays(arg, lambda x: _stand_in(trace, x, array))
     return arg
 
 
@@ -105,34 +107,32 @@ def _captured_argument(trace: Trace, x: Any) -> Any:
 def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
     several = isinstance(returned, tuple | list)
     results = returned if several else (returned,)
-    arrays = [result._data if type(result) is QArray else result for result in results]
+    arrays = list(map(data_of, results))
     if not arrays or not all(
         type(x) is Traced or library_of(x) or isinstance(x, np.generic | int | float) for x in arrays
     ):
         raise TypeError(f"broadcast: fn must return an array or a tuple of arrays, not {returned!r}")
-    reals = [x._real for x in results if type(x) is QArray and x._real is not None]
+    parts = [flattened(x) if type(x) is QArray else None for x in results]
+    reals = [q.real for q in parts if q and q.real is not None]
     trace.trust(*arrays, *reals)  # the function has returned, and can change nothing now
-    nodes, real_nodes = Recorded(map(trace.node_of, arrays)), Recorded(map(trace.node_of, reals))
+    nodes, real_nodes = list(map(trace.node_of, arrays)), list(map(trace.node_of, reals))
     if out is None:
-        written = run(Recorded(nodes + real_nodes), trace.operands, trace.options)
+        written = trace.computed(nodes + real_nodes)
         outs, real_values = [None] * len(results), iter(written[len(results) :])
     else:
         outs = list(out) if isinstance(out, tuple | list) else [out]
         targets = [
-            data_of_out("broadcast", x, result._qtype, result._length) if type(result) is QArray else x
-            for x, result in zip(outs, itertools.chain(results, itertools.repeat(None)))  # `run` counts them
+            data_of_out("broadcast", x, q.qtype, q.length) if q else x
+            for x, q in zip(outs, itertools.chain(parts, itertools.repeat(None)))  # `run` counts them
         ]
-        # First, since an out may be one of the inputs.
-        real_values = iter(run(real_nodes, trace.operands, trace.options) if reals else ())
-        written = run(nodes, trace.operands, trace.options, tuple(targets))
-        if not any(type(result) is QArray for result in results):
+        real_values = iter(trace.computed(real_nodes) if reals else ())  # first, as an out may be an input
+        written = trace.computed(nodes, tuple(targets))
+        if not any(parts):
             return out
-    values = []
-    for x, result, target in zip(written, results, outs):
-        if type(result) is QArray:
-            x = finished(x, result._qtype, result._length, target)
-            x._real = None if result._real is None else next(real_values)
-        values.append(x)
+    values = [
+        finished(target, x, q.qtype, q.length, None if q.real is None else next(real_values)) if q else x
+        for x, q, target in zip(written, parts, outs)
+    ]
     if not several:
         return values[0]
     return values if type(returned) is list else getattr(returned, "_make", tuple)(values)

@@ -13,8 +13,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from xops._core.graph import Node
-from xops_backends.libraries import Library
+from xops._ir.graph import Node
+from xops._runtime.library import Library
 
 SMALL_BYTES = 64 << 10  # copying this much takes about as long as a tiny call
 

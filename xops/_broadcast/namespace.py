@@ -5,17 +5,20 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from xops._broadcast import functions
-from xops._broadcast.dialects import NUMPY_RULES, Operand, Scalar, Weak, spelled
+from xops._broadcast.definitions import BroadcastTo
 from xops._broadcast.stand_in import NotTraceable, Traced
 from xops._broadcast.trace import Trace, current_trace
-from xops._core import arguments, dtypes
-from xops._core.graph import Node
-from xops_backends.libraries import library_of
+from xops._ir import arguments, dtypes
+from xops._ir.functions import BY_ANY_NAME, CLIP
+from xops._ir.graph import Node
+from xops._ir.promotion import Operand
+from xops._runtime.adapters import library_of
+from xops._runtime.dialects import NUMPY_RULES, Scalar, Weak, spelled
 
 __array_api_version__ = "2024.12"
 e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
@@ -40,8 +43,7 @@ def _elementwise(name: str, arity: int) -> Callable[..., Traced]:
     return function
 
 
-where = _elementwise("where", 3)
-globals().update({name: _elementwise(name, ufunc.nin) for name, ufunc in functions.UFUNCS.items()})
+globals().update({name: _elementwise(name, f.arity) for name, f in BY_ANY_NAME.items() if f is not CLIP})
 
 
 def _is_captured(x: Any) -> bool:
@@ -76,7 +78,7 @@ def broadcast_to(x: Any, /, shape: Sequence[int]) -> Any:
     trace, sizes = _trace(), arguments.shape(shape, "broadcast_to: shape")
     if _is_captured(x):
         return trace.dialect.xp.broadcast_to(x, sizes)
-    return asarray(x).viewed(lambda x: x._trace.moved(x, functions.broadcast_to, sizes))
+    return asarray(x).viewed(lambda x: x._trace.moved(x, BroadcastTo.of(sizes)))
 
 
 def expand_dims(x: Any, /, axis: int = 0) -> Any:
@@ -90,9 +92,7 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
     is_weak = dtype is None and (
         type(x._node) is Weak if type(x) is Traced else getattr(x, "weak_type", False)
     )
-    return trace.as_kind(
-        trace.moved(value, functions.broadcast_to, tuple(x.shape)), Weak if is_weak else Node
-    )
+    return trace.as_kind(trace.moved(value, BroadcastTo.of(tuple(x.shape))), Weak if is_weak else Node)
 
 
 def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Traced:
@@ -137,6 +137,14 @@ def result_type(*args: Any) -> Any:
     operands = [Operand(x._node) for x in args if type(x) is Traced]
     others = [x if type(x) in (int, float, bool) else _native(x) for x in args if type(x) is not Traced]
     return dialect.ask(lambda *samples: dialect.xp.result_type(*samples, *others), operands)
+
+
+# What stands in for each function of NumPy that has the name of one here.
+FOR_NUMPY = {
+    getattr(np, name): own
+    for name, own in list(globals().items())
+    if isinstance(own, FunctionType) and name in np.__all__
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from xops._broadcast import functions
-from xops._broadcast.dialects import ARITHMETIC, NUMPY_RULES, OPERATORS, spelled
 from xops._broadcast.disguise import is_isinstance_of_user
-from xops._core import graph
-from xops._core.graph import Node
-from xops._core.symbolic import Symbolic
-from xops_backends.libraries import library_of
+from xops._ir import graph
+from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, POW, Function
+from xops._ir.graph import Node
+from xops._runtime.adapters import library_of
+from xops._runtime.definitions import Definition
+from xops._runtime.dialects import NUMPY_RULES, spelled
+from xops._runtime.symbolic import Symbolic
 
 if TYPE_CHECKING:
     from xops._broadcast.trace import Trace
@@ -36,8 +38,6 @@ class Sharing(NamedTuple):
 
 LOCAL, VIEW = "a local array", "a view"
 ARGUMENT = Sharing("an argument", [])
-# The options of a call whose function may have used a size as a number, and so holds for no other.
-SIZES_WERE_READ = ("sizes were read",)
 OUT_OF_PLACE = "write y = y + z in place of y += z"
 
 
@@ -59,8 +59,8 @@ class Traced(Symbolic):
     _node: Node
     _sharing: Sharing | None  # None for a local array that has no view
 
-    def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
-        return self._trace.record(define, operands, options)
+    def record(self, definition: Definition, operands: Sequence[object]) -> object:
+        return self._trace.record(definition, operands)
 
     def beside(self) -> Any:
         return next(operand for operand in self._trace.operands if library_of(operand))
@@ -95,7 +95,7 @@ class Traced(Symbolic):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        self._trace.options = SIZES_WERE_READ
+        self._trace.read_sizes = True
         return self._node.shape
 
     @property
@@ -148,36 +148,47 @@ class Traced(Symbolic):
     def __deepcopy__(self, memo: Any) -> Traced:
         return traced(self._trace, self._node)
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         from xops._broadcast import namespace
 
         return namespace
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Traced:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> Traced:
         name, trace, first = _UFUNC_NAMES.get(ufunc), self._trace, inputs[0]
         if name is None or method != "__call__" or kwargs:
             suffix = f".{method}" if method != "__call__" else f" with {', '.join(kwargs)}=" if kwargs else ""
             raise NotTraceable(f"numpy.{ufunc.__name__}{suffix}", OUT_OF_PLACE if "out" in kwargs else "")
-        if name in OPERATORS.values() and isinstance(first, np.generic | np.ndarray) and not first.ndim:
+        if name in _OPERATOR_NAMES and isinstance(first, np.generic | np.ndarray) and not first.ndim:
             # An operator with a NumPy scalar on its left, which NumPy would leave to the array's library.
             return trace.apply(spelled(name, "operator"), np.asarray(first)[()], *inputs[1:])
         return trace.speaking(NUMPY_RULES, trace.apply, spelled(name, "function"), *inputs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object],
+        kwargs: dict[str, object],
+    ) -> object:
+        own = self.__array_namespace__().FOR_NUMPY.get(function)
+        if own is None:
+            raise NotTraceable(f"the function {function.__name__!r}")
         kwargs = {name.removeprefix("a_"): value for name, value in kwargs.items()}  # np.clip's a_min, a_max
-        own = getattr(self.__array_namespace__(), function.__name__)
         return self._trace.speaking(NUMPY_RULES, lambda: own(*args, **kwargs))
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = function.__name__
-        if name in _TORCH_UPDATES:
+    def __torch_function__(
+        cls, function: Callable[..., object], types: object, args: Sequence[Any] = (), kwargs: object = None
+    ) -> object:
+        library = library_of(args[0]) if args else None
+        symbol = library.operator_of(function) if library else None
+        if symbol is None:
+            raise NotTraceable(f"torch.{function.__name__}", "use array_namespace(x)")
+        if symbol not in OPERATORS:
             # torch swallows a TypeError here, and Python would go on with the operator out of place.
             args[-1]._trace.refusal = NotTraceable("changing a tensor that it captured or made", OUT_OF_PLACE)
             raise args[-1]._trace.refusal
-        if name in _TORCH_OPERATORS or name.startswith("__"):
-            return NotImplemented  # Python then asks the stand-in's reflected operator
-        raise NotTraceable(f"torch.{name}", "use array_namespace(x)")
+        return NotImplemented  # Python then asks the stand-in's reflected operator
 
     __bool__ = _needs_values("a truth test (if, while, and, or, not)")
     __int__ = __index__ = _needs_values("int()")
@@ -192,8 +203,8 @@ def traced(trace: Trace, node: Node, sharing: Sharing | None = None) -> Traced:
     return x
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Traced]:
-    spelling = spelled(name, "operator")
+def _operator(function: Function, reflected: bool = False) -> Callable[..., Traced]:
+    spelling = spelled(function.name, "operator")
 
     def binary(self: Traced, other: Any) -> Traced:  # most of the time of a small call is spent here
         trace = self._trace
@@ -201,22 +212,24 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Traced]:
             return trace.result((spelling, trace.dialect, trace.node_of(other), self._node), (other, self))
         return trace.result((spelling, trace.dialect, self._node, trace.node_of(other)), (self, other))
 
-    if functions.UFUNCS[name].nin == 2 and (name != "pow" or reflected):
+    if function.arity == 2 and (function is not POW or reflected):
         return binary
     return lambda self, *other: self._trace.apply(spelling, self, *other)
 
 
-def _in_place(name: str) -> Callable[[Traced, Any], Traced]:
-    return lambda self, other: self._trace.apply(spelled(name, "in place"), self, other)
+def _in_place(function: Function) -> Callable[[Traced, Any], Traced]:
+    return lambda self, other: self._trace.apply(spelled(function.name, "in place"), self, other)
 
 
-_TORCH_OPERATORS = {"add", "sub", "mul", "div", "remainder", "pow", "lt", "le", "gt", "ge", "eq", "ne"}
-_TORCH_UPDATES = {"add_", "sub_", "mul_", "div_", "floor_divide_", "remainder_", "pow_"}
-_TORCH_UPDATES |= {f"__i{symbol}__" for symbol in (*ARITHMETIC, "div")}
-_UFUNC_NAMES = {ufunc: name for name, ufunc in reversed(functions.UFUNCS.items())}
+_UFUNC_NAMES = {getattr(np, name): name for f in FUNCTIONS.values() for name in f.spellings.ufuncs}
+_OPERATOR_NAMES = frozenset(function.name for function in OPERATORS.values())
+_OPERATOR_METHODS = {
+    **{f"__{symbol}__": _operator(function) for symbol, function in OPERATORS.items()},
+    **{f"__r{symbol}__": _operator(function, reflected=True) for symbol, function in ARITHMETIC.items()},
+    **{f"__i{symbol}__": _in_place(function) for symbol, function in ARITHMETIC.items()},
+}
+for _name, _method in _OPERATOR_METHODS.items():
+    setattr(Traced, _name, _method)
 
-for _symbol, _name in OPERATORS.items():
-    setattr(Traced, f"__{_symbol}__", _operator(_name))
-for _symbol, _name in ARITHMETIC.items():
-    setattr(Traced, f"__r{_symbol}__", _operator(_name, reflected=True))
-    setattr(Traced, f"__i{_symbol}__", _in_place(_name))
+# The methods that give a stand-in. Under torch.compile they are put on a tape, and called later.
+METHODS = (*_OPERATOR_METHODS, "__getitem__", "astype", "clip")

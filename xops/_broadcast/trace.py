@@ -13,27 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from xops._broadcast import functions
 from xops._broadcast.captured import SMALL_BYTES, Captured
-from xops._broadcast.dialects import (
-    NUMPY_RULES,
-    Answer,
-    Dialect,
-    Operand,
-    Scalar,
-    Spelling,
-    Weak,
-    marked,
-)
+from xops._broadcast.definitions import GetItem, Key, Recorded
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
-from xops._cast.plan import convert
-from xops._core import dtypes
-from xops._core.dispatch import options_key, run
-from xops._core.graph import Node
-from xops._core.operands import HostData, library_for, node_for
-from xops._core.plans import naming
-from xops_backends.cache import BoundedCache
-from xops_backends.libraries import LIBRARY_BY_TYPE, Library, library_of
+from xops._ir import dtypes
+from xops._ir.conversions import convert
+from xops._ir.functions import CLIP, POW
+from xops._ir.graph import Node
+from xops._ir.promotion import SIMPLE_EXPONENTS, Operand
+from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
+from xops._runtime.cache import BoundedCache
+from xops._runtime.definitions import Definition
+from xops._runtime.dialects import NUMPY_RULES, Answer, Dialect, Scalar, Spelling, Weak, marked
+from xops._runtime.dispatch import run
+from xops._runtime.library import Library
+from xops._runtime.naming import naming
+from xops._runtime.operands import HostData, library_for, node_for
 
 MOST_OPERATIONS = 1000
 
@@ -42,23 +37,13 @@ _known = _interned.get
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
 
 
-class Recorded(tuple[Node, ...]):
-    """The results of a trace, as a definition for `run`. Equal traces are equal, and share a plan."""
-
-    __slots__ = ()
-    __name__ = "broadcast"
-
-    def __call__(self, *operands: Any) -> tuple[Node, ...]:
-        return tuple(self)
-
-
 class Trace:
     """One run of a fused function."""
 
     # Defaults, which spare a small call the time to set them.
     dialect: Dialect = NUMPY_RULES
     operations = 0
-    options: tuple[str, ...] = ()  # `SIZES_WERE_READ`, once they were
+    read_sizes = False
     trusted: tuple[int, ...] = ()  # by id
     captured: Captured | None = None  # those that were not copied
     refusal: Exception | None = None  # one that a library has swallowed
@@ -161,10 +146,10 @@ class Trace:
 
     def apply(self, spelling: Spelling, *args: Any) -> Traced:
         """An elementwise function. Only the bounds of `clip` may be None."""
-        name = spelling.name
-        nodes = [None if x is None and name == "clip" else self.node_of(x) for x in args]
+        function = spelling.function
+        nodes = [None if x is None and function is CLIP else self.node_of(x) for x in args]
         key: tuple[Any, ...] = (spelling, self.dialect, *nodes)
-        if name == "pow" and (exponent := self._number_of(args[1])) in functions.SIMPLE_EXPONENTS:
+        if function is POW and (exponent := self._number_of(args[1])) in SIMPLE_EXPONENTS:
             key += (exponent,)
         return self.result(key, args)
 
@@ -185,16 +170,16 @@ class Trace:
             args[0].update(node)
         return args[0]
 
-    def record(self, define: Any, operands: Sequence[Any], options: tuple[Any, ...]) -> Any:
+    def record(self, definition: Definition, operands: Sequence[object]) -> Any:
         """Any graph definition, as `run` would compute it."""
         nodes = []
         for operand in operands:
             nodes.append(None if operand is None else self.node_of(operand))
-        key = (define, self.dialect, options_key(options), *nodes)
+        key = (definition, self.dialect, *nodes)
         results = _known(key)
         if results is None:
-            with naming(define.__name__):
-                found, held = define(*nodes, *options), self.dialect.held
+            with naming(definition.name):
+                found, held = definition.define(*nodes), self.dialect.held
                 results = _interned.put(
                     key, held(found) if isinstance(found, Node) else tuple(map(held, found))
                 )
@@ -226,17 +211,17 @@ class Trace:
             x._node = _known(key) or _interned.put(key, marked(x._node, kind))
         return x
 
-    def moved(self, x: Any, define: Callable[..., Node], option: Any) -> Traced:
-        """The elements of `x` in other places, where `define` puts them."""
-        result = self.record(define, (x,), (option,))
+    def moved(self, x: object, definition: Definition) -> Traced:
+        """The elements of `x` in other places, where `definition` puts them."""
+        result = self.record(definition, (x,))
         return self.as_kind(result, Weak if type(x) is Traced and type(x._node) is Weak else Node)
 
-    def indexed(self, x: Traced, key: tuple[Any, ...]) -> Traced:
+    def indexed(self, x: Traced, key: Key) -> Traced:
         picks_element = len(key) == x.ndim and all(isinstance(item, int | np.integer) for item in key)
         if picks_element and not self.dialect.views_elements:
-            element = self.moved(x, functions.getitem, key)
+            element = self.moved(x, GetItem.of(key))
             return self.as_kind(element, Scalar) if self.dialect.xp is np else element
-        return x.viewed(lambda x: x._trace.moved(x, functions.getitem, key))
+        return x.viewed(lambda x: x._trace.moved(x, GetItem.of(key)))
 
     def _settled(self, nodes: Sequence[Node]) -> Sequence[Node]:
         """The `nodes` that an operation gave, once it has passed the checks that most calls do not need."""
@@ -247,8 +232,11 @@ class Trace:
         if not self.records_gradients() and any(getattr(x, "requires_grad", False) for x in self.operands):
             raise NotTraceable("switching gradients off", "call the fused function under no_grad instead")
         if self.captured and self.captured.must_be_read_now(nodes, self.operands):
-            return [self._array_node(x) for x in run(Recorded(nodes), self.operands, self.options)]
+            return [self._array_node(x) for x in self.computed(nodes)]
         return nodes
+
+    def computed(self, nodes: Sequence[Node], outs: tuple[object, ...] | None = None) -> Sequence[Any]:
+        return run(Recorded((tuple(nodes), self.read_sizes)), self.operands, outs)
 
     def check(self) -> None:
         """Raise if the function, which has returned, did something that could not be refused at once."""

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from xops._cast import plan
-from xops._cast.qtype import QType, checked_form, storage_dtype
-from xops._cast.quantized import Form, scale_shape
-from xops._core import arguments, dtypes, graph
-from xops._core.dispatch import run
-from xops._core.dtypes import DType, bool_, float32, float64, int32
-from xops._core.graph import Along, Node
-from xops._core.operands import library_for
-from xops._core.plans import naming
-from xops._pool.folds import Folding
-from xops._pool.window import sliding
+from xops._cast.qtype import QType, assembled, checked_form
+from xops._cast.quantized import Form
+from xops._ir import arguments, graph
+from xops._ir.conversions import convert
+from xops._ir.dtypes import DType, bool_, float32, float64, int32
+from xops._ir.element import by_library, element
+from xops._ir.extremes import MAX, MIN, Extreme
+from xops._ir.folds import Folding
+from xops._ir.functions import call, where
+from xops._ir.graph import Along, Node
+from xops._ir.namespace import Namespace, Value
+from xops._ir.windows import sliding
+from xops._runtime.definitions import Op
+from xops._runtime.dispatch import run
+from xops._runtime.naming import naming
+from xops._runtime.operands import library_for
+from xops._runtime.public import public
 
 _MARGIN = 2.0**-22  # more than the roundings of a scale, a code and their product in float32
 
 
+@public()
 def calibrate(
-    x: Any, storage: Any, *, symmetric: bool = False, axis: int | None = None, block: int | None = None
+    x: object, storage: object, *, symmetric: bool = False, axis: int | None = None, block: int | None = None
 ) -> QType:
     """The `QType` that covers the finite values of `x`, and zero.
 
@@ -49,46 +55,50 @@ def calibrate(
     """
     with naming("calibrate"):
         library = library_for(x)
-        form = checked_form(storage_dtype(storage), axis, block)
+        form = checked_form(storage, axis, block)
         symmetric = arguments.flag(symmetric, "symmetric")
-    scale, zero = run(_covering, (x,), (form, symmetric))
+    scale, zero = run(_Covering.of(form, symmetric), (x,))
     if axis is None and library.is_concrete(scale):
         scale, zero = library.elements([scale]).number(scale), int(zero)
-    return QType._unchecked(form, scale, zero)
+    return assembled(form, scale, zero)
 
 
-def _covering(x: Node, form: Form, symmetric: bool) -> tuple[Node, Node]:
-    if x.dtype.kind == "c":
-        raise TypeError(f"x must hold real numbers, not {x.dtype}")
-    storage, shape = dtypes.named(form[0]), scale_shape(form, x.shape)
-    largest = x.dtype.max if x.dtype.is_float else math.inf  # casts to integers saturate
-    x = plan.convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
-    if symmetric or storage.is_float:
-        (size,) = _finite_extremes(graph.call("abs", x.dtype, x), ("max",), form, shape)
-        steps = storage.max - _middle(storage)
-        scale = graph.apply(_symmetric_scale, float32, size, options=(storage, steps, largest))
-        return scale, graph.broadcast(graph.constant(_middle(storage), int32), shape)
-    ends = _finite_extremes(x, ("min", "max"), form, shape)
-    scale, zero = (
-        graph.apply(_asymmetric, dtype, *ends, options=(storage, largest, part))
-        for part, dtype in enumerate((float32, int32))
-    )
-    return scale, zero
+class _Covering(Op):
+    """Gives the scale and the zero point."""
+
+    name = "calibrate"
+    form: Form
+    symmetric: bool
+
+    def define(self, x: Node) -> tuple[Node, Node]:
+        if x.dtype.kind == "c":
+            raise TypeError(f"x must hold real numbers, not {x.dtype}")
+        storage, shape = self.form.format.dtype, self.form.scale_shape(x.shape)
+        largest = x.dtype.max if x.dtype.is_float else math.inf  # casts to integers saturate
+        x = convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
+        if self.symmetric or storage.is_float:
+            (size,) = _finite_extremes(call("abs", x.dtype, x), (MAX,), self.form, shape)
+            steps = storage.max - _middle(storage)
+            scale = graph.apply(_symmetric_scale, float32, size, options=(storage, steps, largest))
+            return scale, graph.broadcast(graph.constant(_middle(storage), int32), shape)
+        ends = _finite_extremes(x, (MIN, MAX), self.form, shape)
+        scale, zero = (
+            graph.apply(_asymmetric, dtype, *ends, options=(storage, largest, part))
+            for part, dtype in enumerate((float32, int32))
+        )
+        return scale, zero
 
 
-_covering.__name__ = "calibrate"  # for messages
-
-
-def _finite_extremes(x: Node, kinds: tuple[str, ...], form: Form, shape: graph.Shape) -> list[Node]:
+def _finite_extremes(x: Node, extremes: tuple[Extreme, ...], form: Form, shape: graph.Shape) -> list[Node]:
     _, axis, block = form
     if 0 in x.shape:
-        return [graph.broadcast(graph.constant(0.0, float64), shape)] * len(kinds)
-    x = graph.where(graph.call("isfinite", bool_, x), x, graph.constant(0.0, x.dtype))
+        return [graph.broadcast(graph.constant(0.0, float64), shape)] * len(extremes)
+    x = where(call("isfinite", bool_, x), x, graph.constant(0.0, x.dtype))
     along = None if axis is None else axis % x.ndim
     sizes = [(block or 1) if i == along else 1 if block else size for i, size in enumerate(x.shape)]
     windows = [sliding(n, min(size, n), min(size, n), 1, 0, 0, True) for n, size in zip(x.shape, sizes)]
-    folded = Folding(kinds, (x.dtype,) * len(kinds)).over_windows([x] * len(kinds), windows)
-    ends = [plan.convert(end, float64) for end in folded]
+    folded = Folding(extremes, (x.dtype,) * len(extremes)).over_windows([x] * len(extremes), windows)
+    ends = [convert(end, float64) for end in folded]
     if block:
         return ends
     return [graph.view(end, [Along(0 if i == along else None) for i in range(x.ndim)], shape) for end in ends]
@@ -98,12 +108,14 @@ def _middle(storage: DType) -> int:
     return (storage.max + 1) // 2 if storage.kind == "u" else 0
 
 
-def _symmetric_scale(xp: Any, size: Any, storage: DType, steps: float, largest: float) -> Any:
+@element(by_library)
+def _symmetric_scale(xp: Namespace, size: Value, storage: DType, steps: float, largest: float) -> Value:
     scale = _scale(xp, size, storage, steps)
     return xp.where(size * (1 + _MARGIN) > largest, _scale_within(xp, size / steps), scale)
 
 
-def _asymmetric(xp: Any, low: Any, high: Any, storage: DType, largest: float, part: int) -> Any:
+@element(by_library)
+def _asymmetric(xp: Namespace, low: Value, high: Value, storage: DType, largest: float, part: int) -> Value:
     """The scale (part 0) or the zero point (part 1) for values from `low` to `high`."""
     zero, steps = xp.constant(0, float64), float(storage.max - storage.min)
     below, above = -xp.minimum(low, zero), xp.maximum(high, zero)
@@ -124,12 +136,12 @@ def _asymmetric(xp: Any, low: Any, high: Any, storage: DType, largest: float, pa
     return xp.astype(steps_below + storage.min, int32)
 
 
-def _scale_within(xp: Any, step: Any) -> Any:
+def _scale_within(xp: Namespace, step: Value) -> Value:
     """A scale whose multiples stay below those of `step`, however they are rounded."""
     return xp.astype(step * (1 - _MARGIN), float32)
 
 
-def _scale(xp: Any, span: Any, storage: DType, steps: float) -> Any:
+def _scale(xp: Namespace, span: Value, storage: DType, steps: float) -> Value:
     limits = (xp.constant(end, float64) for end in (2.0**-126, float32.max))
     step = xp.divide(span, xp.constant(steps, float64))
     exact = xp.where(span == 0, xp.constant(1, float64), xp.clip(step, *limits))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from xops._cast.qtype import QType
-from xops._cast.quantized import check_codes, check_fit
-from xops._core import arguments, dtypes
-from xops._core.operands import library_for
-from xops._core.plans import naming
-from xops._core.symbolic import Symbolic
+from xops._ir import arguments, dtypes
+from xops._runtime.naming import naming
+from xops._runtime.operands import library_for
+from xops._runtime.public import public
+from xops._runtime.symbolic import Symbolic
 
 
 class QArray:
@@ -44,24 +44,21 @@ class QArray:
     _data: Any
     _qtype: QType
     _length: int | None  # the last axis, if the data is packed
-    _real: Any  # the real values, while their gradient is recorded; else None
+    _real: object  # the real values, while their gradient is recorded; else None
 
+    @public(stand_in="construct")
     def __init__(self, data: Any, qtype: QType, *, shape: Sequence[int] | None = None) -> None:
         with naming("QArray"):
             if not isinstance(qtype, QType):
                 raise TypeError(f"qtype must be a QType, not {qtype!r}")
             if not isinstance(data, Symbolic):
                 data = library_for(data, argument="data").admit(data)
-            storage, dtype = dtypes.named(qtype.storage), dtypes.resolve(data.dtype, "the dtype of data")
-            stored, packed = tuple(data.shape), storage.bits == 4
-            if shape is None:
-                real = (*stored[:-1], 2 * stored[-1]) if packed and stored else stored
-            else:
-                real = arguments.shape(shape)
-            check_codes(storage, dtype, stored, real)
-            qtype = qtype._settled("QArray") if qtype._is_learned else qtype
-            check_fit(qtype._form, tuple(getattr(qtype._scale, "shape", ())), real)
-        self._data, self._qtype, self._length = data, qtype, real[-1] if packed else None
+            storage, stored = qtype._form.format, tuple(data.shape)
+            real = storage.shape_held_by(stored) if shape is None else arguments.shape(shape)
+            storage.check_data(dtypes.resolve(data.dtype, "the dtype of data"), stored, real)
+            qtype = qtype._settled("QArray")
+            qtype._form.check_fit(tuple(getattr(qtype._scale, "shape", ())), real)
+        self._data, self._qtype, self._length = data, qtype, int(real[-1]) if storage.is_packed else None
         self._real = None
 
     @classmethod
@@ -111,44 +108,60 @@ class QArray:
             f"QArray({self._data!r}, {self._qtype!r}{f', shape={self.shape}' * (self._length is not None)})"
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (self._data, self._qtype, self.shape)
 
     def __copy__(self) -> QArray:
         # A shallow copy shares the codes, so a write through `out` must change its scale and gradient too.
         return self
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> QArray:
+    def __deepcopy__(self, memo: dict[int, object]) -> QArray:
         # What carries a gradient is never changed in place, and a copy of it would not carry it.
         has_gradient = getattr(self._qtype._scale, "requires_grad", False)
         qtype = self._qtype if has_gradient else copy.deepcopy(self._qtype, memo)
-        return wrap(copy.deepcopy(self._data, memo), qtype, self._length, self._real)
+        return unflattened(copy.deepcopy(self._data, memo), qtype, self._length, self._real)
 
 
-def _rebuild(data: Any, qtype: QType, shape: tuple[int, ...]) -> QArray:
+def _rebuild(data: object, qtype: QType, shape: tuple[int, ...]) -> QArray:
     return QArray(data, qtype, shape=shape)
 
 
-def wrap(data: Any, qtype: QType, length: int | None, real: Any = None) -> QArray:
-    """A QArray of a result, which needs no checks. `length` is its last axis, if packed."""
+class Parts(NamedTuple):
+    """All that a QArray holds. Its attributes say what each is."""
+
+    data: Any
+    qtype: QType
+    length: int | None
+    real: object
+
+
+def flattened(q: QArray) -> Parts:
+    return Parts(q._data, q._qtype, q._length, q._real)
+
+
+def unflattened(data: object, qtype: QType, length: int | None, real: object = None) -> QArray:
+    """A QArray of parts that need no checks."""
     q = object.__new__(QArray)
     q._data, q._qtype, q._length, q._real = data, qtype, length, real
     return q
 
 
-def operands_of(q: QArray) -> tuple[Any, Any, Any]:
+def with_arrays(q: QArray, change: Callable[[Any], object]) -> QArray:
+    """`q`, with ``change(x)`` in place of its data and of any real values."""
+    real = None if q._real is None else change(q._real)
+    return unflattened(change(q._data), q._qtype, q._length, real)
+
+
+def operands_of(q: QArray) -> tuple[object, object, object]:
     return q._data, q._qtype._scale, q._qtype._zero
 
 
-def needs_bits(like: Any, qtype: QType) -> bool:
-    """Whether the library of `like` lacks the 8-bit float that `qtype` stores."""
-    if not qtype._form[0].startswith("float8"):
-        return False
-    like = like.beside() if isinstance(like, Symbolic) else like
-    return not library_for(like).has(dtypes.named(qtype.storage), like)
+def data_of(x: object) -> Any:
+    """The data of a QArray. Anything else is itself."""
+    return x._data if type(x) is QArray else x
 
 
-def data_of_out(op: str, out: Any, qtype: QType, length: int | None) -> Any:
+def data_of_out(op: str, out: object, qtype: QType, length: int | None) -> object:
     """The array to write, where the result is quantized and `out` may be a QArray."""
     if type(out) is not QArray:
         return out
@@ -160,9 +173,9 @@ def data_of_out(op: str, out: Any, qtype: QType, length: int | None) -> Any:
     return out._data
 
 
-def finished(data: Any, qtype: QType, length: int | None, out: Any) -> QArray:
-    """The result, with no gradient yet. A QArray `out` keeps nothing of what it held before."""
+def finished(out: object, data: object, qtype: QType, length: int | None, real: object = None) -> QArray:
+    """The result. If `out` is a QArray, whose data has been written, it keeps nothing of what it held."""
     if type(out) is not QArray:
-        return wrap(data, qtype, length)
-    out._qtype, out._real = qtype, None
+        return unflattened(data, qtype, length, real)
+    out._qtype, out._real = qtype, real
     return out

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from xops._cast import plan, scales
+from xops._cast import scales
+from xops._cast.definitions import TO_FLOAT32, Cast
 from xops._cast.quantized import Form
-from xops._core import arguments, dtypes
-from xops._core.dispatch import run
-from xops._core.dtypes import DType
-from xops._core.operands import HostData, library_for
-from xops._core.plans import naming
-from xops._core.symbolic import Symbolic
+from xops._ir import arguments, dtypes, formats
+from xops._runtime.dispatch import run
+from xops._runtime.naming import naming
+from xops._runtime.operands import HostData, library_for
+from xops._runtime.public import public
+from xops._runtime.symbolic import Symbolic
 
-_STORAGES = (
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
-    "int32",
-    "int4",
-    "uint4",
-    "float4_e2m1fn",
-    *(dtype.name for dtype in dtypes.FLOAT8),
-)
+_TO_INT32 = Cast.of(dtypes.int32, None, None)
 
 
 class QType:
@@ -59,35 +49,23 @@ class QType:
     _form: Form
     # A Python number, `HostData` or an array. A learned tensor is in a tuple of one, so that it cannot
     # pass for an operand, and stays marked on its way through torch.compile. `_settled` removes those.
-    _scale: Any
-    _zero: Any
+    _scale: object
+    _zero: object
 
+    @public(stand_in="construct")
     def __init__(
         self,
-        storage: Any,
-        scale: Any,
-        zero_point: Any = 0,
+        storage: object,
+        scale: object,
+        zero_point: object = 0,
         *,
         axis: int | None = None,
         block: int | None = None,
     ) -> None:
-        if type(scale) is float and type(zero_point) is int and axis is None and block is None:
-            # Calls often make their type on the spot, so the usual case skips the array checks.
-            dtype = dtypes.BY_NAME.get(storage) if type(storage) is str and storage in _STORAGES else None
-            if dtype and dtype.is_integer and 1e-37 < scale < 1e38 and dtype.min <= zero_point <= dtype.max:
-                self._form, self._scale, self._zero = (
-                    (storage, None, None),
-                    float(np.float32(scale)),
-                    zero_point,
-                )
-                return
         with naming("QType"):
-            dtype = storage_dtype(storage)
-            self._form = checked_form(dtype, axis, block)
-            self._scale = _checked(scale, "scale", dtypes.float32, scales.is_valid_scale, scales.VALID_SCALE)
-            low, high, wanted = scales.zero_points(dtype)
-            is_valid = functools.partial(scales.is_valid_zero, low=low, high=high)
-            self._zero = _checked(zero_point, "zero_point", dtypes.int32, is_valid, wanted)
+            self._form = checked_form(storage, axis, block)
+            self._scale = _checked(scale, scales.SCALE)
+            self._zero = _checked(zero_point, scales.zero_point_rule(self._form.storage))
             shape, zero_shape = _shape(self._scale), _shape(self._zero)
             if bool(shape) != (axis is not None) or (block is None and len(shape) > 1):
                 wanted = "one number" if axis is None else "1-D" if block is None else "of the array's rank"
@@ -97,50 +75,47 @@ class QType:
             if zero_shape not in ((), shape):
                 raise ValueError(f"zero_point has shape {zero_shape}, but scale has shape {shape}")
 
-    @classmethod
-    def _unchecked(cls, form: Form, scale: Any, zero: Any) -> QType:
-        """For numbers that come from a checked QType, since looking at them would wait for a GPU."""
-        qtype = object.__new__(cls)
-        qtype._form, qtype._scale, qtype._zero = form, scale, zero
-        return qtype
-
     @property
     def _is_learned(self) -> bool:
         return type(self._scale) is tuple or type(self._zero) is tuple
 
     def _settled(self, op: str) -> QType:
         """This type with its learned numbers as they are now. Their gradient flows through it."""
+        if not self._is_learned:
+            return self
         scale, zero = self._scale, self._zero
-        return QType._unchecked(
+        return assembled(
             self._form,
-            scales.snapshot(op, scale[0]) if type(scale) is tuple else scale,
-            scales.snapshot(op, zero[0], self.storage) if type(zero) is tuple else zero,
+            scales.snapshot(op, scale[0], scales.SCALE) if type(scale) is tuple else scale,
+            scales.snapshot(op, zero[0], scales.zero_point_rule(self.storage))
+            if type(zero) is tuple
+            else zero,
         )
 
     @property
     def storage(self) -> str:
         """The name of the dtype of the codes."""
-        return self._form[0]
+        return self._form.storage
 
     @property
     def scale(self) -> Any:
         """A float, or a float32 array."""
-        return _plain(self._scale, "float32")
+        return _plain(self._scale, TO_FLOAT32)
 
     @property
     def zero_point(self) -> Any:
         """An int, or an int32 array."""
-        return _plain(self._zero, "int32")
+        return _plain(self._zero, _TO_INT32)
 
     @property
     def axis(self) -> int | None:
         """The axis along which the scale varies, if it does."""
-        return self._form[1]
+        return self._form.axis
 
     @property
     def block(self) -> int | None:
         """How many elements along `axis` share a scale, if it is blocked."""
-        return self._form[2]
+        return self._form.block
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, QType):
@@ -163,7 +138,7 @@ class QType:
         ]
         return f"QType({', '.join(parts)})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The public constructor and plain values, so that a pickle outlives changes to this class.
         return _rebuild, (self.storage, _stored(self._scale), _stored(self._zero), self.axis, self.block)
 
@@ -171,26 +146,39 @@ class QType:
         return self  # it is immutable, and a copy by way of `__reduce__` would lose its gradient
 
 
-def _rebuild(storage: str, scale: Any, zero_point: Any, axis: int | None, block: int | None) -> QType:
+def _rebuild(storage: str, scale: object, zero_point: object, axis: int | None, block: int | None) -> QType:
     return QType(storage, scale, zero_point, axis=axis, block=block)
 
 
-def storage_dtype(storage: Any) -> DType:
-    dtype = dtypes.resolve(storage, "storage", packed=True)
-    if dtype.name not in _STORAGES:
-        raise ValueError(f"storage must be one of {', '.join(_STORAGES)}, not {dtype}")
-    return dtype
+def parts_of(qtype: QType) -> tuple[Form, object, object]:
+    return qtype._form, qtype._scale, qtype._zero
 
 
-def checked_form(storage: DType, axis: Any, block: Any) -> Form:
+def assembled(form: Form, scale: object, zero: object) -> QType:
+    """A QType of parts that need no checks. Looking at its numbers would wait for a GPU."""
+    qtype = object.__new__(QType)
+    qtype._form, qtype._scale, qtype._zero = form, scale, zero
+    return qtype
+
+
+def arrays_of(qtype: QType) -> tuple[object, ...]:
+    """Its scale and zero point, if they vary along an axis."""
+    return () if qtype._form.axis is None else (qtype._scale, qtype._zero)
+
+
+def checked_form(storage: object, axis: object, block: object) -> Form:
+    name = formats.resolve(storage).name
     if axis is None and block is not None:
         raise ValueError(f"block={block!r} needs an axis")
     axis = None if axis is None else arguments.integer(axis, "axis")
-    return storage.name, axis, None if block is None else arguments.integer(block, "block", least=1)
+    return Form(name, axis, None if block is None else arguments.integer(block, "block", least=1))
 
 
-def _checked(given: Any, argument: str, held_as: DType, is_valid: Any, wanted: str) -> Any:
+def _checked(given: Any, rule: scales.Rule) -> object:
     """`given` as a QType holds it: a private copy, unless it is learned."""
+    if type(given) is rule.number and rule.accepts(given):  # calls often make their type on the spot
+        return rule.held(cast(float, given))
+    argument = rule.argument
     given = given.concrete(argument) if isinstance(given, Symbolic) else given
     from_python = isinstance(given, int | float | list | tuple | np.generic)
     values = HostData(given).array if from_python else given
@@ -201,27 +189,29 @@ def _checked(given: Any, argument: str, held_as: DType, is_valid: Any, wanted: s
     xp = library.elements([values])
     with xp.quietly():
         values = xp.astype(xp.operand(values), dtypes.float64)
-        if library.is_concrete(values) and not bool(xp.all(valid := is_valid(xp, values))):
-            raise ValueError(f"{argument} must be {wanted}, not {xp.first_failure(valid, values)[1][0]!r}")
+        if library.is_concrete(values) and not bool(xp.all(valid := rule.accepts(values, xp.trunc))):
+            raise ValueError(
+                f"{argument} must be {rule.wanted}, not {xp.first_failure(valid, values)[1][0]!r}"
+            )
         if library.is_learned(given):
             return (given,)
-        held = xp.result(xp.astype(values, held_as), copy=True)
+        held = xp.result(xp.astype(values, rule.dtype), copy=True)
     if isinstance(held, np.ndarray) and held.ndim == 0:
         return held.item()
     return HostData(held) if from_python else held
 
 
-def _shape(numbers: Any) -> tuple[int, ...]:
+def _shape(numbers: object) -> tuple[int, ...]:
     return tuple(getattr(numbers[0] if type(numbers) is tuple else numbers, "shape", ()))
 
 
-def _plain(numbers: Any, dtype: str) -> Any:
+def _plain(numbers: object, definition: Cast) -> object:
     if type(numbers) is tuple:
-        return run(plan.cast, numbers, (dtype, None, None))
+        return run(definition, numbers)
     return numbers.array.view() if isinstance(numbers, HostData) else numbers  # a view has its own shape
 
 
-def _stored(numbers: Any) -> Any:
+def _stored(numbers: object) -> object:
     """A learned tensor is itself, so that a copy of a model learns the copy of its parameter."""
     if type(numbers) is tuple:
         return numbers[0]
@@ -230,12 +220,12 @@ def _stored(numbers: Any) -> Any:
     return numbers.detach() if hasattr(numbers, "detach") else numbers
 
 
-def _equal(a: Any, b: Any) -> bool:
+def _equal(a: object, b: object) -> bool:
     a, b = (x.tolist() if hasattr(x, "tolist") else x for x in (a, b))
     return bool(np.all(np.asarray(a) == np.asarray(b)))
 
 
-def _text(numbers: Any) -> str:
+def _text(numbers: object) -> str:
     if isinstance(numbers, int | float):
         return str(np.float32(numbers) if isinstance(numbers, float) else numbers)
     if isinstance(numbers, HostData) and numbers.array.size <= 8:

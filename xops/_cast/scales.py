@@ -2,62 +2,83 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from xops._cast.plan import convert
-from xops._core import dtypes, graph
-from xops._core.dispatch import run
-from xops._core.dtypes import DType, bool_, float32, float64, int32
-from xops._core.graph import Node
-from xops._core.operands import library_for
+from xops._ir import formats, graph
+from xops._ir.conversions import convert
+from xops._ir.dtypes import DType, bool_, float32, float64, int32
+from xops._ir.element import element, flat
+from xops._ir.functions import where
+from xops._ir.graph import Node
+from xops._ir.namespace import Namespace, Value
+from xops._runtime.definitions import Op
+from xops._runtime.dispatch import run
+from xops._runtime.operands import library_for
 
-VALID_SCALE = "finite and positive in float32"
-
-
-def is_valid_scale(xp: Any, scale: Any) -> Any:
-    held = xp.astype(scale, float32)
-    return (held > 0) & (held < math.inf)
-
-
-def zero_points(storage: DType) -> tuple[int, int, str]:
-    """The least and the greatest zero point of `storage`, and that rule in words."""
-    low, high = (0, 0) if storage.is_float else (storage.min, storage.max)
-    return low, high, f"a whole number from {low} to {high} for {storage}"
+_FLOAT32 = struct.Struct("f")
 
 
-def is_valid_zero(xp: Any, zero: Any, low: int, high: int) -> Any:
-    return (zero >= low) & (zero <= high) & (zero == xp.trunc(zero))
+class Rule(NamedTuple):
+    """What a scale or a zero point must be."""
+
+    argument: str
+    dtype: DType  # that it is held as
+    number: type  # that of one of them in Python
+    above: float  # it lies strictly between these two
+    below: float
+    wanted: str  # that in words
+
+    def accepts(self, x: Any, trunc: Callable[[Any], object] = int) -> Any:
+        """For a Python number, or for float64 elements."""
+        inside = (x > self.above) & (x < self.below)
+        return inside & (x == trunc(x)) if self.number is int else inside
+
+    def held(self, x: float) -> float:
+        return x if self.number is int else _FLOAT32.unpack(_FLOAT32.pack(x))[0]
 
 
-def snapshot(op: str, learned: Any, storage: str | None = None) -> Any:
-    """A checked copy of a scale or, given their `storage`, of zero points."""
+# Its ends are the numbers that just round to zero and to infinity.
+SCALE = Rule("scale", float32, float, 2.0**-150, 2.0**128 - 2.0**103, "finite and positive in float32")
+
+
+@functools.cache
+def zero_point_rule(storage: str) -> Rule:
+    low, high = formats.named(storage).zero_points
+    return Rule(
+        "zero_point", int32, int, low - 1, high + 1, f"a whole number from {low} to {high} for {storage}"
+    )
+
+
+def snapshot(op: str, learned: object, rule: Rule) -> object:
+    """A checked copy of a learned scale or zero point."""
     # The check is an op of xops, which a saved graph should not need.
-    may_raise = not library_for(learned).is_recorded()
-    return run(_SNAPSHOTS[op], (learned,), (storage, may_raise))
+    return run(_Snapshot.of(op, rule, not library_for(learned).is_recorded()), (learned,))
 
 
-def _definition(op: str) -> Any:
-    def define(x: Node, storage: str | None, may_raise: bool) -> Node:
-        wide = convert(x, float64)
-        if storage is None:
-            name, wanted, held = "scale", VALID_SCALE, convert(x, float32)
-            valid = graph.apply(is_valid_scale, bool_, held)
-        else:
-            low, high, wanted = zero_points(dtypes.named(storage))
-            name, held = "zero_point", convert(x, int32)
-            valid = graph.apply(is_valid_zero, bool_, wide, options=(low, high))
+class _Snapshot(Op):
+    name: str  # type: ignore[misc]
+    rule: Rule
+    may_raise: bool
+
+    def define(self, x: Node) -> Node:
+        rule, wide, held = self.rule, convert(x, float64), convert(x, self.rule.dtype)
+        valid = graph.apply(_accepted, bool_, wide, options=(rule,))
 
         def error(position: tuple[int, ...], value: float) -> Exception:
             at = f" at position {position}" if position else ""
-            return ValueError(f"the learned {name} must be {wanted}, but has become {value!r}{at}")
+            return ValueError(
+                f"the learned {rule.argument} must be {rule.wanted}, but has become {value!r}{at}"
+            )
 
-        if may_raise:
-            return graph.require(held, valid, error, name, wide)
-        return held if storage else graph.where(valid, held, graph.constant(math.nan, float32))
-
-    define.__name__ = op
-    return define
+        if self.may_raise:
+            return graph.require(held, valid, error, rule.argument, wide)
+        return where(valid, held, graph.constant(math.nan, float32)) if rule is SCALE else held
 
 
-_SNAPSHOTS = {op: _definition(op) for op in ("cast", "QArray")}
+@element(flat)
+def _accepted(xp: Namespace, x: Value, rule: Rule) -> Value:
+    return rule.accepts(x, xp.trunc)

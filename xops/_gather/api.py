@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
-from xops._cast.qarray import QArray, operands_of
-from xops._core.dispatch import run
-from xops._core.typing import Array
-from xops._gather import bags, plan, quantized, ragged
-from xops._gradients.straight_through import following
-from xops._pool.api import Clamp
+from xops._cast.qarray import QArray
+from xops._gather import ragged
+from xops._gather.bags import GatherReduce
+from xops._gather.definitions import Gather, GatherElements, GatherNd
+from xops._ir.clamp import Clamp
+from xops._ir.reducers import BagOp
+from xops._runtime.dispatch import run
+from xops._runtime.public import public
+from xops._runtime.typing import Array
 
 Mode = Literal["raise", "clip", "wrap", "fill"]
-BagOp = Literal["sum", "mean", "max", "min"]
 
 
+@public()
 def gather(
     x: Array | QArray,
-    indices: Any,
+    indices: object,
     *,
     axis: int = 0,
     batch_dims: int = 0,
     mode: Mode = "raise",
     fill_value: complex = 0,
-    out: Any = None,
+    out: object = None,
 ) -> Array:
     """Take the slices of `x` at `indices` along an axis.
 
@@ -54,19 +57,18 @@ def gather(
     array([[10, 30],
            [20,  0]])
     """
-    if type(x) is QArray:
-        return quantized.gather.run(x, indices, (axis, batch_dims, mode), fill_value, out)
-    return run(plan.gather, (x, indices), (axis, batch_dims, mode, fill_value), out)
+    return run(Gather.of(mode, fill_value, axis, batch_dims), (x, indices), out)
 
 
+@public()
 def gather_elements(
     x: Array | QArray,
-    indices: Any,
+    indices: object,
     *,
     axis: int = 0,
     mode: Mode = "raise",
     fill_value: complex = 0,
-    out: Any = None,
+    out: object = None,
 ) -> Array:
     """Take one element of `x` for each of `indices`, which replaces its coordinate along `axis`.
 
@@ -88,19 +90,18 @@ def gather_elements(
     array([[1, 1],
            [4, 3]])
     """
-    if type(x) is QArray:
-        return quantized.gather_elements.run(x, indices, (axis, mode), fill_value, out)
-    return run(plan.gather_elements, (x, indices), (axis, mode, fill_value), out)
+    return run(GatherElements.of(mode, fill_value, axis), (x, indices), out)
 
 
+@public()
 def gather_nd(
     x: Array | QArray,
-    indices: Any,
+    indices: object,
     *,
     batch_dims: int = 0,
     mode: Mode = "raise",
     fill_value: complex = 0,
-    out: Any = None,
+    out: object = None,
 ) -> Array:
     """Take the slices of `x` at the coordinates that the last axis of `indices` holds.
 
@@ -121,23 +122,22 @@ def gather_nd(
     >>> xops.gather_nd(np.asarray([[1, 2], [3, 4]]), [[0, 1], [1, 0]])
     array([2, 3])
     """
-    if type(x) is QArray:
-        return quantized.gather_nd.run(x, indices, (batch_dims, mode), fill_value, out)
-    return run(plan.gather_nd, (x, indices), (batch_dims, mode, fill_value), out)
+    return run(GatherNd.of(mode, fill_value, batch_dims), (x, indices), out)
 
 
+@public()
 def gather_reduce(
     x: Array | QArray,
-    indices: Any,
+    indices: object,
     op: BagOp,
     *,
-    offsets: Any = None,
-    weights: Any = None,
+    offsets: object = None,
+    weights: object = None,
     padding_index: int | None = None,
     mode: Mode = "raise",
     fill_value: float = 0,
     clamp: Clamp | None = None,
-    out: Any = None,
+    out: object = None,
 ) -> Array:
     """Reduce bags of rows of `x` without materialising them: an embedding bag.
 
@@ -176,15 +176,7 @@ def gather_reduce(
     array([[ 4., 40.],
            [ 2., 20.]])
     """
-    table, quantization = (
-        (operands_of(x), (x._qtype._form, x._length)) if type(x) is QArray else ((x, None, None), None)
-    )
-    options = (quantization, op, padding_index, mode, fill_value, clamp)
+    definition = GatherReduce.of(op, padding_index, mode, fill_value, clamp)
     if offsets is not None and out is None:
-        result = ragged.gather_reduce(table, indices, offsets, weights, options)
-    else:
-        result = run(bags.gather_reduce, (*table, indices, offsets, weights), options, out)
-    if type(x) is not QArray:
-        return result
-    others = (None, None, indices, offsets, weights)
-    return following(result, x._real, bags.gather_reduce, others, (None, *options[1:]), out)
+        return ragged.gather_reduce(definition, x, indices, offsets, weights)
+    return run(definition, (x, indices, offsets, weights), out)

@@ -8,28 +8,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from xops._core.control import current_route
-from xops._core.dispatch import run
-from xops._gather import bags
-from xops_backends.cache import BoundedCache
-from xops_backends.libraries import LIBRARY_BY_TYPE, Library
+from xops._cast.qarray import data_of
+from xops._gather.bags import GatherReduce
+from xops._runtime.adapters import LIBRARY_BY_TYPE
+from xops._runtime.cache import BoundedCache
+from xops._runtime.control import current_route
+from xops._runtime.dispatch import run
+from xops._runtime.library import Library
 
 # Beyond these, planning is a small part of a call, and padding could change the dtype of the sums.
 _MOST_ENTRIES, _MOST_PER_BAG = 1 << 20, 512
 
-_last_shapes: BoundedCache[Any, Any] = BoundedCache(1024)
+_last_shapes: BoundedCache[object, object] = BoundedCache(1024)
 
 
-def gather_reduce(table: tuple[Any, ...], indices: Any, offsets: Any, weights: Any, options: Any) -> Any:
-    x = table[0]
-    library = LIBRARY_BY_TYPE.get(type(x))
+def gather_reduce(op: GatherReduce, x: object, indices: object, offsets: object, weights: object) -> Any:
+    table = data_of(x)
+    library = LIBRARY_BY_TYPE.get(type(table))
     try:
-        if library and _has_changed(library, x, indices, offsets) and _may_pad(indices, offsets, weights):
-            padded = _padded(library, indices, offsets, weights)
-            return run(bags.gather_reduce, (*table, *padded), options)[:-1]
+        if library and _has_changed(library, table, indices, offsets) and _may_pad(indices, offsets, weights):
+            return run(op, (x, *_padded(library, indices, offsets, weights)))[:-1]
     except (TypeError, ValueError, IndexError, RuntimeError):
         pass  # the exact call says better what is wrong
-    return run(bags.gather_reduce, (*table, indices, offsets, weights), options)
+    return run(op, (x, indices, offsets, weights))
 
 
 def _has_changed(library: Library, x: Any, indices: Any, offsets: Any) -> bool:
@@ -55,7 +56,7 @@ def _may_pad(indices: Any, offsets: Any, weights: Any) -> bool:
     )
 
 
-def _padded(library: Library, indices: Any, offsets: Any, weights: Any) -> list[Any]:
+def _padded(library: Library, indices: Any, offsets: Any, weights: Any) -> list[object]:
     length = indices.shape[0]
     extra = -length % max(1 << length.bit_length() >> 3, 64)
     return [

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xops._cast.plan import widened
-from xops._core import arguments, graph
-from xops._core.dtypes import DType, bool_, int64, uint64
-from xops._core.graph import Node
+from xops._ir import arguments, graph
+from xops._ir.conversions import widened
+from xops._ir.dtypes import DType, bool_, int64, uint64
+from xops._ir.element import element, flat
+from xops._ir.functions import below
+from xops._ir.graph import Node
+from xops._ir.namespace import Namespace, Value
 
 MODES = ("raise", "clip", "wrap", "fill")
 
@@ -20,7 +23,7 @@ class Located(NamedTuple):
 
 
 def locate(
-    indices: Node, size: int, mode: Any, *, wanted: Node | None = None, suffix: tuple[int, ...] = ()
+    indices: Node, size: int, mode: object, *, wanted: Node | None = None, suffix: tuple[int, ...] = ()
 ) -> Located:
     """Where `indices` point along an axis of `size`.
 
@@ -39,12 +42,12 @@ def locate(
         return Located(graph.apply(_clipped, int64, position, n), None)
     if size and mode == "wrap":
         return Located(graph.apply(_wrapped, int64, position, indices, n, options=(indices.dtype,)), None)
-    found = graph.call("below", bool_, position, n)
+    found = graph.apply(below, bool_, position, n)
     position = graph.apply(_or_first, int64, position, found)
     if mode == "fill":
         return Located(position, found)
 
-    def error(place: tuple[int, ...], index: Any) -> Exception:
+    def error(place: tuple[int, ...], index: float) -> Exception:
         place += suffix
         at = f" at position {place[0] if len(place) == 1 else place}" if place else ""
         return IndexError(f"index {index!r}{at} of indices is out of range for an axis of size {size}")
@@ -53,7 +56,8 @@ def locate(
     return Located(graph.require(position, ok, error, "mode", indices), None)
 
 
-def _from_start(xp: Any, index: Any, n: Any, dtype: DType) -> Any:
+@element(flat)
+def _from_start(xp: Namespace, index: Value, n: Value, dtype: DType) -> Value:
     """`index` counted from the start. It lies in [0, n) just if it is valid."""
     if dtype.is_float:
         usable = (xp.abs(index) <= xp.astype(n, dtype)) & (index == xp.trunc(index))
@@ -65,12 +69,14 @@ def _from_start(xp: Any, index: Any, n: Any, dtype: DType) -> Any:
     return xp.where(index < 0, index + n, index)
 
 
-def _clipped(xp: Any, position: Any, n: Any) -> Any:
+@element(flat)
+def _clipped(xp: Namespace, position: Value, n: Value) -> Value:
     return xp.clip(position, xp.constant(0, int64), n - 1)
 
 
-def _wrapped(xp: Any, position: Any, index: Any, n: Any, dtype: DType) -> Any:
-    def modulo() -> Any:
+@element(flat)
+def _wrapped(xp: Namespace, position: Value, index: Value, n: Value, dtype: DType) -> Value:
+    def modulo() -> Value:
         if dtype is uint64:
             return xp.astype(xp.remainder(index, xp.astype(n, uint64)), int64)
         signed = xp.astype(index, int64)
@@ -80,9 +86,11 @@ def _wrapped(xp: Any, position: Any, index: Any, n: Any, dtype: DType) -> Any:
     return xp.where_rare(~xp.below(position, n), modulo, position)
 
 
-def _or_first(xp: Any, position: Any, found: Any) -> Any:
+@element(flat)
+def _or_first(xp: Namespace, position: Value, found: Value) -> Value:
     return xp.where(found, position, xp.constant(0, int64))
 
 
-def _if_wanted(xp: Any, found: Any, wanted: Any) -> Any:
+@element(flat)
+def _if_wanted(xp: Namespace, found: Value, wanted: Value) -> Value:
     return found | ~wanted

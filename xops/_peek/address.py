@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from xops._core import dtypes
-from xops._core.operands import library_for
+from xops._ir import dtypes
 from xops._peek import labels
 from xops._peek.tables import MISS
 from xops._peek.tensor_type import TensorType
 from xops._peek.transfer import beside
 from xops._peek.vocabulary import Vocabulary
-from xops_backends.libraries import library_of
+from xops._runtime.adapters import library_of
+from xops._runtime.operands import library_for
 
 
 class Encoded:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xops._core.dtypes import bfloat16, float32, float64, int8
+from xops._ir.dtypes import bfloat16, float32, float64, int8
 from xops._peek.tensor_type import DIGITS, TensorType
 
 # A short text can name one cell of a huge block, so the zeros that it implies are limited.

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xops._core.dispatch import run
-from xops._peek import plan
+from xops._peek.definitions import FindPairs
 from xops._peek.labels import Column
 from xops._peek.tables import MISS, IntegerTable, Positions, build_table, distinct
 from xops._peek.vocabulary import Vocabulary, build_vocabulary
+from xops._runtime.dispatch import run
 
 
 class Grouping:
@@ -51,7 +51,7 @@ class Grouping:
         group = codes[0]
         for code, (count, table) in zip(codes[1:], self._steps):
             slots, *numbers = table.operands(like)
-            group = run(plan.find_pairs, (slots, group, code, count, *numbers), (table.probe,))
+            group = run(FindPairs.of(table.probe), (slots, group, code, count, *numbers))
         return group
 
     def blocks_of(self, group: int) -> Positions:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from xops._core import arguments, dtypes, graph
-from xops._core.control import Explanation, current_route
-from xops._core.dispatch import run
-from xops._core.operands import library_for
-from xops._peek import plan
+from xops._ir import arguments, dtypes, graph
 from xops._peek.address import Pattern, code_of, index_of, names_of
+from xops._peek.definitions import Peek
 from xops._peek.index import BlockIndex
 from xops._peek.tables import MISS, Positions
 from xops._peek.transfer import beside, to_host
+from xops._runtime.control import Explanation, current_route
+from xops._runtime.dispatch import run
+from xops._runtime.operands import library_for
 
 
 def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any) -> list[Any]:
@@ -68,7 +68,7 @@ def peek_array(x: Any, address: Any, default: Any) -> Any:
     axes = tuple(sorted(keys))
     indexes = [index_of(address[keys[axis]], keys[axis], x.shape[axis], x) for axis in axes]
     if min(keys.values()) < 0 and library_for(x).is_recorded():  # a slice would not check the rank
-        return run(plan.peek, (x, *indexes), (axes, default))
+        return run(Peek.of(axes, default), (x, *indexes))
     return read_cells(x, axes, indexes, default)
 
 
@@ -83,7 +83,7 @@ def read_cells(x: Any, axes: tuple[int, ...], indexes: Sequence[Any], default: A
         if (copy := copier(x)) and _may_slice():
             arguments.element(default, dtypes.resolve(x.dtype, "the array dtype"), "default")
             return copy(x[(*key, ...)])
-    return run(plan.peek, (x, *indexes), (axes, default))
+    return run(Peek.of(axes, default), (x, *indexes))
 
 
 def copier(x: Any) -> Callable[[Any], Any] | None:

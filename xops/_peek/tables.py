@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xops._core import dtypes, graph
-from xops._core.dtypes import DType, bool_, int32, int64
-from xops._core.graph import Along, Node
-from xops._core.operands import library_for
+from xops._ir import dtypes, graph
+from xops._ir.dtypes import DType, bool_, int32, int64
+from xops._ir.element import element, flat
+from xops._ir.functions import where
+from xops._ir.graph import Along, Node
+from xops._ir.namespace import Namespace, Value
 from xops._peek.transfer import beside
+from xops._runtime.operands import library_for
 
 MISS = -1
 
@@ -105,7 +108,7 @@ class _DirectTable(IntegerTable):
     def probe(key: Node, slots: Node, low: Node, high: Node) -> Node:
         inside = graph.apply(_between, bool_, key, low, high)
         found = graph.take(slots, 0, [graph.apply(_offset, int64, key, low, inside)])
-        return graph.where(inside, found, graph.constant(MISS, slots.dtype))
+        return where(inside, found, graph.constant(MISS, slots.dtype))
 
 
 class _CuckooTable(IntegerTable):
@@ -204,31 +207,38 @@ def _scalar_probe(slots: NDArray[Any], low: int, high: int, bits: int, *factors:
     return find_one
 
 
-def _between(xp: Any, key: Any, low: Any, high: Any) -> Any:
+@element(flat)
+def _between(xp: Namespace, key: Value, low: Value, high: Value) -> Value:
     return (key >= low) & (key <= high)
 
 
-def _offset(xp: Any, key: Any, low: Any, inside: Any) -> Any:
+@element(flat)
+def _offset(xp: Namespace, key: Value, low: Value, inside: Value) -> Value:
     return xp.where(inside, key, low) - low
 
 
-def _astype(xp: Any, x: Any, dtype: DType) -> Any:
+@element(flat)
+def _astype(xp: Namespace, x: Value, dtype: DType) -> Value:
     return xp.astype(x, dtype)
 
 
-def _hash_element(xp: Any, key: Any, first: Any, second: Any, word: DType) -> Any:
+@element(flat)
+def _hash_element(xp: Namespace, key: Value, first: Value, second: Value, word: DType) -> Value:
     return _hash(key, first, second, word)
 
 
-def _place_element(xp: Any, hashed: Any, bits: Any, word: DType) -> Any:
+@element(flat)
+def _place_element(xp: Namespace, hashed: Value, bits: Value, word: DType) -> Value:
     return xp.astype(_place(hashed, bits, word), int64)
 
 
-def _mark(xp: Any, entry: Any, hashed: Any, bits: Any, word: DType) -> Any:
+@element(flat)
+def _mark(xp: Namespace, entry: Value, hashed: Value, bits: Value, word: DType) -> Value:
     """The position plus one if `entry` is this key's, and otherwise 0."""
     mark = entry ^ (hashed << bits)
     return xp.where(mark >> bits == 0, mark, xp.constant(0, word))
 
 
-def _position(xp: Any, inside: Any, first: Any, second: Any, word: DType) -> Any:
+@element(flat)
+def _position(xp: Namespace, inside: Value, first: Value, second: Value, word: DType) -> Value:
     return xp.where(inside, first | second, xp.constant(0, word)) - 1

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from xops._cast.api import cast
-from xops._core import arguments, dtypes
-from xops._core.control import current_route
-from xops._core.dispatch import run
-from xops._core.operands import HostData, library_for
-from xops._core.plans import naming
+from xops._ir import arguments, dtypes
 from xops._peek import labels as label_forms
-from xops._peek import lookup, plan
+from xops._peek import lookup
 from xops._peek.address import Encoded, Pattern, code_of, names_of
 from xops._peek.contents import Contents
 from xops._peek.decoding import as_text
+from xops._peek.definitions import Contains
 from xops._peek.index import BlockIndex
 from xops._peek.json_form import read_json, write_json
 from xops._peek.labels import Column
@@ -26,7 +23,12 @@ from xops._peek.literal_reader import NESTINGS, read_literal
 from xops._peek.literal_writer import write_literal
 from xops._peek.tensor_type import TensorType, parse_type
 from xops._peek.transfer import beside, to_host
-from xops_backends.libraries import library_of
+from xops._runtime.adapters import library_of
+from xops._runtime.control import current_route
+from xops._runtime.dispatch import run
+from xops._runtime.naming import naming
+from xops._runtime.operands import HostData, library_for
+from xops._runtime.public import public
 
 _MOST_CELLS_IN_REPR = 16
 _MOST_LITERAL_IN_REPR = 160
@@ -155,7 +157,7 @@ class Tensor:
                 count = self._index.blocks if blocks is None else len(blocks)
                 return beside(np.asarray(count > 0), cells)
             indexes = lookup.full_address(self._index, cells, pattern, address)
-            return run(plan.contains, (cells, *indexes), ((0, *pattern.axes),))
+            return run(Contains.of((0, *pattern.axes)), (cells, *indexes))
 
     def encode(self, dim: str, labels: Any) -> Encoded:
         """Look `labels` of a mapped dimension up once, for use in many addresses.
@@ -244,6 +246,7 @@ class Tensor:
         return self._patterns[names]
 
 
+@public()
 def peek(t: Any, address: Mapping[Any, Any], *, default: complex = 0) -> Any:
     """Look cells up by label and index. The addressed dimensions disappear.
 

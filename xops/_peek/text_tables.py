@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xops._core.dispatch import run
-from xops._peek import plan
+from xops._peek.definitions import FindLabels
 from xops._peek.labels import Column
 from xops._peek.tables import MISS, Positions, build_table
+from xops._runtime.dispatch import run
 
 _MOST_FOR_DICT = 1 << 15  # a larger dict no longer stays in the cache
 _WIDEST_ROW = 1024  # bytes
@@ -61,7 +61,7 @@ class LargeTextTable:
     def find(self, labels: Column) -> Positions:
         rows, unfit = _pack(labels.tolist(), self._rows.shape[1])
         table, hashes = self._hashes, self._hash(rows)
-        positions = run(plan.find_labels, (hashes, *table.operands(hashes)), (table.probe,))
+        positions = run(FindLabels.of(table.probe), (hashes, *table.operands(hashes)))
         doubtful = np.flatnonzero(self._differ(positions, rows) & (positions != MISS) | unfit)
         positions[doubtful] = _look_up(self._others, labels[doubtful])
         return positions

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._core.operands import library_for
+from xops._runtime.operands import library_for
 
 
 def beside(x: Any, like: Any) -> Any:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from xops._core import dtypes
-from xops._core.dispatch import run
-from xops._core.dtypes import DType, int32, int64, uint32, uint64
-from xops._peek import plan
+from xops._ir import dtypes
+from xops._ir.dtypes import DType, int32, int64, uint32, uint64
+from xops._peek.definitions import FindLabels
 from xops._peek.labels import Column, integer_of
 from xops._peek.tables import MISS, IntegerTable, Positions, build_table, distinct
 from xops._peek.text_tables import build_text_table
+from xops._runtime.dispatch import run
 
 
 class Vocabulary:
@@ -32,7 +32,7 @@ class Vocabulary:
         if isinstance(labels, np.ndarray) and labels.dtype == object:
             return self._find_text(labels.ravel()).reshape(labels.shape)
         table = self._table_for(_key_dtype(dtypes.resolve(labels.dtype)))
-        return run(plan.find_labels, (labels, *table.operands(labels)), (table.probe,))
+        return run(FindLabels.of(table.probe), (labels, *table.operands(labels)))
 
     def _table_for(self, dtype: DType) -> IntegerTable:
         """A table of just the labels that `dtype` can hold, so that their bits tell them apart."""

@@ -1,1 +1,1 @@
-"""Pooling, and the reductions that `gather_reduce` shares with it."""
+"""The pools."""

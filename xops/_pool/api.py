@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
-from xops._cast.api import cast
+from xops._cast.calls import real_values
 from xops._cast.qarray import QArray
-from xops._core import dtypes
-from xops._core.dispatch import remembered, run
-from xops._core.operands import is_plain, library_for, unify
-from xops._core.plans import naming
-from xops._core.typing import Array, DTypeLike
-from xops._gradients.straight_through import following
-from xops._pool import plan, quantized
+from xops._ir import dtypes
+from xops._ir.clamp import Clamp
+from xops._ir.reducers import PoolOp
+from xops._pool.definitions import AdaptivePool, ArgmaxPool, Pool
+from xops._pool.unpool import Unpool
+from xops._runtime.dispatch import run
+from xops._runtime.naming import naming
+from xops._runtime.operands import is_plain, library_for, unify
+from xops._runtime.public import public
+from xops._runtime.typing import Array, DTypeLike
 
-PoolOp = Literal["max", "min", "sum", "mean", "lp"]
 Sizes = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower"]
-Clamp = tuple[float | None, float | None]
 
 
+@public()
 def pool(
     x: Array | QArray,
     op: PoolOp,
@@ -36,7 +38,7 @@ def pool(
     p: float = 2,
     clamp: Clamp | None = None,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: object = None,
 ) -> Array:
     """Reduce each window that slides over some axes of `x`.
 
@@ -86,16 +88,14 @@ def pool(
     >>> xops.pool(np.asarray([3.0, 6, 9, 12]), "mean", 3, stride=1, padding="same")
     array([ 4.5,  6. ,  9. , 10.5])
     """
-    geometry = (window, axes, stride, padding, dilation, ceil_mode)
-    name = None if dtype is None else dtypes.resolve(dtype, "pool: dtype").name
-    options = (op, geometry, count_include_pad, skipna, p, clamp, name)
-    if type(x) is QArray:
-        real = x._real
-        result = quantized.pool("pool", x, op, geometry, (name, skipna, count_include_pad, p), clamp, out)
-        return following(result, real, plan.pool, (), options, out)
-    return run(plan.pool, (x,), options, out)
+    dtype = None if dtype is None else dtypes.resolve(dtype, "pool: dtype")
+    definition = Pool.of(
+        op, dtype, skipna, count_include_pad, p, clamp, window, axes, stride, padding, dilation, ceil_mode
+    )
+    return run(definition, (x,), out)
 
 
+@public(results=2)
 def argmax_pool(
     x: Array | QArray,
     window: Sizes,
@@ -125,13 +125,10 @@ def argmax_pool(
     >>> xops.argmax_pool(np.asarray([1, 4, 4, 2, 0, 7]), 3)
     (array([4, 7]), array([1, 5]))
     """
-    geometry = (window, axes, stride, padding, dilation, ceil_mode)
-    if type(x) is QArray:
-        result = quantized.pool("argmax_pool", x, "max", geometry, (None,), None, None)
-        return following(result, x._real, plan.argmax_pool, (), (geometry,), None)
-    return run(plan.argmax_pool, (x,), (geometry,))
+    return run(ArgmaxPool.of(window, axes, stride, padding, dilation, ceil_mode), (x,))
 
 
+@public()
 def adaptive_pool(
     x: Array | QArray,
     op: PoolOp,
@@ -140,7 +137,7 @@ def adaptive_pool(
     axes: Sizes | None = None,
     skipna: bool = False,
     dtype: DTypeLike = None,
-    out: Any = None,
+    out: object = None,
 ) -> Array:
     """Pool to a given size. Cell i of m covers ``floor(i * n / m)`` up to ``ceil((i + 1) * n / m)``.
 
@@ -160,16 +157,12 @@ def adaptive_pool(
     >>> xops.adaptive_pool(np.asarray([1.0, 2, 3, 4, 5]), "mean", 2)
     array([2., 4.])
     """
-    name = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype").name
-    options = (op, size, axes, skipna, name)
-    if type(x) is QArray:
-        real = x._real
-        result = quantized.pool("adaptive_pool", x, op, (size, axes), (name, skipna), None, out)
-        return following(result, real, plan.adaptive_pool, (), options, out)
-    return run(plan.adaptive_pool, (x,), options, out)
+    dtype = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype")
+    return run(AdaptivePool.of(op, dtype, skipna, False, 2, None, size, axes), (x,), out)
 
 
-def unpool(values: Array | QArray, indices: Any, shape: Sequence[int], *, axes: Sizes) -> Array:
+@public()
+def unpool(values: Array | QArray, indices: object, shape: Sequence[int], *, axes: Sizes) -> Array:
     """Undo `argmax_pool`: zeros, with `values` written at `indices`.
 
     Parameters
@@ -193,15 +186,13 @@ def unpool(values: Array | QArray, indices: Any, shape: Sequence[int], *, axes: 
     >>> xops.unpool(np.asarray([4, 7]), np.asarray([1, 5]), (6,), axes=0)
     array([0, 4, 0, 0, 0, 7])
     """
-    if isinstance(values, QArray):
-        values = cast(values, "float32")
+    definition, x = Unpool.of(shape, axes), real_values(values)
     with naming("unpool"):
-        library_for(values, argument="values")
-        library, (values, indices), _ = unify((values, [indices] if is_plain(indices) else indices), ())
-    shapes = tuple(values.shape), tuple(indices.shape), tuple(shape) if isinstance(shape, tuple) else shape
-    options, order, arranged = remembered("unpool", plan.unpooling, *shapes, axes)
-    xp = library.elements([values])
+        library_for(x, argument="values")
+        library, (x, places), _ = unify((x, [indices] if is_plain(indices) else indices), ())
+        definition.check_shapes(tuple(x.shape), tuple(places.shape))
+    xp, (order, arranged, *_) = library.elements([x]), definition.arrangement
     if order is None:
-        return xp.reshape(run(plan.unpool, (values, indices), options), arranged)
-    result = run(plan.unpool, [xp.permute_dims(x, order) for x in (values, indices)], options)
+        return xp.reshape(run(definition, (x, places)), arranged)
+    result = run(definition, (xp.permute_dims(x, order), xp.permute_dims(places, order)))
     return xp.permute_dims(xp.reshape(result, arranged), tuple(map(order.index, range(len(order)))))

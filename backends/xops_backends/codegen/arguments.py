@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._core.dtypes import DType
-from xops._core.program import Access, Program, Term
+from xops._ir.dtypes import DType
+from xops._ir.program import Access, Program, Term
 
 
 class Argument(NamedTuple):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from xops._core.graph import Shape
-from xops._core.program import LOADS, Access, BagTask, MapTask, Program, Term, Unsupported, WindowTask
-from xops._pool.window import Window
+from xops._ir.element import Unsupported
+from xops._ir.graph import Shape
+from xops._ir.program import LOADS, Access, BagTask, MapTask, Program, Term, WindowTask
+from xops._ir.windows import Window
 
 MOST_LOOPS = 12
 

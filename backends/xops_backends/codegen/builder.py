@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from xops._core.dtypes import DType, bool_, float32, float64, int64
+from xops._ir.dtypes import DType, bool_, float32, float64, int64
 from xops_backends.codegen.machine import Machine
 
 

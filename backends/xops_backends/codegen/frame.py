@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xops._core.dtypes import DType, bool_, int64, uint8
-from xops._core.program import LOADS, Access, Instruction, Program, Term
+from xops._ir.dtypes import DType, bool_, int64, uint8
+from xops._ir.program import LOADS, Access, Instruction, Program, Term
 from xops_backends.codegen.arguments import Argument, Size
 from xops_backends.codegen.builder import Builder, Variable, Vec, scalar_type
 from xops_backends.codegen.memory import Memory, Offsets, offsets
@@ -84,7 +84,7 @@ class Frame:
     def _execute(self, instruction: Instruction, item: Any, args: list[Vec], site: Site) -> Vec:
         kind, dtype, _, detail = instruction
         if kind == "Apply":
-            return detail.function(self.xp, *args, *detail.options)
+            return detail.function.value(self.xp, *args, *detail.options)
         if kind in LOADS:
             # A BroadcastLoad's address does not vary along the last axis, so lanes there share one read.
             return self.memory(item, dtype, is_input=True).load(self.locate(item, site, args), site)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from xops._core.dtypes import int64
+from xops._ir.dtypes import int64
 from xops_backends.codegen.builder import Builder, Vec
 
 if TYPE_CHECKING:

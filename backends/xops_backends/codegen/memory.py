@@ -13,9 +13,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xops._core import dtypes
-from xops._core.dtypes import DType, bool_, uint8
-from xops._core.program import Term
+from xops._ir import dtypes
+from xops._ir.dtypes import DType, bool_, uint8
+from xops._ir.program import Term
 from xops_backends.codegen.builder import Builder, Vec, concatenated, mangled, scalar_type, vector_type
 from xops_backends.codegen.lane_loops import move_lanes
 from xops_backends.codegen.sites import Site

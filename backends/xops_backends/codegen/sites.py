@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import int32, uint8
+from xops._ir.dtypes import int32, uint8
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.vectors import Vectors
 

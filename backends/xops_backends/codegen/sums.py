@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._pool.folds import BLOCK_ENTRIES, identity
+from xops._ir.folds import BLOCK_ENTRIES
+from xops._ir.sums import SUM
 from xops_backends.codegen.builder import Variable
 from xops_backends.codegen.vectors import Vectors
 
@@ -22,7 +23,7 @@ def sum_in_blocks(
     with xp.builder.loop(start, stop, step * BLOCK_ENTRIES) as block:
         before = [total.get() for total in totals]
         for total, value in zip(totals, before):
-            total.set(xp.constant(identity("sum", value.dtype), value.dtype))
+            total.set(xp.constant(SUM.identity([value.dtype])[0], value.dtype))
         add(block, xp.minimum(block + step * BLOCK_ENTRIES, stop))
         for total, value in zip(totals, before):
             total.set(value + total.get())

@@ -7,9 +7,9 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from xops._core import dtypes
-from xops._core.dtypes import DType, bool_, float16, float32, float64, int64, uint64
-from xops._core.program import Program
+from xops._ir import dtypes
+from xops._ir.dtypes import DType, bool_, float16, float32, float64, int64, uint64
+from xops._ir.program import Program
 from xops_backends.codegen import maths
 from xops_backends.codegen.builder import Builder, Variable, Vec, concatenated, scalar_type, vector_type
 from xops_backends.codegen.machine import Machine
@@ -36,6 +36,9 @@ class Vectors:
 
     def converts(self, dtype: DType) -> bool:
         return dtype is float16 and self.builder.machine.converts_float16
+
+    def flushes(self, dtype: DType) -> bool:
+        return False
 
     def bitcast(self, x: Vec, dtype: DType) -> Vec:
         return self._cast("bitcast", x, dtype)
@@ -222,5 +225,5 @@ def platform_functions(programs: Iterable[Program]) -> list[str]:
         for kind, _, args, detail in program.instructions:
             if kind == "Apply":
                 values = [Vec(b, "%value", program.instructions[arg].dtype) for arg in args]
-                detail.function(Vectors(b), *values, *detail.options)
+                detail.function.value(Vectors(b), *values, *detail.options)
     return sorted(b.platform_functions)

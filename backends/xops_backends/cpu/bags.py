@@ -6,9 +6,10 @@ import itertools
 import math
 from typing import NamedTuple
 
-from xops._core.dtypes import int64
-from xops._core.program import LOADS, BagTask, Program
-from xops._pool.folds import Folding
+from xops._ir.dtypes import int64
+from xops._ir.folds import Folding
+from xops._ir.program import LOADS, BagTask, Program
+from xops._ir.sums import SUM
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Variable, Vec
@@ -82,7 +83,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
 
     def add(totals: list[Variable], site: Site) -> None:
         row, before = k.run(s.load, site), [total.get() for total in totals]
-        if s.folding.kinds == ("sum",) and row[0].factors:  # weighted or quantized rows
+        if s.folding.reducers == (SUM,) and row[0].factors:  # weighted or quantized rows
             after = [b.intrinsic("fmuladd", *row[0].factors, before[0])]
         else:
             after = s.folding.combine(xp, before, row)

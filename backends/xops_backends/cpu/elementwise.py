@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from xops._core.graph import Shape
-from xops._core.program import MapTask, Program
+from xops._ir.graph import Shape
+from xops._ir.program import MapTask, Program
 from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine

@@ -5,7 +5,7 @@ It tells a sum that left its range from one that met a NaN or an infinity, at no
 
 from __future__ import annotations
 
-from xops._core.dtypes import bool_, int32, int64
+from xops._ir.dtypes import bool_, int32, int64
 from xops_backends.codegen.builder import Builder, Vec
 
 # The bits for an overflow and an underflow, in x86's MXCSR and in Arm's FPSR.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from xops._core.program import LOADS, Program, Term
+from xops._ir.program import LOADS, Program, Term
 from xops_backends.codegen import axes
 from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.frame import Frame

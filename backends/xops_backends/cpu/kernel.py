@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import DType, int64
-from xops._core.graph import Shape
-from xops._core.program import Access, Program, Term
+from xops._ir.dtypes import DType, int64
+from xops._ir.graph import Shape
+from xops._ir.program import Access, Program, Term
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame

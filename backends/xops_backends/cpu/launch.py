@@ -7,9 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._core.program import BagTask, MapTask, Task, WindowTask
+from xops._ir.program import BagTask, MapTask, Task, WindowTask
+from xops._runtime.cache import BoundedCache
+from xops._runtime.library import Launch
 from xops_backends import counters
-from xops_backends.cache import BoundedCache
+from xops_backends.codegen import targets
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
@@ -17,7 +19,6 @@ from xops_backends.cpu import bags, elementwise, jit
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Scheduled
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
 from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
-from xops_backends.libraries.base import Launch
 
 _SCHEDULERS: dict[type, Callable[[Any, Arguments, Machine], Scheduled]] = {
     MapTask: elementwise.schedule,
@@ -39,7 +40,7 @@ def source(scheduled: Scheduled, machine: Machine) -> str:
     """The LLVM IR of a kernel."""
     kernel = Kernel(Builder(machine))
     scheduled.write(kernel, scheduled.schedule)
-    return jit.module_text([kernel.finish()], kernel.b.declarations)
+    return targets.module_text([kernel.finish()], kernel.b.declarations)
 
 
 def prepare(tasks: Sequence[Task], slots: int, team: Team) -> Launch:

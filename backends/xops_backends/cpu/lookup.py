@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xops._core.dtypes import bool_, uint8
-from xops._core.program import Access, Instruction, Program
+from xops._ir.dtypes import bool_, uint8
+from xops._ir.program import Access, Instruction, Program
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.machine import Machine

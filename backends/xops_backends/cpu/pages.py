@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from xops_backends import timers
+from xops_backends.cpu import timers
 
 _HUGE_PAGE = 2 << 20
 _MOST_SPARE_BYTES = 1 << 30

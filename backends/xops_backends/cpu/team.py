@@ -15,8 +15,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import bool_, int64
-from xops_backends import threads
+from xops._ir.dtypes import bool_, int64
+from xops._runtime import threads
+from xops_backends.codegen import targets
 from xops_backends.codegen.builder import Builder, Variable, Vec
 from xops_backends.cpu import jit
 
@@ -195,7 +196,7 @@ def _run_openmp(b: Builder) -> str:
 def _runtime() -> dict[str, Any]:
     declarations: set[str] = set()
     parts = (_work, _worker, _run_own, _openmp_member, _run_openmp)
-    text = jit.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
+    text = targets.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
     code = jit.load(text, ("worker", "run_own", "run_openmp"), is_kernel=False)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # workers run it until the process ends
     return {

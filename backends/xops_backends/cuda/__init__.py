@@ -1,6 +1,6 @@
 """Kernels for NVIDIA GPUs. docs/cuda.md says how they work and what has been checked."""
 
-from xops._core.program import Unsupported
+from xops._ir.element import Unsupported
 
 # Whether CUDA arrays take the kernels without `route("kernel")`. Turn it on in the commit that
 # records a pass of `python -m tests.cuda.check_gpu` on real hardware.

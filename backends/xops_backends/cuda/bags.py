@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from xops._core.program import Program
-from xops._pool.folds import Folding
+from xops._ir.folds import Folding
+from xops._ir.program import Program
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.sums import sum_in_blocks

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
-from xops._core.program import Unsupported
+from xops._ir.element import Unsupported
 from xops_backends import counters
 from xops_backends.codegen.machine import Machine
 from xops_backends.cuda.grid import BLOCK

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xops._core.dtypes import int64
-from xops._core.graph import Shape
-from xops._core.program import LOADS, MapTask, Program
+from xops._ir.dtypes import int64
+from xops._ir.graph import Shape
+from xops._ir.program import LOADS, MapTask, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument
 from xops_backends.cuda.grid import Grid, box, lanes_along, lay_out, own_tiles

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from xops._core.program import Program
-from xops._pool.folds import Folding
+from xops._ir.folds import Folding
+from xops._ir.program import Program
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.grid import Grid, lanes_along, own_tiles

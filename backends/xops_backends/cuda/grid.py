@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import int64, uint32, uint64
-from xops._core.graph import Shape
-from xops._core.program import Access, Program
+from xops._ir.dtypes import int64, uint32, uint64
+from xops._ir.graph import Shape
+from xops._ir.program import Access, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument, Arguments
 from xops_backends.codegen.builder import Vec

@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import DType, uint32
-from xops._core.program import LOADS, Access, Instruction, Program, Term
+from xops._ir.dtypes import DType, uint32
+from xops._ir.program import LOADS, Access, Instruction, Program, Term
+from xops._runtime import forks
+from xops_backends.codegen import targets
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Site
-from xops_backends.cpu import jit
 from xops_backends.cuda.memory import POINTER, WIDEST, GlobalMemory
 
 MOST_CHANNELS = 8  # a last axis of up to this many elements can lie within one thread
@@ -121,7 +122,7 @@ class Variant(NamedTuple):
         # noimplicitfloat keeps LLVM from merging loads, for which it would read a few bytes past an array.
         parameter = f"ptr byval([{self.words} x i64]) align 8 %arguments"
         header = f"ptx_kernel void @kernel({parameter}) nounwind noimplicitfloat"
-        return jit.module_text([k.b.function(header)], k.b.declarations)
+        return targets.module_text([k.b.function(header)], k.b.declarations)
 
 
 def machine_for(capability: int) -> Machine:
@@ -131,5 +132,5 @@ def machine_for(capability: int) -> Machine:
 
 
 def ptx(source: str, machine: Machine) -> str:
-    with jit.lock:
-        return jit.target_machine(machine).emit_assembly(jit.optimised(source, machine))
+    with forks.lock:
+        return targets.target_machine(machine).emit_assembly(targets.optimised(source, machine))

@@ -9,15 +9,16 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._core.dtypes import uint8
-from xops._core.program import BagTask, MapTask, Task, Unsupported
-from xops._core.stages import Allocation
-from xops_backends.cache import BoundedCache
+from xops._ir.dtypes import uint8
+from xops._ir.element import Unsupported
+from xops._ir.program import Allocation, BagTask, MapTask, Task
+from xops._runtime.cache import BoundedCache
+from xops._runtime.library import Device as Arrays
+from xops._runtime.library import Launch
 from xops_backends.cuda import bags, driver, elementwise, windows
 from xops_backends.cuda.driver import Device
 from xops_backends.cuda.kernel import AlignedArguments, Scheduled, Variant
 from xops_backends.cuda.passes import Pass, Passes
-from xops_backends.libraries.base import Launch, Library
 
 _MOST_WORDS = 32764 // 8
 _MOST_BLOCKS = (1 << 31) - 1
@@ -67,7 +68,7 @@ class _Launcher:
 
 
 def prepare(
-    tasks: Sequence[Task], slots: int, library: Library, like: Any, ordinal: int, stream: Callable[[], int]
+    tasks: Sequence[Task], slots: int, library: Arrays, like: Any, ordinal: int, stream: Callable[[], int]
 ) -> Launch:
     """Kernels for arrays such as `like`, on GPU `ordinal`. `stream` gives the library's current one."""
     device, split = driver.device(ordinal), Passes(tasks, slots)

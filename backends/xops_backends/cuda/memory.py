@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xops._core.dtypes import DType, bool_, uint32
-from xops._core.program import Access
+from xops._ir.dtypes import DType, bool_, uint32
+from xops._ir.program import Access
 from xops_backends.codegen.builder import Vec, concatenated, scalar_type, vector_type
 from xops_backends.codegen.memory import Memory, Offsets
 from xops_backends.codegen.sites import Site

@@ -6,12 +6,23 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.dtypes import bool_, uint32, uint64
-from xops._core.graph import Apply, Shape
-from xops._core.program import LOADS, Access, BagTask, Instruction, MapTask, Program, Task, Term, WindowTask
-from xops._core.stages import Allocation
-from xops._pool.folds import Folding
-from xops._pool.window import Window
+from xops._ir.dtypes import bool_, uint32, uint64
+from xops._ir.folds import Folding
+from xops._ir.functions import FUNCTIONS
+from xops._ir.graph import Apply, Shape
+from xops._ir.program import (
+    LOADS,
+    Access,
+    Allocation,
+    BagTask,
+    Instruction,
+    MapTask,
+    Program,
+    Task,
+    Term,
+    WindowTask,
+)
+from xops._ir.windows import Window
 from xops_backends.codegen import axes
 
 MOST_TAPS = 36  # of a window that is unrolled
@@ -156,7 +167,7 @@ class Passes:
             (Instruction("Constant", dtype), 0),
             (Instruction("Index", dtype), turn),
             (Instruction("Load", dtype, tuple(indices)), place),
-            (Instruction("Apply", bool_, (n + 1, n + 2), Apply(_equal, ())), None),
+            (Instruction("Apply", bool_, (n + 1, n + 2), Apply(FUNCTIONS["equal"], ())), None),
             (Instruction("Store", dtype, (*indices, n)), place),
             (Instruction("StoreMaximum", dtype, (*indices, n + 1)), place),
             (Instruction("StoreIf", step.dtype, (*indices, n + 3, value)), target),
@@ -178,7 +189,3 @@ def _target(task: MapTask) -> int:
 def _over_parts(task: WindowTask | BagTask) -> Any:
     groups = with_parts([[axis] for axis in range(len(task.shape))], [])
     return task._replace(store=axes.regrouped(task.store, list(groups)))
-
-
-def _equal(xp: Any, a: Any, b: Any) -> Any:
-    return a == b

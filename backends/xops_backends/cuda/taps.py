@@ -12,9 +12,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.program import Program, WindowTask
-from xops._pool.folds import Folding
-from xops._pool.window import Window
+from xops._ir.folds import Folding
+from xops._ir.program import Program, WindowTask
+from xops._ir.windows import Window
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.sites import Site

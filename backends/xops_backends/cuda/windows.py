@@ -6,9 +6,9 @@ import contextlib
 import math
 from typing import Any, NamedTuple
 
-from xops._core.program import Program
-from xops._pool.folds import Folding
-from xops._pool.window import Window, bounds
+from xops._ir.folds import Folding
+from xops._ir.program import Program
+from xops._ir.windows import Window, bounds
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.sites import Site

@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any
 import array_api_compat.cupy
 import cupy
 
-from xops._broadcast.dialects import Dialect
-from xops._core import dtypes
-from xops._core.dtypes import DType, bfloat16, float32
-from xops._core.program import Task, Unsupported
+from xops._ir import dtypes
+from xops._ir.dtypes import DType, bfloat16, float32
+from xops._ir.element import Unsupported
+from xops._ir.program import Task
+from xops._runtime.dialects import Dialect
+from xops._runtime.elements import Elements
+from xops._runtime.library import Launch
 from xops_backends import cuda
-from xops_backends.libraries.base import Launch, Library
-from xops_backends.libraries.elements import Elements
+from xops_backends.libraries.compiled import CompiledLibrary
 
 if TYPE_CHECKING:
-    from xops._core.stages import Allocation
+    from xops._ir.program import Allocation
 
 
 # CUDA's own, since a term of the portable polynomial is subnormal for the smallest normal numbers.
@@ -121,7 +123,7 @@ class CuPyDialect(Dialect):
     views_elements = True
 
 
-class CuPy(Library):
+class CuPy(CompiledLibrary):
     _dialect = CuPyDialect(array_api_compat.cupy)
 
     def inspect(self, x: Any) -> tuple[Hashable, int]:
@@ -163,7 +165,7 @@ class CuPy(Library):
         with x.device:
             return x.copy("K")
 
-    def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
+    def check_arrays(self, arrays: Sequence[Any], forced: bool) -> None:
         if cupy.cuda.runtime.is_hip:
             raise Unsupported("xops has no kernels for AMD GPUs")
         cuda.check_route(forced)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xops._broadcast.dialects import NumPyDialect
+from xops._runtime.dialects import NumPyDialect
+from xops._runtime.elements import Elements
+from xops._runtime.library import Launch
 from xops_backends.cpu import pages
-from xops_backends.libraries.base import Launch, Library
-from xops_backends.libraries.elements import Elements
+from xops_backends.libraries.compiled import CompiledLibrary
 
 if TYPE_CHECKING:
-    from xops._core.dtypes import DType
-    from xops._core.program import Task
-    from xops._core.stages import Allocation
+    from xops._ir.dtypes import DType
+    from xops._ir.program import Allocation, Task
 
 # NumPy's C ABI puts the data pointer right after the object's header. Reading it there takes a
 # tenth of the time of `x.ctypes.data`.
@@ -30,7 +30,7 @@ _ALIGNED_FROM = 512 << 10
 
 class NumPyElements(Elements):
     def has(self, dtype: DType) -> bool:
-        return dtype.bits != 4
+        return not dtype.is_packed
 
     def native(self, dtype: DType) -> Any:
         return dtype.numpy if self.has(dtype) else np.dtype(np.uint8)
@@ -50,7 +50,7 @@ class NumPyElements(Elements):
         return writer
 
 
-class NumPy(Library):
+class NumPy(CompiledLibrary):
     def __init__(self) -> None:
         super().__init__("numpy")
         self._elements = NumPyElements(np, "cpu")
@@ -107,9 +107,6 @@ class NumPy(Library):
         is_fixed = x is None or (isinstance(x, bytes | mmap.mmap) and memoryview(x).readonly)
         return "read-only" if is_fixed else None
 
-    def check_kernel(self, arrays: Sequence[Any], forced: bool) -> None:
-        pass
-
     def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
         from xops_backends.cpu import launch, team
 
@@ -132,3 +129,6 @@ class NumPy(Library):
 
     def pointer(self, x: Any) -> int:
         return _word_at(id(x) + _DATA).value
+
+
+LIBRARY = NumPy()

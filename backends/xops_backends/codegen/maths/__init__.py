@@ -11,8 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from xops._core.dtypes import float32
-from xops._core.program import Program, Unsupported
+from xops._ir.dtypes import float32
+from xops._ir.element import Cost, Unsupported
+from xops._ir.program import Program
 from xops_backends.codegen.builder import Vec, scalar_type
 from xops_backends.codegen.maths import angles, arithmetic, exponentials, logarithms
 
@@ -35,7 +36,7 @@ _FLOAT32_ONLY = {"sin", "cos", "tan", "pow", "fmod"}
 def calls_in(program: Program) -> int:
     """How many steps of `program` are one of these functions."""
     applied = (step.detail for step in program.instructions if step.kind == "Apply")
-    return sum(any(option in _FUNCTIONS for option in apply.options[:1]) for apply in applied)
+    return sum(apply.function.cost is Cost.POLYNOMIAL for apply in applied)
 
 
 def evaluate(xp: Vectors, name: str, *operands: Vec) -> Vec:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from xops._core.dtypes import float32, float64
+from xops._ir.dtypes import float32, float64
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.maths.floats import bias, bits, multiply_add
 

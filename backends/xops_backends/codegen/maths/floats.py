@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from xops._core import dtypes
-from xops._core.dtypes import float32
+from xops._ir import dtypes
+from xops._ir.dtypes import float32
 from xops_backends.codegen.builder import Vec
 
 if TYPE_CHECKING:

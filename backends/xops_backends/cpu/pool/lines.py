@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from xops._core.dtypes import int64
+from xops._ir.dtypes import int64
 from xops_backends.codegen.builder import Variable, Vec, concatenated
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, rounds, sweep

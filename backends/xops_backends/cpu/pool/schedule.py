@@ -12,8 +12,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from xops._core.program import WindowTask
-from xops._pool.window import Window
+from xops._ir.program import WindowTask
+from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.machine import Machine
@@ -43,7 +43,11 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     lanes = _choose_lanes(task, machine)
     pixel = channels if not lanes.channels and channels < lanes.width and work > _TILE_BYTES else 0
     steps = _choose_passes(task, lanes, machine)
-    if folding.kinds[0] == "argmax" and steps[0].method in ("taps", "shared") and load.data[load.results[1]]:
+    if (
+        folding.reducers[0].gains_from_order
+        and steps[0].method in ("taps", "shared")
+        and load.data[load.results[1]]
+    ):
         order = [load.data[load.results[1]].step(axis) for axis in steps[0].axes]
         steps[0] = steps[0]._replace(in_order=order == sorted(order, reverse=True))
     extents = _choose_extents(task, steps, lanes, outputs, work)

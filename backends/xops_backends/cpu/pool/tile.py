@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xops._core.program import Program, Term
-from xops._pool.folds import Folding
-from xops._pool.window import Window, bounds
+from xops._ir.folds import Folding
+from xops._ir.program import Program, Term
+from xops._ir.windows import Window, bounds
 from xops_backends.codegen.arguments import Size
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.memory import Memory, offsets

@@ -1,0 +1,118 @@
+"""What the tasks of a chunked call do. Chunks are arrays of any one library.
+
+A window or a gather that crosses chunks takes two steps. Each chunk of the source is read once, on
+its own, for what it adds to the result; then each chunk of the result merges those small parts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._cast.definitions import Cast
+from xops._ir import graph
+from xops._ir.boxes import Box, common, shape_of, within
+from xops._ir.dtypes import DType
+from xops._ir.folds import Folding
+from xops._ir.graph import Node, Shape
+from xops._runtime import control, threads
+from xops._runtime.definitions import FinishedGraph, Op
+from xops._runtime.dispatch import run
+from xops._runtime.operands import is_plain, library_for
+from xops_backends.libraries.dask.declared import Declared
+
+
+@contextlib.contextmanager
+def _as_task(route: Any) -> Iterator[None]:
+    """The scheduler runs a task on each CPU, so kernels start no threads of their own."""
+    token = threads.alone.set(True)
+    try:
+        with control.route(route):
+            yield
+    finally:
+        threads.alone.reset(token)
+
+
+def computed(definition: FinishedGraph, route: str, *operands: Any) -> tuple[Any, ...]:
+    if all(map(is_plain, operands)):  # coordinates, say: an unread array gives the call a library
+        operands = (*operands, np.empty(()))
+    with _as_task(route):
+        return run(definition, operands)
+
+
+def cast_as_found(
+    definition: FinishedGraph, route: str, declared: DType, cast: Cast, chunk: Any
+) -> tuple[Any, ...]:
+    """A plain cast. It fixes the result's dtype, so it can be made anew for any dtype of `chunk`."""
+    if chunk.dtype.name == declared.name:
+        return computed(definition, route, chunk)
+    with _as_task(route):
+        return (run(cast, (chunk,)),)
+
+
+def assembled(box: Box, boxes: Sequence[Box], declared: Sequence[Declared], *chunks: Any) -> Any:
+    """The piece `box` of an array, from the `chunks` that hold `boxes`."""
+    chunks = tuple(map(Declared.checked, declared, chunks))
+    if len(chunks) == 1:
+        return chunks[0][within(box, boxes[0])]
+    piece = np.empty_like(chunks[0], shape=shape_of(box))
+    for held, chunk in zip(boxes, chunks):
+        shared = tuple(map(common, box, held))
+        piece[within(shared, box)] = chunk[within(shared, held)]
+    return piece
+
+
+def merged_folds(folding: Folding, box: Box, boxes: Sequence[Box], *parts: Sequence[Any]) -> list[Any]:
+    """The channels of `box` of a fold, from `parts` that each folded some of the elements of `boxes`."""
+    xp = library_for(parts[0][0]).elements(parts[0])
+    with xp.quietly():
+        totals = [
+            np.full_like(x, identity, shape=shape_of(box))
+            for x, identity in zip(parts[0], folding.identities(xp))
+        ]
+        for held, part in zip(boxes, parts):
+            shared = tuple(map(common, box, held))
+            here, there = within(shared, box), within(shared, held)
+            combined = folding.combine(xp, [x[here] for x in totals], [x[there] for x in part])
+            for total, values in zip(totals, combined):
+                total[here] = values
+    return totals
+
+
+def inside(addressed: Box, *positions: Any) -> Any:
+    """Which of a gather's `positions`, in row-major order, lie in a chunk that holds `addressed`."""
+    tests = [(x >= part.start) & (x < part.stop) for x, part in zip(positions, addressed)]
+    return np.flatnonzero(np.logical_and.reduce(tests))
+
+
+def taken_from(route: str, axis: int, addressed: Box, chunk: Any, *positions: Any) -> tuple[Any, Any] | None:
+    """The entries of a gather that lie in `chunk`, and their values. Their axes become one."""
+    entries = inside(addressed, *positions)
+    if not len(entries):
+        return None
+    local = [x.reshape(-1)[entries] - part.start for x, part in zip(positions, addressed)]
+    with _as_task(route):
+        return entries, run(_Take.of(axis), (chunk, *local))
+
+
+class _Take(Op):
+    name = "gather"
+    axis: int
+
+    def define(self, x: Node, *positions: Node) -> Node:
+        return graph.take(x, self.axis, positions)
+
+
+def merged_takes(shape: Shape, dtype: DType, axis: int, rank: int, *parts: tuple[Any, Any] | None) -> Any:
+    """A chunk of a gather, whose `rank` axes from `axis` on are those of the positions."""
+    found = [part for part in parts if part is not None]
+    entries = sum(len(part[0]) for part in found)
+    result = np.empty_like(
+        found[0][1], dtype.numpy, "C", shape=(*shape[:axis], entries, *shape[axis + rank :])
+    )
+    for places, values in found:
+        result[(*[slice(None)] * axis, places)] = values
+    return result.reshape(shape)

@@ -1,0 +1,1 @@
+"""JAX arrays, which take the portable route under `jax.jit`."""

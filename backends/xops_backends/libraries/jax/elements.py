@@ -1,0 +1,114 @@
+"""The portable route's namespace for JAX, which keeps XLA's optimiser from changing any rounding."""
+
+from __future__ import annotations
+
+import functools
+import math
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from xops._ir import dtypes, shortcuts
+from xops._ir.dtypes import DType
+from xops._runtime.elements import Elements
+from xops_backends.libraries.jax import maths as jax_maths
+
+if TYPE_CHECKING:
+    from xops._ir.graph import Require
+
+
+class Outcome(NamedTuple):
+    """What a check found: whether it passed, and if not, where it first failed and the witnesses there."""
+
+    passed: Any
+    position: list[Any]
+    witnesses: list[Any]
+
+
+def _index_dtype(size: int) -> Any:
+    """`vmap` and `grad` make more indices of this dtype later, when 64 bits may be disabled again."""
+    return jnp.int32 if size < 1 << 31 else jnp.int64
+
+
+class JaxElements(Elements):
+    """Plans use 64-bit dtypes inside, so they run with those enabled.
+
+    JAX transposes a gradient later, when float64 may be gone again. So `differentiated` code,
+    which gives only the gradient, uses float32 in its place unless the user has enabled it.
+    """
+
+    flushed_dtypes = (dtypes.float32, dtypes.float64)  # by XLA on the CPU
+
+    def __init__(self, differentiated: bool, has_float64: bool) -> None:
+        super().__init__(jnp, None)
+        self.differentiated = differentiated
+        self._narrows = differentiated and not has_float64
+        self.requirements: list[Require] = []
+        self.outcomes: list[Outcome] = []
+        self.shortcuts_held: Any = True
+
+    def __getattr__(self, name: str) -> Any:
+        if name in jax_maths.FUNCTIONS and not self.differentiated:
+            return functools.partial(jax_maths.accurately, name)
+        return getattr(jnp, name)
+
+    def erf(self, x: Any) -> Any:
+        return jax.lax.erf(x) if self.differentiated else jax_maths.accurately("erf", x)
+
+    def quietly(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(True)
+
+    def native(self, dtype: DType) -> Any:
+        return super().native(dtypes.float32 if self._narrows and dtype is dtypes.float64 else dtype)
+
+    def converts(self, dtype: DType) -> bool:
+        return self.differentiated and self.has(dtype)  # XLA drops a narrowing that is widened again
+
+    def operand(self, x: Any) -> Any:
+        return jnp.asarray(x, self.native(dtypes.resolve(x.dtype)))  # no longer weakly typed
+
+    def result(self, x: Any, copy: bool) -> Any:
+        return x
+
+    def detach(self, x: Any) -> Any:
+        return jax.lax.stop_gradient(x)
+
+    def rounded(self, x: Any) -> Any:
+        return x if self.differentiated or x.dtype not in (jnp.float32, jnp.float64) else jax_maths.opaque(x)
+
+    def divide(self, x: Any, divisor: Any) -> Any:
+        """XLA would multiply by the reciprocal of a divisor that is constant or broadcast."""
+        return x / (divisor if self.differentiated else jnp.where(jnp.isnan(x), x, divisor))
+
+    def remainder(self, x: Any, divisor: Any) -> Any:
+        rest = jnp.remainder(x, divisor)
+        return jax_maths.zeroed(rest) if rest.dtype.kind == "f" and not self.differentiated else rest
+
+    def abs(self, x: Any) -> Any:
+        size = jnp.abs(x)
+        return jnp.where(x == 0, self.detach(size), size) if self.differentiated else size  # torch's slope
+
+    def bitcast(self, x: Any, dtype: DType) -> Any:
+        return jax.lax.bitcast_convert_type(self.detach(x), self.native(dtype))
+
+    def take(self, x: Any, positions: Any, axis: int) -> Any:
+        return jnp.take(x, positions.astype(_index_dtype(x.shape[axis])), axis=axis, mode="clip")
+
+    def largest(self, counts: Any, bound: int) -> int:
+        return bound
+
+    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+        if shortcuts.is_check(requirement):
+            self.shortcuts_held &= ok.all()
+        elif ok.size:
+            first = jax.lax.argmin(ok.reshape(-1).astype(jnp.int8), 0, _index_dtype(ok.size))
+            self.requirements.append(requirement)
+            passed, *found = (self.take(x.reshape(-1), first, 0) for x in (ok, *witnesses))
+            position = [first // math.prod(ok.shape[axis + 1 :]) % size for axis, size in enumerate(ok.shape)]
+            self.outcomes.append(Outcome(passed, position, found))
+        return value
+
+    def last_writer(self, places: Any, size: int) -> Any:
+        return jnp.full(size, -1).at[places.astype(_index_dtype(size))].max(self.arange(len(places)))

@@ -1,0 +1,1 @@
+"""torch tensors: kernels, autograd, torch.compile and the tracers."""

@@ -1,0 +1,57 @@
+"""``mode="raise"`` and the other checks, where torch hides the values: under `vmap` or a tracer.
+
+The check becomes an op of its own, which raises when it runs on real tensors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from xops_backends.libraries.torch.elements import TorchElements
+
+if TYPE_CHECKING:
+    from xops._ir.graph import Require
+
+# An op's arguments cannot be functions. A traced graph may outlive its entry, or this process.
+_errors: WeakValueDictionary[str, Callable[..., Exception]] = WeakValueDictionary()
+
+
+class HiddenElements(TorchElements):
+    def checks_at_once(self) -> bool:
+        return False
+
+    def largest(self, counts: Any, bound: int) -> int:
+        return int(bound)  # a size is a tensor under jit.trace
+
+    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+        key = f"{requirement.error.__qualname__} at {id(requirement.error):#x}"
+        _errors[key] = requirement.error
+        passed = torch.ops.xops.require(ok, [x.detach() for x in witnesses], requirement.argument, key)
+        return self.where(passed, value, torch.zeros_like(value))  # a compiler drops an unused op
+
+
+def _require(ok: Any, witnesses: list[Any], argument: str, key: str) -> Any:
+    if not ok.all():
+        position, values = TorchElements(ok.device, False).first_failure(ok, *witnesses)
+        if error := _errors.get(key):
+            raise error(position, *values)
+        raise ValueError(f"xops: the check of {argument} failed at position {position}, for {values}")
+    return ok.new_ones(())
+
+
+def _require_batch(info: Any, dims: Any, ok: Any, witnesses: list[Any], argument: str, key: str) -> Any:
+    ok, *witnesses = (
+        x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
+        for x, dim in zip([ok, *witnesses], [dims[0], *dims[1]])
+    )
+    return torch.ops.xops.require(ok, witnesses, argument, key), None
+
+
+torch.library.define("xops::require", "(Tensor ok, Tensor[] witnesses, str argument, str key) -> Tensor")
+torch.library.impl("xops::require", "default", _require)
+torch.library.register_fake("xops::require", lambda ok, *rest: ok.new_empty(()))
+torch.library.register_vmap("xops::require", _require_batch)

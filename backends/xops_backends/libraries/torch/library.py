@@ -1,0 +1,305 @@
+"""torch tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from xops._ir.dtypes import bfloat16
+from xops._ir.element import Unsupported
+from xops._ir.program import Task
+from xops._runtime.elements import Elements
+from xops._runtime.library import Launch
+from xops_backends import cuda
+from xops_backends.codegen import compiler
+from xops_backends.cpu import pages
+from xops_backends.libraries.compiled import CompiledLibrary
+from xops_backends.libraries.torch.checks import HiddenElements
+from xops_backends.libraries.torch.dialect import dialect_for, operator_of
+from xops_backends.libraries.torch.elements import CHANNELS_LAST, TorchElements
+from xops_backends.libraries.torch.memory import Layout, layouts, shortfall
+from xops_backends.libraries.torch.private import (
+    empty_on_cpu,
+    is_functional,
+    is_transforming,
+    is_wrapper,
+    stream_of,
+)
+
+if TYPE_CHECKING:
+    from xops._ir.graph import Shape
+    from xops._ir.program import Allocation
+    from xops._runtime.dialects import Dialect
+    from xops._runtime.plans import PortablePlan
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
+_HUGE_BYTES = 4 << 20
+_known_layout = layouts.get
+
+
+def _is_compilers(x: object) -> bool:
+    """Whether `x` is one of the tensors that torch.compile traces with."""
+    from torch._subclasses import fake_tensor, functional_tensor  # slow to import
+
+    return type(x) in (fake_tensor.FakeTensor, functional_tensor.FunctionalTensor)
+
+
+def _needs_gradient(x: Any) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+def _is_only_compiling() -> bool:
+    """Whether torch.compile is tracing a graph for this process, with no `torch.func` transform in it."""
+    return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or is_functional())
+
+
+def _channels_last(x: Any) -> int | None:
+    """The rank of `x`, if it is laid out channels-last."""
+    if x.ndim not in CHANNELS_LAST or is_functional() or x.is_contiguous():
+        return None
+    return x.ndim if x.is_contiguous(memory_format=CHANNELS_LAST[x.ndim]) else None
+
+
+def _check_device(x: Any, forced: bool) -> None:
+    if x.is_cuda and not torch.version.hip:
+        cuda.check_route(forced)
+    elif not x.is_cpu:
+        raise Unsupported(f"xops has no kernels for the device {x.device}")
+
+
+def _address(x: Any) -> int:
+    """Where the first element is. 0 if there is no memory, where torch gives a view's offset or raises."""
+    try:
+        pointer = x.data_ptr()
+    except RuntimeError:
+        return 0
+    return pointer if pointer > x.storage_offset() * x.itemsize else 0
+
+
+def _new_layout(described: tuple[Any, ...], x: Any) -> Layout:
+    if any(type(size) is not int for size in x.shape):
+        raise RuntimeError("the sizes are a tracer's")
+    return layouts.put(described, Layout(x))
+
+
+def _obstacle(x: Any) -> str | None:
+    """Why no kernel may touch `x`."""
+    if type(x) not in _PLAIN_TYPES:
+        return f"a {type(x).__name__} is no plain tensor"
+    if _needs_gradient(x):
+        return "a tensor requires gradients"
+    if x.is_nested or is_wrapper(x):
+        return "a tensor has no memory of its own"
+    if x.is_neg() or x.is_conj():
+        return "a tensor is a lazily negated or conjugated view"
+    return None
+
+
+class Torch(CompiledLibrary):
+    def context(self) -> Hashable:
+        return _is_only_compiling() if is_transforming() else self
+
+    def inspect(self, x: Any) -> tuple[Hashable, int]:
+        try:
+            if type(x) in _PLAIN_TYPES:
+                dtype, training = x.dtype, _needs_gradient(x)
+                lazy = x.is_neg() or (dtype in _COMPLEX and x.is_conj())
+                described = (x.shape, x.stride(), dtype, x.is_cpu or x.device, lazy, training)
+                layout = _known_layout(described) or _new_layout(described, x)
+                pointer, start = x.data_ptr(), x.storage_offset() * layout.itemsize
+                if pointer > start and start + layout.extent <= x.untyped_storage().nbytes():
+                    return layout, pointer
+        except RuntimeError:  # it has no shape, strides or memory, or its sizes are a tracer's
+            pass
+        if x.is_nested or x.layout is not torch.strided or shortfall(x):
+            return "refused", 0  # no plan has this key, since `admit` raises
+        # A tracer's symbols have the same names whatever their values, and asking for those pins them.
+        shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
+        return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
+
+    def is_writable(self, x: Any) -> bool:
+        return not x.is_inference() or torch.is_inference_mode_enabled()
+
+    def is_eager_on_cpu(self, x: Any) -> bool:
+        return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or is_transforming())
+
+    def extended(self, x: Any, count: int, value: int) -> Any:
+        return torch.constant_pad_nd(self.admit(x), (0, count), value)
+
+    def admit(self, x: Any) -> Any:
+        if x.is_nested or x.layout is not torch.strided:
+            raise TypeError(
+                f"a {'nested' if x.is_nested else x.layout} tensor is not supported; make it dense"
+            )
+        if type(x) is not torch.Tensor and isinstance(x, torch.masked.MaskedTensor):
+            raise TypeError("a masked tensor would lose its mask; pass x.to_tensor(...) instead")
+        if x.is_quantized:
+            raise TypeError("a torch quantized tensor is not supported; convert it with QArray.from_torch")
+        if fault := shortfall(x):  # torch's own ops would crash too, so the portable route is no way out
+            raise ValueError(fault)
+        return x
+
+    def readable(self, x: Any) -> Any:
+        return x.resolve_conj().resolve_neg() if x.is_neg() or x.is_conj() else x
+
+    def device(self, x: Any) -> Any:
+        return x.device
+
+    def stream(self, like: Any) -> Hashable:
+        return stream_of(like.device.index) if like.is_cuda else None
+
+    def is_concrete(self, x: Any) -> bool:
+        return type(x) in _PLAIN_TYPES and not (x.is_meta or is_transforming() or is_wrapper(x))
+
+    def fixed_integer(self, x: Any) -> int:
+        value = super().fixed_integer(x)
+        if torch.jit.is_tracing():
+            from xops_backends.libraries.torch.tracing import guard_integer
+
+            guard_integer(x, value)
+        return value
+
+    def is_learned(self, x: Any) -> bool:
+        return x.requires_grad or isinstance(x, torch.nn.Parameter)
+
+    def is_recorded(self) -> bool:
+        if not is_transforming() or _is_only_compiling():
+            return False
+        from xops_backends.libraries.torch.tracing import is_recording
+
+        return is_recording()
+
+    def elements(self, arrays: Sequence[Any]) -> Elements:
+        hidden = not all(map(self.is_concrete, arrays))
+        kind = HiddenElements if hidden else TorchElements
+        return kind(arrays[0].device, any(map(self.is_differentiated, arrays)), _channels_last(arrays[0]))
+
+    def is_differentiated(self, x: Any) -> bool:
+        # A traced graph may be differentiated later, but torch.compile knows by now.
+        return _needs_gradient(x) or (is_transforming() and not _is_only_compiling())
+
+    def own_plan(
+        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+    ) -> PortablePlan:
+        arrays = [x for x in operands if isinstance(x, torch.Tensor)]
+        compiling = _is_only_compiling() and all(map(_is_compilers, arrays))
+        training, forced = any(map(_needs_gradient, arrays)), route == "kernel"
+        if is_transforming() and not _is_only_compiling():
+            from xops_backends.libraries.torch.tracing import GuardedPlan
+
+            return GuardedPlan(portable)
+        if route == "portable" or portable.is_empty or not (compiling or training):
+            return portable
+        from xops_backends.libraries.torch.autograd import TrainingPlan
+        from xops_backends.libraries.torch.opaque import OpaquePlan
+
+        with contextlib.suppress(Unsupported), torch.no_grad():
+            compiler.check()
+            if compiling:
+                _check_device(arrays[0], forced)
+            else:
+                self.check_arrays(arrays, forced)
+            return TrainingPlan(portable, operands, forced) if training else OpaquePlan(portable, operands)
+        return portable
+
+    def from_host(self, values: Any, like: Any) -> Any:
+        if like.is_cuda and self.is_concrete(like):
+            cuda.check_copy(self.elements([like]).is_capturing())
+            with torch.inference_mode(False):  # from pinned memory, the copy does not wait for the stream
+                staged = self.from_host(values, torch.empty(0, device="cpu")).pin_memory()
+                return staged.to(like.device, non_blocking=True)
+        with torch.inference_mode(False):  # the copy may be kept, and used later under autograd
+            if values.dtype.name == "bfloat16":  # torch and NumPy exchange it only as bits
+                return torch.tensor(values.view("int16"), device=like.device).view(torch.bfloat16)
+            return torch.tensor(values, device=like.device)
+
+    def to_host(self, x: Any) -> Any:
+        if x.dtype is torch.bfloat16:
+            return x.resolve_neg().view(torch.int16).numpy(force=True).view(bfloat16.numpy)
+        return x.numpy(force=True)
+
+    def assign(self, out: Any, values: Any) -> None:
+        out.copy_(values)
+
+    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+        return tuple([stride * x.itemsize for stride in x.stride()]), False
+
+    def dialect(self, like: Any) -> Dialect:
+        is_cuda = like.is_cuda
+        return dialect_for(is_cuda, is_cuda and torch.is_autocast_enabled("cuda"), torch.get_default_dtype())
+
+    def operator_of(self, function: object) -> str | None:
+        return operator_of(function)
+
+    def copy(self, x: Any) -> Any:
+        return x.clone()
+
+    def copies_at_once(self, x: Any) -> bool:
+        return x.is_cpu
+
+    def stamp(self, x: Any) -> Hashable | None:
+        return None if x.is_inference() else (x._version, _address(x))
+
+    def check_arrays(self, arrays: Sequence[Any], forced: bool) -> None:
+        if is_transforming():
+            raise Unsupported("torch is tracing or transforming this call")
+        for x in arrays:
+            if obstacle := _obstacle(x):
+                raise Unsupported(obstacle)
+            _check_device(x, forced)
+            if x.numel() and not _address(x):
+                raise Unsupported("a tensor has no memory of its own")
+
+    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+        if like.is_cuda:
+            from xops_backends.cuda.launch import prepare
+
+            ordinal = like.device.index
+            return prepare(tasks, slots, self, like, ordinal, functools.partial(stream_of, ordinal))
+        from xops_backends.cpu import launch
+
+        return launch.prepare(tasks, slots, _torch_team())
+
+    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
+        strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)
+        dtype = getattr(torch, allocation.dtype.name)
+        shape, nbytes = allocation.shape, allocation.nbytes
+        if not like.is_cpu:
+            return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
+        if nbytes < _HUGE_BYTES:
+            return functools.partial(empty_on_cpu, shape, strides, dtype)
+        return functools.partial(_allocate_large, shape, strides, dtype, nbytes)
+
+    pointer = staticmethod(torch.Tensor.data_ptr)
+
+    def mark_written(self, outs: Sequence[Any]) -> None:
+        torch.autograd.graph.increment_version(outs)
+
+
+def _allocate_large(shape: Shape, strides: Shape, dtype: Any, nbytes: int) -> Any:
+    if nbytes >= pages.RECYCLED_FROM:
+        storage = torch.from_numpy(pages.recycled(nbytes)).untyped_storage()
+        return empty_on_cpu((0,), (1,), dtype).set_(storage, 0, shape, strides)
+    try:
+        tensor = empty_on_cpu(shape, strides, dtype)
+    except RuntimeError:
+        raise MemoryError(f"cannot allocate a result of {nbytes} bytes") from None
+    pages.prefer_huge_pages(tensor.data_ptr(), nbytes)
+    return tensor
+
+
+@functools.cache
+def _torch_team() -> Any:
+    """torch's OpenMP threads spin after each of its ops, so using them beats competing with them."""
+    from xops_backends.cpu import team
+
+    return team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads)
+
+
+LIBRARY = Torch("torch")

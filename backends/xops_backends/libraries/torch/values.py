@@ -1,0 +1,123 @@
+"""Arguments and results as what a torch graph can hold: a list of tensors, and a form of constants.
+
+Dynamo traces `encoded` on the way into a call and `decoded` on the way out, so both are plain Python.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from xops._cast.qarray import QArray, flattened, unflattened
+from xops._cast.qtype import QType, assembled, parts_of
+from xops._cast.quantized import Form
+from xops._ir import dtypes
+from xops._peek.tensor import Tensor
+from xops._runtime.definitions import Op
+from xops._runtime.operands import HostData
+
+# Immutable objects that compiled code refers to by `id`, on which Dynamo guards.
+_objects: dict[int, Any] = {}
+
+
+class NotEncodable(Exception):
+    """A value that no graph can hold, such as a NumPy array."""
+
+
+class Reference:
+    """Stands for the result of an earlier step."""
+
+    number: int
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _keep(x: Any) -> None:
+    _objects[id(x)] = x
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _kept(key: int) -> Any:
+    return _objects[key]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _dtype_name(dtype: Any) -> str:
+    return dtypes.resolve(dtype, packed=True).name
+
+
+def encoded(x: Any, tensors: list[Any]) -> Any:
+    """The form of `x`. Its tensors are appended to `tensors`."""
+    if isinstance(x, torch.Tensor):
+        tensors.append(x)
+        return "tensor", len(tensors) - 1
+    if isinstance(x, Reference):
+        return "step", x.number
+    if x is None or isinstance(x, (bool, int, float, complex, str, torch.dtype)):
+        return "constant", x
+    if x is ...:
+        return ("ellipsis",)
+    if isinstance(x, (type, np.dtype)):
+        return "constant", _dtype_name(x)
+    if isinstance(x, (HostData, dtypes.DType, types.FunctionType)):
+        _keep(x)
+        return "object", id(x)
+    if isinstance(x, Tensor):
+        _keep(x)
+        return "Tensor", ("object", id(x)), encoded(x.values, tensors)
+    kind, parts = _opened(x)
+    return kind, *[encoded(part, tensors) for part in parts]
+
+
+def _opened(x: Any) -> tuple[str, Sequence[Any]]:
+    if isinstance(x, Form):
+        return "Form", list(x)
+    if isinstance(x, (tuple, list, range)):
+        return "tuple" if isinstance(x, tuple) else "list", list(x)
+    if isinstance(x, dict):
+        return "dict", list(x.items())
+    if isinstance(x, slice):
+        return "slice", (x.start, x.stop, x.step)
+    if isinstance(x, QArray):
+        return "QArray", flattened(x)
+    if isinstance(x, QType):
+        form, scale, zero = parts_of(x)
+        return "QType", (*form, scale, zero)
+    if isinstance(x, Op):
+        return "Op", (f"{type(x).__module__}:{type(x).__qualname__}", *x.options)
+    raise NotEncodable
+
+
+def decoded(form: Any, tensors: Sequence[Any], steps: Sequence[Any] = ()) -> Any:
+    kind = form[0]
+    if kind == "constant":
+        return _specialised(form[1])
+    if kind == "tensor" or kind == "step":
+        return (tensors if kind == "tensor" else steps)[form[1]]
+    if kind == "object":
+        return _kept(form[1])
+    if kind == "ellipsis":
+        return ...
+    parts = [decoded(part, tensors, steps) for part in form[1:]]
+    if kind == "QArray":
+        return unflattened(*parts)
+    if kind == "QType":
+        return assembled(Form(*parts[:3]), *parts[3:])
+    if kind == "Form":
+        return Form(*parts)
+    if kind == "Op":
+        return pkgutil.resolve_name(parts[0]).of(*parts[1:])
+    if kind == "Tensor":
+        return parts[0].with_values(parts[1])
+    if kind == "slice":
+        return slice(*parts)
+    return tuple(parts) if kind == "tuple" else dict(parts) if kind == "dict" else parts
+
+
+def _specialised(x: Any) -> Any:
+    """Plans need numbers. Asking a symbol for its value makes the compiled code guard on it."""
+    return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x

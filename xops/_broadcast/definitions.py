@@ -1,0 +1,81 @@
+"""What a fused function can do besides elementwise functions and xops' ops, and its graph as a whole."""
+
+from __future__ import annotations
+
+from types import EllipsisType
+
+from xops._ir import graph
+from xops._ir.functions import FUNCTIONS
+from xops._ir.graph import Node, Shape
+from xops._ir.promotion import Operand, by_numpy
+from xops._runtime.definitions import Op
+
+Key = tuple[int | slice | EllipsisType | None, ...]
+
+
+class Recorded(tuple[tuple[Node, ...], bool]):
+    """The results of a trace, and whether it read any size. Equal traces are equal, and share a plan."""
+
+    __slots__ = ()
+    name = "broadcast"
+
+    def define(self, *operands: Node | None) -> tuple[Node, ...]:
+        return self[0]
+
+    @property
+    def read_sizes(self) -> bool:
+        """If so, the function may have used one as a number, and its graph holds for no other."""
+        return self[1]
+
+
+class _Unary(Op):
+    def define(self, x: Node) -> Node:
+        return by_numpy(FUNCTIONS[self.name], [Operand(x)])
+
+
+class Erf(_Unary):
+    name = "erf"
+
+
+class Sigmoid(_Unary):
+    name = "sigmoid"
+
+
+class BroadcastTo(Op):
+    name = "broadcast_to"
+    shape: Shape
+
+    def define(self, x: Node) -> Node:
+        if graph.broadcast_shapes([x.shape, self.shape]) != self.shape:
+            raise ValueError(f"shape {x.shape} does not broadcast to {self.shape}")
+        return graph.broadcast(x, self.shape)
+
+
+class GetItem(Op):
+    """Basic indexing: integers, slices, None and an ellipsis."""
+
+    name = "getitem"
+    key: Key
+
+    def define(self, x: Node) -> Node:
+        key = self.key
+        free = x.ndim - sum(item is not None and item is not ... for item in key)
+        if free < 0 or key.count(...) > 1:
+            raise IndexError(f"index {key!r} does not fit an array of shape {x.shape}")
+        split = key.index(...) if ... in key else len(key)
+        coordinates: list[graph.Along] = []
+        shape: list[int] = []
+        for item in (*key[:split], *[slice(None)] * free, *key[split + 1 :]):
+            if item is None:
+                shape.append(1)
+                continue
+            assert item is not ...
+            picked = range(x.shape[len(coordinates)])[item]
+            if isinstance(picked, range):
+                coordinates.append(
+                    graph.Along(len(shape), picked.step if len(picked) > 1 else 1, picked.start)
+                )
+                shape.append(len(picked))
+            else:
+                coordinates.append(graph.Along(None, start=picked))
+        return graph.view(x, coordinates, tuple(shape))

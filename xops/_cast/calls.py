@@ -1,0 +1,94 @@
+"""The one place where a QArray is taken apart for an op, and where a result is put together."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from xops._cast import straight_through
+from xops._cast.definitions import TO_FLOAT32, OnQArray, Quantize, QuantizedResult, TakesQArray
+from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of
+from xops._cast.qtype import QType, assembled
+from xops._cast.quantized import Form
+from xops._ir.dtypes import FLOAT8
+from xops._ir.graph import Shape
+from xops._runtime.adapters import library_of
+from xops._runtime.definitions import Definition
+from xops._runtime.dispatch import COMPOUND_VALUES, run
+from xops._runtime.naming import naming
+from xops._runtime.operands import HostData, is_plain, library_for, shape_of
+from xops._runtime.symbolic import Symbolic
+from xops._runtime.typing import HasDType
+
+_on_qarray = functools.lru_cache(2048)(OnQArray)  # its options are checked, so `of` would waste time
+
+
+def _run_on_qarray(op: Definition, operands: tuple[QArray, *tuple[object, ...]], out: object) -> object:
+    q, others = operands[0], operands[1:]
+    if not isinstance(op, TakesQArray):
+        raise TypeError(f"{op.name}: x must be an array, not a QArray")
+    real = q._real  # read first, since `out` may be `q`
+    result = _on_codes(op, q, others, out) if op.keeps_codes else None
+    if result is None:
+        result = run(_on_qarray(op, q._qtype._form, q._length, "real"), (*operands_of(q), *others), out)
+    if real is None or op.for_gradient is None:
+        return result
+    return straight_through.with_gradient_of(result, run(op.for_gradient, (real, *others)), out)
+
+
+COMPOUND_VALUES[QArray] = _run_on_qarray
+
+
+def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object) -> object:
+    """The quantized result, or None if no QType can describe it."""
+    qtype, length = q._qtype, q._length
+    form = qtype._form
+    if form.axis is not None or length is not None:  # else the result has this QType, whatever the sizes
+        with naming(op.name):
+            others = [
+                x if isinstance(x, Symbolic) or library_of(x) or is_plain(x) else HostData(x) for x in others
+            ]
+            # Plain ints, or `jit.trace` would refuse another batch size.
+            result = _quantized_result(
+                op, form, (*map(int, q.shape),), *[(*map(int, shape_of(x)),) for x in others]
+            )
+        if result is None:
+            return None
+        if form.axis is not None and op.define_numbers is not None:
+            numbers = run(_on_qarray(op, form, length, result.form), (*operands_of(q), *others))
+            qtype = assembled(result.form, *numbers)
+        length = None if length is None else result.shape[-1]
+    written = out if out is None else data_of_out(op.name, out, qtype, length)
+    data = run(_on_qarray(op, form, q._length, "data"), (*operands_of(q), *others), written)
+    if type(data) is tuple:
+        return finished(out, data[0], qtype, length), *data[1:]
+    return finished(out, data, qtype, length)
+
+
+@functools.lru_cache(2048)
+def _quantized_result(op: TakesQArray, form: Form, *shapes: Shape) -> QuantizedResult | None:
+    return op.quantized_result(form, *shapes)
+
+
+def quantize(x: object, qtype: QType, rounding: object, overflow: object, out: object) -> QArray:
+    form = qtype._form
+    storage = form.format
+    length = int(shape[-1]) if storage.is_packed and (shape := shape_of(x)) else None
+    written = out if out is None else data_of_out("cast", out, qtype, length)
+    qtype = qtype._settled("cast")
+    origin = straight_through.origin_of(x, qtype)  # read first, since `out` may be `x`
+    as_bits = storage.dtype in FLOAT8 and _lacks(data_of(x), form)
+    data = run(Quantize.of(form, as_bits, rounding, overflow), (x, qtype._scale, qtype._zero), written)
+    q = finished(out, data, qtype, length)
+    return q if origin is None else straight_through.made_from(q, origin)
+
+
+def real_values(x: HasDType | QArray) -> HasDType:
+    """For a function that does more with its argument than to `run` an op on it."""
+    return run(TO_FLOAT32, (x,)) if isinstance(x, QArray) else x
+
+
+def _lacks(like: object, form: Form) -> bool:
+    """Whether the library of `like` lacks the dtype that `form` stores."""
+    like = like.beside() if isinstance(like, Symbolic) else like
+    return not library_for(like).has(form.format.dtype, like)

@@ -1,1 +1,0 @@
-"""A graph in pieces, for arrays that are stored in chunks."""

@@ -1,1 +1,0 @@
-"""What all five ops share: the graph that defines a call, and the two routes that run it."""

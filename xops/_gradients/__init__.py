@@ -1,1 +1,0 @@
-"""What gradients need beyond a library's own differentiation of the portable route."""

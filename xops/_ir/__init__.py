@@ -1,0 +1,1 @@
+"""What a call means: dtypes, graphs, elements, reducers, formats and programs. No arrays."""

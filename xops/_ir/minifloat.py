@@ -1,0 +1,92 @@
+"""Floats narrower than float32, to and from float32 by their bits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xops._ir import dtypes
+from xops._ir.dtypes import DType, bfloat16, float16, float32, int8, int16, int32
+from xops._ir.namespace import Namespace, Value
+
+
+class Layout(NamedTuple):
+    """A format's fields, and its special codes without the sign."""
+
+    mantissa: int
+    bias: int
+    overflow: int  # what a number too large becomes
+    nan: int
+    has_infinity: bool = False
+
+
+LAYOUTS = {
+    "float16": Layout(10, 15, 0x7C00, 0x7E00, has_infinity=True),
+    "bfloat16": Layout(7, 127, 0x7F80, 0x7FC0, has_infinity=True),
+    "float8_e5m2": Layout(2, 15, 0x7C, 0x7E, has_infinity=True),
+    "float8_e4m3fn": Layout(3, 7, 0x7F, 0x7F),
+    # In these two, the code that would be -0.0 is the only NaN.
+    "float8_e4m3fnuz": Layout(3, 8, 0x80, 0x80),
+    "float8_e5m2fnuz": Layout(2, 16, 0x80, 0x80),
+    "float4_e2m1fn": Layout(1, 1, 0x7, 0),
+}
+_INFINITY = 0x7F800000
+
+
+def _carrier(dtype: DType) -> DType:
+    return int16 if dtype.bits == 16 else dtypes.uint8
+
+
+def narrow(xp: Namespace, x: Value, target: DType) -> Value:
+    """float32 `x` as `target`, rounded to nearest even. Overflow gives infinity, or NaN if it has none."""
+    if xp.converts(target):
+        return xp.astype(x, target)
+    mantissa, bias, overflow, nan, _ = LAYOUTS[target.name]
+    bits = xp.bitcast(x, int32)
+    dropped, sign_bit = 23 - mantissa, 1 << target.bits - 1
+    half = (1 << dropped - 1) - 1 + ((bits >> dropped) & 1)
+    if target is bfloat16:  # float32's own exponent, so the carry does all the work
+        code = xp.where(xp.isnan(x), xp.constant(nan, int32), (bits + half) >> dropped)
+    else:
+        size = bits & 0x7FFFFFFF
+        # Adding a power of two whose spacing is the smallest subnormal rounds to a multiple of that.
+        exponent = 24 - bias - mantissa
+        subnormal = xp.bitcast(xp.abs(x) + 2.0**exponent, int32) - (127 + exponent << 23)
+        code = xp.where(size < 128 - bias << 23, subnormal, (size - (127 - bias << 23) + half) >> dropped)
+        code = xp.minimum(code, xp.constant(overflow, int32))
+        signed = code | ((bits >> 31) & sign_bit)
+        code = xp.where(code == 0, code, signed) if nan == sign_bit else signed
+        code = xp.where(size > _INFINITY, xp.constant(nan, int32), code)
+    code = xp.astype(code, _carrier(target))
+    return code if target.is_packed else xp.bitcast(code, target)
+
+
+def widen(xp: Namespace, x: Value, source: DType) -> Value:
+    """`x` as float32, exactly."""
+    if xp.converts(source):
+        return xp.astype(x, float32)
+    mantissa, bias, overflow, nan, has_infinity = LAYOUTS[source.name]
+    if source.bits == 8 and bias <= 15 and xp.converts(float16):
+        return xp.astype(_as_float16(xp, x, source), float32) * 2.0 ** (15 - bias)
+    code = xp.astype(xp.bitcast(x, _carrier(source)), int32)
+    if source is bfloat16:
+        return xp.bitcast(code << 16, float32)
+    sign_bit = 1 << source.bits - 1
+    size = code & sign_bit - 1
+    subnormal = xp.bitcast(xp.astype(size, float32) * 2.0 ** (1 - bias - mantissa), int32)
+    bits = xp.where(size < 1 << mantissa, subnormal, (size << 23 - mantissa) + (127 - bias << 23))
+    if has_infinity:
+        bits = xp.where(size >= overflow, bits | _INFINITY, bits)
+    elif nan:
+        bits = xp.where((code if nan == sign_bit else size) == nan, xp.constant(0x7FC00000, int32), bits)
+    return xp.bitcast(bits | ((code & sign_bit) << 32 - source.bits), float32)
+
+
+def _as_float16(xp: Namespace, x: Value, source: DType) -> Value:
+    """The float16 with the fields of 8-bit `x`, whose value differs only by its bias."""
+    mantissa, _, _, nan, has_infinity = LAYOUTS[source.name]
+    code = xp.astype(xp.bitcast(x, int8), int16)
+    bits = code << 10 - mantissa
+    if not has_infinity:
+        is_nan = (code & (0xFF if nan == 0x80 else nan)) == nan
+        bits = xp.where(is_nan, xp.constant(LAYOUTS["float16"].nan, int16), bits & ~0x4000)
+    return xp.bitcast(bits, float16)

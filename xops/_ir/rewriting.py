@@ -1,0 +1,26 @@
+"""Tools for the code that takes a call's graph apart: gradients, chunks and compilers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xops._ir import graph
+from xops._ir.graph import Node
+
+
+def rewritten(results: Sequence[Node], change: Callable[[Node], Node]) -> list[Node]:
+    """`results`, with ``change(node)`` in place of every node, args first."""
+    new: dict[Node, Node] = {}
+    for node in graph.in_order(results):
+        args = tuple([new[arg] for arg in node.args])
+        new[node] = change(node if args == node.args else Node(node.op, args, node.shape, node.dtype))
+    return [new[node] for node in results]
+
+
+def as_input(node: Node, slot: int) -> Node:
+    """An operand that holds the value of `node`."""
+    return Node(graph.Input(slot), (), node.shape, node.dtype)
+
+
+def is_fold(node: Node) -> bool:
+    return type(node.op) in (graph.Windows, graph.Bags)

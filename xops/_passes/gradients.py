@@ -1,0 +1,60 @@
+"""The backward pass of a graph, as another graph that kernels can run.
+
+Each kind of node, element function and reducer has its own rule. Where one has no kernel, the whole
+call is left to the library, which differentiates the portable route.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+
+from xops._ir import graph
+from xops._ir.element import Unsupported
+from xops._ir.functions import call
+from xops._ir.graph import Node
+from xops._ir.rewriting import is_fold
+from xops._passes.kinds import Backward, kind_of
+
+
+def gradients(
+    results: Sequence[Node],
+    seeds: Sequence[Node],
+    slots: Container[int],
+    winners: Mapping[Node, Node],
+    innermost: int,
+) -> dict[int, Node]:
+    """The gradient of each operand in `slots`, given the `seeds` of `results`. Raises `Unsupported`.
+
+    The graph has been made `differentiable`. `Backward` explains the last two arguments.
+    """
+    nodes = graph.in_order(results)
+    backward = Backward(varying(nodes, slots), winners, innermost)
+    of_node: dict[Node, Node] = {}
+    of_slot: dict[int, Node] = {}
+    for result, seed in zip(results, seeds):
+        of_node[result] = _plus(of_node.get(result), seed)
+    for node in reversed(nodes):  # so each has all its parts before it passes them on
+        if node not in of_node or node not in backward.active:
+            continue
+        if node.dtype.kind == "c" or node.dtype.bits < 16:
+            raise Unsupported(f"there is no kernel for a gradient of dtype {node.dtype}")
+        if type(node.op) is graph.Input:
+            of_slot[node.op.slot] = _plus(of_slot.get(node.op.slot), of_node[node])
+        for arg, part in kind_of(node).gradients(node, of_node[node], backward):
+            of_node[arg] = _plus(of_node.get(arg), part)
+    return of_slot
+
+
+def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:
+    """Those of `nodes`, which are in order, that change smoothly with the operands in `slots`."""
+    active: set[Node] = set()
+    for node in nodes:
+        is_source = type(node.op) is graph.Input and node.op.slot in slots
+        depends = is_source or not active.isdisjoint(kind_of(node).smooth_args(node))
+        if depends and (node.dtype.kind in "fc" or is_fold(node)):
+            active.add(node)
+    return active
+
+
+def _plus(total: Node | None, part: Node) -> Node:
+    return part if total is None else call("add", part.dtype, total, part)

@@ -1,0 +1,60 @@
+"""What the portable route needs of an array library, besides the namespace of element logic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from types import EllipsisType
+from typing import Protocol
+
+from xops._ir.dtypes import DType
+from xops._ir.graph import Require, Shape
+from xops._ir.namespace import Namespace, Value
+
+Key = tuple[slice | EllipsisType, ...]
+
+
+class Shaped(Value, Protocol):
+    """A value on the portable route, where it is an array of the library."""
+
+    @property
+    def shape(self) -> Shape: ...
+    def __getitem__(self, key: slice | Key, /) -> Shaped: ...
+
+
+class ArrayNamespace(Namespace, Protocol):
+    def reshape(self, x: Value, shape: Shape) -> Shaped: ...
+    def broadcast_to(self, x: Value, shape: Shape) -> Shaped: ...
+    def concat(self, arrays: Sequence[Value], axis: int) -> Shaped: ...
+    def zeros(self, shape: Shape, dtype: DType) -> Shaped: ...
+    def arange(self, size: int) -> Shaped: ...
+
+    def take(self, x: Value, positions: Value, axis: int) -> Shaped:
+        """`x` at `positions`, which are 1-D and in range."""
+
+    def last_writer(self, places: Value, size: int) -> Shaped:
+        """For each place below `size`, the last position in `places` that names it, or -1."""
+
+    def largest(self, counts: Value, bound: int) -> int:
+        """The largest of `counts`, or `bound` where their values cannot be seen."""
+
+    def require(self, requirement: Require, value: Value, ok: Value, *witnesses: Value) -> Value:
+        """`value`, or the requirement's error for the first place where `ok` is false."""
+
+    def operand(self, x: object) -> Shaped:
+        """An input, ready to compute on."""
+
+    def result(self, x: Value, copy: bool) -> Shaped:
+        """A value as it is returned: an array, and with `copy` one that has memory of its own."""
+
+    def quietly(self) -> AbstractContextManager[object]:
+        """Overflow and NaN have defined results in xops, and the kernels do not warn either."""
+
+
+def attached(xp: ArrayNamespace, result: Shaped, source: Shaped) -> Shaped:
+    """A `result` that reads nothing of `source`, tied to it so that it has a gradient, of zero."""
+    if not xp.differentiated:
+        return result
+    flat, unread = (xp.reshape(x, (math.prod(x.shape),)) for x in (result, source))
+    return xp.reshape(xp.concat([flat, unread[:0]], axis=0), tuple(result.shape))

@@ -1,0 +1,52 @@
+"""`Folded`: one channel of a fold. Its reducer says where the gradient goes, and the fold how."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import assert_never, cast
+
+from xops._ir import graph
+from xops._ir.element import Unsupported
+from xops._ir.emitter import Index, loop_index
+from xops._ir.folds import Folding, Gradient
+from xops._ir.graph import Node
+from xops._ir.program import Instruction
+from xops._passes.kinds.arrays import ArrayNamespace, Shaped
+from xops._passes.kinds.base import (
+    Backward,
+    ChunksLikeItsArgs,
+    Fold,
+    Lowerer,
+    Parts,
+    kind_of,
+    rules_of,
+)
+
+
+@rules_of(graph.Folded)
+class Folded(ChunksLikeItsArgs):
+    def evaluate(
+        self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
+    ) -> object:
+        return cast(Sequence[Shaped], args[0])[node.op.channel]
+
+    def lower(self, program: Lowerer, node: Node, index: Index) -> int:
+        if node.args[0] is program.fused and index == loop_index(range(node.ndim)):
+            return program.emitter.emit(Instruction("Folded", node.dtype, (), node.op.channel))
+        return program.load(node, index)
+
+    def smooth_args(self, node: Node) -> Sequence[Node]:
+        return [node.args[0].args[node.op.channel]]
+
+    def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
+        (fold,), (elements,) = node.args, self.smooth_args(node)
+        rules, reducer = cast(Fold, kind_of(fold)), cast(Folding, fold.op.folding).reducer_of(node.op.channel)
+        match reducer.gradient:
+            case Gradient.TO_EVERY_ELEMENT:
+                yield elements, rules.to_every_element(fold, gradient, backward)
+            case Gradient.TO_THE_WINNER:
+                yield elements, rules.to_the_winner(fold, gradient, backward)
+            case Gradient.BY_LIBRARY:
+                raise Unsupported(f"there is no kernel for the gradient of a {type(reducer).__name__}")
+            case unknown:
+                assert_never(unknown)

@@ -1,0 +1,167 @@
+"""`Take`: a read at computed positions, which is what every gather comes down to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from xops._ir import boxes, graph
+from xops._ir.boxes import Box, Cuts
+from xops._ir.dtypes import int64
+from xops._ir.element import Unsupported, by_library, element, flat
+from xops._ir.emitter import Coordinate, Emitter, Index
+from xops._ir.folds import Folding
+from xops._ir.functions import call
+from xops._ir.graph import Along, External, Node, Routine, Shape
+from xops._ir.namespace import Namespace, Value
+from xops._ir.program import Instruction
+from xops._passes.kinds.arrays import ArrayNamespace, Shaped, attached
+from xops._passes.kinds.base import (
+    Backward,
+    Kind,
+    Lowerer,
+    Parts,
+    Steps,
+    added_up,
+    rules_of,
+    same_op,
+)
+from xops._passes.kinds.view import viewed_index
+
+_FEW_CHANNELS = 4
+
+
+@rules_of(graph.Take)
+class Take(Kind):
+    allocates = True
+
+    def evaluate(
+        self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
+    ) -> object:
+        (x, *positions), source, axis = args, node.args[0].shape, node.op.axis
+        if 0 in source:  # nothing is read: any position was out of range, and is being filled
+            return attached(xp, xp.zeros(node.shape, node.dtype), x)
+        addressed = source[axis : axis + len(positions)]
+        flat: Value = positions[0]
+        for size, position in zip(addressed[1:], positions[1:]):
+            flat = flat * size + position
+        x = xp.reshape(x, (*source[:axis], math.prod(addressed), *source[axis + len(positions) :]))
+        return xp.reshape(xp.take(x, xp.reshape(flat, (math.prod(node.args[1].shape),)), axis), node.shape)
+
+    def lower(self, program: Lowerer, node: Node, index: Index) -> Steps:
+        (source, *positions), first = node.args, node.op.axis
+        last = first + positions[0].ndim
+        taken = []
+        for position, size in zip(positions, source.shape[first:]):
+            plain, at = position, index[first:last]
+            while type(plain.op) is graph.View:
+                plain, at = plain.args[0], viewed_index(program.emitter, plain, at)
+            if _counts_up(plain):  # a batch axis
+                taken.append(at[0]._replace(skips=at[0].skips or plain.shape != (size,)))
+            else:
+                taken.append(Coordinate(value=(yield position, index[first:last]), skips=True))
+        if taken[0].value is not None and _has_few_channels(source, first):
+            return (yield from _selected(program.emitter, source, index[:first], taken[0].value))
+        return (yield source, (*index[:first], *taken, *index[last:]))
+
+    def smooth_args(self, node: Node) -> Sequence[Node]:
+        return node.args[:1]
+
+    def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
+        """Each row's gradient is a bag: of the entries that read it. So no two threads write one row."""
+        (source, positions, *others), axis = node.args, node.op.axis
+        if others or not positions.shape:
+            raise Unsupported(
+                "there is no kernel for the gradient of a single index, or of several coordinates"
+            )
+        size = source.shape[axis]
+        keys = Node(External(Routine.STORED), (positions,), positions.shape, int64)
+        order = Node(External(Routine.STABLE_ORDER), (keys,), (math.prod(positions.shape),), int64)
+        bounds = Node(External(Routine.RUN_STARTS, (size,)), (keys,), (size + 1,), int64)
+        starts, ends = (graph.view(bounds, [Along(0, start=start)], (size,)) for start in (0, 1))
+        runs = [starts, call("subtract", int64, ends, starts)]
+
+        def by_row(folding: Folding, x: Node) -> list[Node]:
+            (total,) = graph.fold(graph.Bags(folding, axis, True), [x, *runs], source.shape)
+            return [call("add", x.dtype, total, graph.constant(0.0, x.dtype))]  # an empty sum is -0.0
+
+        yield source, added_up(graph.take(gradient, axis, _unravelled(order, positions.shape)), by_row)
+
+    def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
+        (source, *positions), axis = node.args, node.op.axis
+        inner = [list(cuts) for cuts in boxes.merged([known[x] for x in positions], positions[0].shape)]
+        for position, cuts in zip(positions, known[source][axis:]):
+            if (along := followed_axis(position)) is not None:
+                inner[along] += cuts
+        return boxes.merged(
+            [[*known[source][:axis], *inner, *known[source][axis + len(positions) :]]], node.shape
+        )
+
+    def reads(self, node: Node, box: Box) -> list[Box]:
+        (source, *positions), axis = node.args, node.op.axis
+        inner = box[axis : axis + positions[0].ndim]
+        addressed = [
+            range(size) if (along := followed_axis(position)) is None else inner[along]
+            for position, size in zip(positions, source.shape[axis:])
+        ]
+        return [(*box[:axis], *addressed, *box[axis + len(inner) :]), *[inner] * len(positions)]
+
+    def part(self, node: Node, box: Box, args: list[Node], read: list[Box]) -> Node:
+        for number, position in enumerate(node.args[1:], 1):
+            if (along := followed_axis(position)) is not None:  # it counts from the start of the part
+                args[number] = graph.coordinate(boxes.shape_of(read[number]), along)
+        return same_op(node, box, args)
+
+    def crosses_chunks(self, node: Node, known: Mapping[Node, Cuts]) -> bool:
+        addressed = known[node.args[0]][node.op.axis :]
+        return any(
+            cuts and followed_axis(position) is None for position, cuts in zip(node.args[1:], addressed)
+        )
+
+
+def _counts_up(node: Node) -> bool:
+    return type(node.op) is graph.Ramp and node.op.steps == (1,)
+
+
+def followed_axis(position: Node) -> int | None:
+    """The axis of a gather's `position` whose coordinate it is, if it is one: a batch axis."""
+    if type(position.op) is not graph.View:
+        return 0 if _counts_up(position) else None
+    if not _counts_up(position.args[0]):
+        return None
+    (along,) = position.op.coordinates
+    return along.axis if along == Along(along.axis) else None
+
+
+def _has_few_channels(source: Node, axis: int) -> bool:
+    is_last = 0 < axis == source.ndim - 1
+    return type(source.op) is graph.Input and is_last and 1 < source.shape[axis] <= _FEW_CHANNELS
+
+
+def _selected(emitter: Emitter, source: Node, outer: Index, position: int) -> Steps:
+    """Every channel, and a choice among them. Unlike a computed address, that works on whole vectors."""
+    value = yield source, (*outer, Coordinate())
+    for channel in range(1, source.shape[-1]):
+        args = (position, (yield source, (*outer, Coordinate(start=channel))), value)
+        value = emitter.emit(Instruction("Apply", source.dtype, args, graph.Apply(_if_at, (channel,))))
+    return value
+
+
+@element(by_library)
+def _if_at(xp: Namespace, position: Value, chosen: Value, otherwise: Value, channel: int) -> Value:
+    return xp.where(position == channel, chosen, otherwise)
+
+
+def _unravelled(numbers: Node, shape: Shape) -> list[Node]:
+    """The coordinates of row-major positions."""
+    if len(shape) == 1:
+        return [numbers]
+    steps = [graph.constant(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    return [
+        graph.apply(_digit, int64, numbers, step, graph.constant(size)) for step, size in zip(steps, shape)
+    ]
+
+
+@element(flat)
+def _digit(xp: Namespace, number: Value, step: Value, size: Value) -> Value:
+    return number // step % size

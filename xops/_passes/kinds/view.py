@@ -1,0 +1,138 @@
+"""`View`: slices, repeats and broadcasts. In a kernel it costs nothing but another address."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from xops._ir import boxes, graph
+from xops._ir.boxes import Box, Cuts
+from xops._ir.dtypes import int64
+from xops._ir.element import Unsupported
+from xops._ir.emitter import Coordinate, Emitter, Index
+from xops._ir.graph import Along, Node, Shape
+from xops._ir.program import Instruction
+from xops._ir.windows import dividing
+from xops._passes.kinds.arrays import ArrayNamespace, Shaped
+from xops._passes.kinds.base import (
+    Backward,
+    Kind,
+    Lowerer,
+    Parts,
+    Steps,
+    added_up,
+    rules_of,
+    same_op,
+)
+
+
+@rules_of(graph.View)
+class View(Kind):
+    def evaluate(
+        self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
+    ) -> object:
+        (x,), placed, cuts = args, [1] * node.ndim, []
+        for source, (axis, step, start, repeat) in enumerate(node.op.coordinates):
+            size = 1 if axis is None else node.shape[axis]
+            if axis is not None:
+                placed[axis] = size
+            if repeat != 1 or step < 0:
+                x = xp.take(x, (xp.arange(size) * step + start) // repeat, source)
+                step, start = 1, 0
+            cuts.append(slice(start, start + (size - 1) * step + 1, step) if size else slice(0, 0))
+        if math.prod(placed) != math.prod(x.shape):
+            x = x[tuple(cuts)]
+        return xp.broadcast_to(xp.reshape(x, tuple(placed)), node.shape)
+
+    def lower(self, program: Lowerer, node: Node, index: Index) -> Steps:
+        value = yield node.args[0], viewed_index(program.emitter, node, index)
+        used = {along.axis for along in node.op.coordinates}
+        grown = [axis for axis, size in enumerate(node.shape) if size != 1 and axis not in used]
+        if not grown:
+            return value
+        return program.emitter.emit(
+            Instruction("BroadcastMove", node.dtype, (value,), node.ndim - 1 in grown)
+        )
+
+    def smooth_args(self, node: Node) -> Sequence[Node]:
+        return node.args
+
+    def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
+        yield node.args[0], summed_over_repeats(gradient, node.op.coordinates, node.args[0].shape)
+
+    def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
+        moved = {
+            axis: [_first_past(cut * repeat - start, step) for cut in cuts]
+            for (axis, step, start, repeat), cuts in zip(node.op.coordinates, known[node.args[0]])
+            if axis is not None
+        }
+        return boxes.merged([[moved.get(axis, ()) for axis in range(node.ndim)]], node.shape)
+
+    def reads(self, node: Node, box: Box) -> list[Box]:
+        return [tuple(_viewed_range(along, box) for along in node.op.coordinates)]
+
+    def part(self, node: Node, box: Box, args: list[Node], read: list[Box]) -> Node:
+        coordinates = []
+        for along, source in zip(node.op.coordinates, read[0]):
+            first = 0 if along.axis is None else box[along.axis].start
+            coordinates.append(
+                along._replace(start=first * along.step + along.start - source.start * along.repeat)
+            )
+        return same_op(node, box, args, graph.View(tuple(coordinates)))
+
+    def crosses_chunks(self, node: Node, known: Mapping[Node, Cuts]) -> bool:
+        return False
+
+
+def viewed_index(emitter: Emitter, view: Node, index: Index) -> Index:
+    """Where `view` at `index` reads its arg."""
+    viewed = []
+    for along, size in zip(view.op.coordinates, view.args[0].shape):
+        read = 1 if along.axis is None else -(-view.shape[along.axis] // along.repeat)
+        at = _composed(emitter, along, index)
+        viewed.append(at._replace(skips=True) if read < size else at)
+    return tuple(viewed)
+
+
+def _composed(emitter: Emitter, along: Along, index: Index) -> Coordinate:
+    def computed(at: Coordinate) -> Coordinate:
+        """One coordinate cannot both scale and divide, so the part so far becomes an instruction."""
+        return Coordinate(value=emitter.weighted_sum(int64, (1,), (at,)), skips=at.skips)
+
+    axis, step, start, repeat = along
+    if axis is None:
+        return Coordinate(start=start // repeat)
+    at = index[axis]
+    if (step, start) != (1, 0):
+        at = computed(at) if at.repeat != 1 else at
+        at = at._replace(step=at.step * step, start=at.start * step + start)
+    if repeat == 1:
+        return at
+    if repeat % at.step or not 0 <= at.start < at.step:
+        at = computed(at)
+    return at._replace(step=1, start=0, repeat=at.repeat * repeat // at.step)
+
+
+def summed_over_repeats(gradient: Node, coordinates: Sequence[Along], shape: Shape) -> Node:
+    """The gradient of an array of `shape`, given that of its broadcast at `coordinates`."""
+    for along, size in zip(coordinates, shape):
+        if along != Along(along.axis) or size != (1 if along.axis is None else gradient.shape[along.axis]):
+            raise Unsupported("there is no kernel for the gradient of a slice")
+    source = {along.axis: axis for axis, along in enumerate(coordinates) if along.axis is not None}
+    windows = [None if axis in source else dividing(size, 1) for axis, size in enumerate(gradient.shape)]
+    repeats = math.prod(gradient.shape) // math.prod(shape)
+    total = added_up(gradient, lambda folding, x: folding.over_windows([x], windows), repeats)
+    return graph.view(total, [Along(source.get(axis)) for axis in range(gradient.ndim)], shape)
+
+
+def _first_past(distance: int, step: int) -> int:
+    """The first i for which ``i * step`` is on the other side of a cut just below `distance`."""
+    return -(-distance // step) if step > 0 else distance // step + 1
+
+
+def _viewed_range(along: Along, box: Box) -> range:
+    part = range(1) if along.axis is None else box[along.axis]
+    if not part:
+        return range(0)
+    ends = [(i * along.step + along.start) // along.repeat for i in (part[0], part[-1])]
+    return range(min(ends), max(ends) + 1)

@@ -1,0 +1,95 @@
+"""`Windows`: a fold over sliding or adaptive windows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xops._ir import boxes, graph
+from xops._ir.boxes import Box, Cuts
+from xops._ir.dtypes import bool_
+from xops._ir.functions import call, where
+from xops._ir.graph import External, Node, Routine
+from xops._ir.windows import Window
+from xops._passes.kinds import array_folds, window_gradients
+from xops._passes.kinds.arrays import ArrayNamespace, Shaped
+from xops._passes.kinds.base import (
+    Backward,
+    Fold,
+    rules_of,
+    same_op,
+)
+
+
+@rules_of(graph.Windows)
+class Windows(Fold):
+    def evaluate(
+        self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
+    ) -> object:
+        folding, windows = node.op
+        # The last axis first, so that a tie goes to the first element in row-major order.
+        for axis in reversed(node.op.axes):
+            args = array_folds.fold_windows(xp, folding, args, axis, windows[axis])
+        return args
+
+    def to_every_element(self, fold: Node, gradient: Node, backward: Backward) -> Node:
+        windows = fold.op.windows
+        if 1 < window_gradients.readers(windows, backward.innermost) <= window_gradients.MOST_READERS:
+            return window_gradients.collected(windows, gradient)
+        return window_gradients.by_transposed_sum(windows, gradient)
+
+    def to_the_winner(self, fold: Node, gradient: Node, backward: Backward) -> Node:
+        windows, positions, winners = fold.op.windows, fold.args[1], backward.winners[fold]
+        # Under skipna, the positions are a choice between a ramp and nowhere.
+        ramp = positions if type(positions.op) is graph.Ramp else positions.args[2]
+        if window_gradients.readers(windows, backward.innermost) <= window_gradients.MOST_READERS:
+            return window_gradients.collected(windows, gradient, window_gradients.Contest(winners, ramp))
+        if ramp is not positions:
+            has_winner = call("not_equal", bool_, winners, graph.constant(positions.dtype.max, winners.dtype))
+            gradient = where(has_winner, gradient, graph.constant(0.0, gradient.dtype))
+            winners = where(has_winner, winners, graph.constant(0, winners.dtype))
+        axes = tuple(axis for axis, step in enumerate(ramp.op.steps) if step)
+        return Node(
+            External(Routine.ADDED_AT, (ramp.shape, axes)), (gradient, winners), ramp.shape, gradient.dtype
+        )
+
+    def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
+        found = [  # a window belongs to the chunk in which it starts
+            [boxes.readers(w, range(cut - 1, cut)).stop for cut in cuts] if w else cuts
+            for w, cuts in zip(node.op.windows, cuts_of_elements(node, known))
+        ]
+        return boxes.merged([found], node.shape)
+
+    def reads(self, node: Node, box: Box) -> list[Box]:
+        return [tuple(boxes.reach(w, along) if w else along for w, along in zip(node.op.windows, box))] * len(
+            node.args
+        )
+
+    def part(self, node: Node, box: Box, args: list[Node], read: list[Box]) -> Node:
+        windows = [
+            w if not w or w.adaptive else boxes.window_part(w, outputs, elements)
+            for w, outputs, elements in zip(node.op.windows, box, read[0])
+        ]
+        return same_op(node, box, args, node.op._replace(windows=tuple(windows)))
+
+    def crosses_chunks(self, node: Node, known: Mapping[Node, Cuts]) -> bool:
+        return any(
+            w.adaptive
+            or boxes.common(boxes.readers(w, range(cut - 1, cut)), boxes.readers(w, range(cut, cut + 1)))
+            for w, cuts in zip(node.op.windows, cuts_of_elements(node, known))
+            if w
+            for cut in cuts
+        )
+
+
+def cuts_of_elements(fold: Node, known: Mapping[Node, Cuts]) -> Cuts:
+    """The cuts of what a `Windows` reads. No chunk is so short that a window's taps could step over it."""
+    cuts = boxes.merged([known[arg] for arg in fold.args], fold.args[0].shape)
+    return tuple(_spaced(axis, window) if window else axis for axis, window in zip(cuts, fold.op.windows))
+
+
+def _spaced(cuts: Sequence[int], window: Window) -> tuple[int, ...]:
+    kept = [0]
+    for cut in cuts:
+        if kept[-1] + window.dilation <= cut <= window.length - window.dilation:
+            kept.append(cut)
+    return tuple(kept[1:])

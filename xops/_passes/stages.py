@@ -1,0 +1,205 @@
+"""Splits a graph into tasks, one kernel each, and lays out the arrays that they write.
+
+Elementwise work joins the fold before or after it. A temporary array arises only between two
+folds, where a fold's result is gathered or broadcast, or where a check must see every element.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xops._ir import graph
+from xops._ir.element import Unsupported
+from xops._ir.emitter import Buffer, Coordinate, loop_index
+from xops._ir.graph import Node, Shape
+from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, Task, WindowTask
+from xops._passes.kinds import kind_of
+from xops._passes.lowering import Lowering
+
+_DEEPEST = 64  # temporaries are found by recursion
+
+Wanted = Sequence[tuple[Node, Buffer | None]]  # nodes, each with its out array if it has one
+
+
+class Stages:
+    """The tasks that compute `results`, in order.
+
+    `buffers` has one entry for each operand (None for a number), then one for each `out` array
+    if there are any. The slots of `allocations` follow those; `result_slots` says which hold results.
+    """
+
+    def __init__(self, results: Sequence[Node], buffers: Sequence[Buffer | None], has_out: bool) -> None:
+        self.tasks: list[Task] = []
+        self.allocations: list[Allocation] = []
+        self.programs: list[Program] = []  # as lowered, before any is split among kernels
+        self._buffers = buffers
+        self._temporaries: dict[Node, Buffer] = {}
+        self._depth = 0
+        self._results = results
+        outs = buffers[-len(results) :] if has_out else [None] * len(results)
+        self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
+
+    def may_overwrite(self, slot: int, out: int) -> bool:
+        """Whether `out` may be the input `slot` itself: each element is read only to replace it."""
+        task = self.tasks[0]
+        if len(self.tasks) > 1 or type(task) is not MapTask or self.result_slots != [out]:
+            return False
+        program = task.program
+        places = {
+            (step.dtype.itemsize, *access[1:])
+            for step, access in zip(program.instructions, program.data)
+            if type(access) is Access and access.slot in (slot, out)
+        }
+        return len(places) == 1 and all(step.kind != "Require" for step in program.instructions)
+
+    def _stored(self, node: Node) -> Buffer:
+        if type(node.op) is graph.Input:
+            buffer = self._buffers[node.op.slot]
+            assert buffer is not None
+            return buffer
+        if node not in self._temporaries:
+            self._depth += 1
+            if self._depth > _DEEPEST:
+                raise Unsupported(f"more than {_DEEPEST} passes each need the one before")
+            wanted = self._channels_beside(node) if type(node.op) is graph.Folded else [node]
+            self._temporaries.update(zip(wanted, self._compute(wanted, [None] * len(wanted))))
+            self._depth -= 1
+        return self._temporaries[node]
+
+    def _channels_beside(self, folded: Node) -> list[Node]:
+        """All that is used of a fold, so that it runs once."""
+        if len(folded.args[0].op.folding.dtypes) == 1:
+            return [folded]
+        return [node for node in graph.in_order(self._results) if node.args == folded.args]
+
+    def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
+        groups: dict[Node | None, list[int]] = {}
+        for number, node in enumerate(nodes):
+            groups.setdefault(_producer(node), []).append(number)
+        written: dict[int, Buffer] = {}
+        for producer, numbers in groups.items():
+            wanted = [(nodes[number], outs[number]) for number in numbers]
+            match producer and producer.op:
+                case None:
+                    buffers = self._map(wanted)
+                case graph.Scatter() if producer:
+                    buffers = [self._scatter(producer)]  # only `unpool` scatters, and into one result
+                case graph.Windows() if producer:
+                    buffers = self._windows(producer, wanted)
+                case graph.Bags() if producer:
+                    buffers = self._bags(producer, wanted)
+                case unknown:
+                    raise AssertionError(f"no task computes {unknown}")
+            written.update(zip(numbers, buffers))
+        return [written[number] for number in range(len(nodes))]
+
+    def _allocate(self, node: Node, order: tuple[int, ...]) -> Buffer:
+        allocation = Allocation(node.shape, node.dtype, order)
+        self.allocations.append(allocation)
+        return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
+
+    def _map(self, wanted: Wanted) -> list[Buffer]:
+        lowering = Lowering(self._stored)
+        rank = max(node.ndim for node, _ in wanted)
+        buffers, stores = [], []
+        for node, out in wanted:
+            axes = range(rank - node.ndim, rank)
+            # An axis of size 1 is read as a broadcast one is, so that both share their loads.
+            lone = max(node.shape, default=1) == 1
+            index = tuple(
+                Coordinate(axis if size > 1 or lone else None) for axis, size in zip(axes, node.shape)
+            )
+            value = lowering.value(node, index)
+            buffers.append(
+                out or self._allocate(node, _order_of(lowering.emitter.loads(value), node.shape, axes))
+            )
+            stores.append(lowering.emitter.store(value, buffers[-1], index))
+        program = lowering.emitter.finish(stores)
+        self.programs.append(program)
+        # A smaller result gets a loop of its own, rather than being computed again for each repeat.
+        by_shape: dict[Shape, list[int]] = {}
+        for (node, _), store in zip(wanted, program.results):
+            by_shape.setdefault((1,) * (rank - node.ndim) + node.shape, []).append(store)
+        self.tasks += [MapTask(shape, program.only(results)) for shape, results in by_shape.items()]
+        return buffers
+
+    def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:
+        (folding, windows), axes, before = fold.op, range(fold.ndim), Lowering(self._stored)
+        sliding = tuple(Coordinate(axis, skips=bool(window)) for axis, window in zip(axes, windows))
+        loaded = [before.value(channel, sliding) for channel in fold.args]
+        order = _order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
+        load, store, buffers = self._around(fold, before.emitter.finish(loaded), wanted, order)
+        self.tasks.append(WindowTask(fold.args[0].shape, windows, folding, load, store))
+        return buffers
+
+    def _bags(self, fold: Node, wanted: Wanted) -> list[Buffer]:
+        (folding, axis, ragged), index, before = fold.op, loop_index(range(fold.ndim)), Lowering(self._stored)
+        entry = (*index[:axis], Coordinate(fold.ndim), *index[axis + ragged :])
+        loaded = [before.value(channel, entry) for channel in fold.args[: len(folding.dtypes)]]
+        load, store, buffers = self._around(
+            fold, before.emitter.finish(loaded), wanted, tuple(range(fold.ndim))
+        )
+        bounds = None
+        if ragged:
+            runs = Lowering(self._stored)
+            bounds = runs.emitter.finish([runs.value(node, (index[axis],)) for node in fold.args[-2:]])
+        self.tasks.append(
+            BagTask(fold.shape, axis + ragged, fold.args[0].shape[axis], folding, bounds, load, store)
+        )
+        return buffers
+
+    def _around(
+        self, fold: Node, load: Program, wanted: Wanted, order: tuple[int, ...]
+    ) -> tuple[Program, Program, list[Buffer]]:
+        """The programs before and after `fold`, and where the second writes what is `wanted`."""
+        after, index = Lowering(self._stored, fold), loop_index(range(fold.ndim))
+        values = [after.value(node, index) for node, _ in wanted]
+        buffers = [out or self._allocate(node, order) for node, out in wanted]
+        store = after.emitter.finish([after.emitter.store(*pair, index) for pair in zip(values, buffers)])
+        self.programs += [load, store]
+        return load, store, buffers
+
+    def _scatter(self, node: Node) -> Buffer:
+        values, positions = node.args
+        first, axes = node.op.axis, range(values.ndim)
+        last = first + values.ndim - node.ndim + 1
+        lowering, index = Lowering(self._stored), loop_index(axes)
+        value = lowering.value(values, index)
+        merged = [*range(first), *[first] * (last - first), *range(first + 1, node.ndim)]
+        order = _order_of(lowering.emitter.loads(value), values.shape, axes)
+        buffer = self._allocate(node, tuple(dict.fromkeys(merged[axis] for axis in order)))
+        self._map([(graph.broadcast(graph.constant(0, node.dtype), node.shape), buffer)])
+        place = (*index[:first], Coordinate(value=lowering.value(positions, index)), *index[last:])
+        self.programs.append(lowering.emitter.finish([lowering.emitter.store(value, buffer, place)]))
+        self.tasks.append(MapTask(values.shape, self.programs[-1], tuple(range(first, last))))
+        return buffer
+
+
+def _producer(result: Node) -> Node | None:
+    """The scatter that `result` is, or the first fold that it follows element for element."""
+    if type(result.op) is graph.Scatter:
+        return result
+    pending, seen = [result], {result}
+    while pending:
+        node = pending.pop()
+        if type(node.op) is graph.Folded:
+            return node.args[0]
+        if kind_of(node).is_elementwise:
+            fresh = [arg for arg in node.args if arg.shape == result.shape and arg not in seen]
+            seen.update(fresh)
+            pending += reversed(fresh)
+    return None
+
+
+def _order_of(loads: list[Access], shape: Shape, axes: range) -> tuple[int, ...]:
+    """The memory order of the first load that spans `shape`, so that channels-last stays so."""
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    order = list(range(len(shape)))
+    if len(long) > 1 and not any(load.indexed for load in loads):
+        for load in loads:
+            steps = {axis: abs(load.step(axes[axis])) for axis in long}
+            if all(steps.values()) and all(term.repeat == 1 for term in load.terms):
+                for place, axis in zip(long, sorted(long, key=lambda axis: -steps[axis])):
+                    order[place] = axis
+                break
+    return tuple(order)

@@ -1,0 +1,98 @@
+"""The one way in for every op: find the call's plan, or make it, and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xops._runtime import forks
+from xops._runtime.adapters import LIBRARY_BY_TYPE
+from xops._runtime.cache import BoundedCache
+from xops._runtime.control import Explanation, current_route
+from xops._runtime.definitions import Definition
+from xops._runtime.library import Library
+from xops._runtime.naming import naming
+from xops._runtime.operands import unify
+from xops._runtime.plans import KernelPlan, Plan, Words, make_plan
+from xops._runtime.public import public
+from xops._runtime.symbolic import Symbolic
+
+# For a type of value that is made of several arrays, what stands in for `run` when it is the first operand.
+COMPOUND_VALUES: dict[type, Callable[..., object]] = {}
+
+_plans: BoundedCache[object, Plan] = BoundedCache(2048)
+# Bound once: Python does not optimise a method call on an imported name.
+_library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
+
+
+@public()
+def run(definition: Definition, operands: Sequence[object], out: object = None) -> Any:
+    """Compute `definition` on arrays, lists, Python numbers and Nones. A plan serves any values of them."""
+    outs = () if out is None else out if type(out) is tuple and out else (out,)
+    kind = type(operands[0] if operands else None)
+    library = _library_of_type(kind)
+    if library is not None:
+        key, words = _identify(definition, library, operands, outs)
+        plan = _known_plan(key)
+        if plan is not None:
+            result = plan.run(operands, words, outs)
+            return result if out is None else out
+    elif kind in COMPOUND_VALUES:
+        return COMPOUND_VALUES[kind](definition, operands, out)
+    for operand in operands:
+        if isinstance(operand, Symbolic):
+            if out is not None:
+                raise TypeError(f"{definition.name}: out cannot be used inside a fused function")
+            return operand.record(definition, operands)
+    result = _plan_and_run(definition, operands, outs)
+    return result if out is None else out
+
+
+def _identify(
+    definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any]
+) -> tuple[object, Words]:
+    """All that the plan depends on, or None if an operand needs converting; and the kernel's arguments."""
+    key: list[object] = [definition, _route(), library.context(), len(outs)]
+    words: Words = []
+    for operand in (*operands, *outs) if outs else operands:
+        kind = type(operand)
+        if operand is None:
+            key.append(None)
+            words.append(0)
+        elif kind is not float and _library_of_type(kind) is library:
+            layout, pointer = library.inspect(operand)
+            key.append(layout)
+            words.append(pointer)
+        elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
+            key.append(kind)
+            words.append(operand)
+        else:
+            return None, words
+    if outs:  # quicker than an empty loop
+        for out in outs:
+            if _library_of_type(type(out)) is not library or not library.is_writable(out):
+                return None, words
+    return tuple(key), words
+
+
+def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequence[object]) -> object:
+    route = current_route.get()
+    with naming(definition.name):
+        library, operands, outs = unify(operands, outs)
+        if not all(map(library.is_writable, outs)):
+            raise ValueError("out is read-only")
+        key, words = _identify(definition, library, operands, outs)
+        plan = _plans.get(key)
+        if isinstance(route, Explanation):
+            with forks.lock:
+                plan = make_plan(definition, library, operands, outs, route.route)
+        elif plan is None:
+            with forks.lock:
+                plan = make_plan(definition, library, operands, outs, route)
+            if key is not None:
+                _plans.put(key, plan)
+    if isinstance(route, Explanation):
+        route.parts.append(plan.describe())
+        if outs:
+            return (plan.portable if isinstance(plan, KernelPlan) else plan).run(operands, words, ())
+    return plan.run(operands, words, outs)

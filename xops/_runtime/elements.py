@@ -1,0 +1,172 @@
+"""The namespace of the portable route: a library's own, with what `xops._ir.namespace` asks on top."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xops._ir import dtypes
+from xops._ir.dtypes import DType
+from xops._runtime import maths
+
+if TYPE_CHECKING:
+    from xops._ir.graph import Require, Shape
+
+
+class Elements:
+    differentiated = False  # whether gradients may be taken
+    flushed_dtypes: tuple[DType, ...] = ()
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.xp, name)
+
+    def has(self, dtype: DType) -> bool:
+        return not dtype.is_packed and hasattr(self.xp, dtype.name)
+
+    def converts(self, dtype: DType) -> bool:
+        return self.has(dtype)
+
+    def flushes(self, dtype: DType) -> bool:
+        # The ways round it are bit operations, which have no gradient.
+        return dtype in self.flushed_dtypes and not self.differentiated
+
+    def native(self, dtype: DType) -> Any:
+        """The library's dtype. A small float that it lacks is carried as its bits."""
+        if dtype.is_small_float and not self.has(dtype):
+            dtype = dtypes.integer("u", 8 * dtype.itemsize)
+        return getattr(self.xp, dtype.name)
+
+    def operand(self, x: Any) -> Any:
+        """An input, ready to compute on."""
+        return x
+
+    def result(self, x: Any, copy: bool) -> Any:
+        """A value as it is returned: an array, and with `copy` one that has memory of its own."""
+        return self.xp.asarray(x, copy=True) if copy else x
+
+    def rounded(self, x: Any) -> Any:
+        """The value of a node, which a library that compiles must not merge with the next operation."""
+        return x
+
+    def quietly(self) -> AbstractContextManager[Any]:
+        """Overflow and NaN have defined results in xops, and the kernels do not warn either."""
+        return np.errstate(all="ignore")
+
+    def constant(self, value: Any, dtype: DType) -> Any:
+        return self.xp.full((), value, dtype=self.native(dtype), device=self.device)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Any:
+        return self.xp.zeros(shape, dtype=self.native(dtype), device=self.device)
+
+    def arange(self, size: int) -> Any:
+        return self.xp.arange(size, dtype=self.native(dtypes.int64), device=self.device)
+
+    def astype(self, x: Any, dtype: DType) -> Any:
+        return self.xp.astype(x, self.native(dtype), copy=False)
+
+    def bitcast(self, x: Any, dtype: DType) -> Any:
+        if x.dtype == self.native(dtype):
+            return x
+        if hasattr(x, "view"):
+            return x.view(self.native(dtype))
+        if dtype is dtypes.float32:
+            return self._float32_from_bits(x)
+        return self._bits_of_float32(x) if x.dtype == self.xp.float32 else self.astype(x, dtype)
+
+    def take(self, x: Any, positions: Any, axis: int) -> Any:
+        """`x` at `positions`, which are 1-D and in range."""
+        return self.xp.take(x, positions, axis=axis)
+
+    def clip(self, x: Any, low: Any, high: Any) -> Any:
+        if self.differentiated:  # `maximum` would halve the gradient of a value on a bound
+            x = self.where(self.less(x, low), low, x)
+            return self.where(self.greater(x, high), high, x)
+        return self.minimum(self.maximum(x, low), high)
+
+    def as_integer(self, x: Any, dtype: DType) -> Any:
+        wide = dtype if dtype.bits >= 32 else dtypes.int32
+        return self.astype(self.where(self.isnan(x), self.constant(0, wide), self.astype(x, wide)), dtype)
+
+    def divide_for_rounding(self, x: Any, scale: Any, low: Any, high: Any) -> Any:
+        return self.clip(self.divide(x, scale), low, high)
+
+    def erf(self, x: Any) -> Any:
+        return maths.erf(self, x)
+
+    def sigmoid(self, x: Any) -> Any:
+        return maths.sigmoid(self, x)
+
+    def below(self, x: Any, limit: Any) -> Any:
+        return (x >= 0) & (x < limit)
+
+    def where_rare(self, condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+        return self.where(condition, compute(), otherwise)
+
+    def checks_at_once(self) -> bool:
+        """Whether `require` can look at values, with no wait for a device."""
+        return True
+
+    def is_capturing(self) -> bool:
+        """Whether a CUDA graph is recording the calls, so that none of them runs yet."""
+        return False
+
+    def largest(self, counts: Any, bound: int) -> int:
+        """The largest of `counts`, or `bound` where their values cannot be seen."""
+        return bound if self.is_capturing() else int(self.xp.max(counts))
+
+    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+        """`value`, or the requirement's error for the first place where `ok` is false."""
+        if self.is_capturing():
+            raise ValueError(
+                f"the check that {requirement.argument} asks for must wait for the GPU, "
+                "which is not possible during graph capture"
+            )
+        if bool(self.xp.all(ok)):
+            return value
+        position, values = self.first_failure(ok, *witnesses)
+        raise requirement.error(position, *values)
+
+    def first_failure(self, ok: Any, *witnesses: Any) -> tuple[tuple[int, ...], list[Any]]:
+        """The first position where `ok` is false, and the witnesses' values there."""
+        first = int(self.xp.argmin(self.astype(self.xp.reshape(ok, (-1,)), dtypes.int8)))
+        position = tuple(int(i) for i in np.unravel_index(first, ok.shape))
+        return position, [self.number(witness[position]) for witness in witnesses]
+
+    def number(self, x: Any) -> Any:
+        """A 0-d array as a Python number."""
+        if hasattr(x, "item"):
+            return x.item()
+        return float(x) if dtypes.resolve(x.dtype).is_float else int(x)
+
+    def last_writer(self, places: Any, size: int) -> Any:
+        """For each place below `size`, the last position in `places` that names it, or -1."""
+        xp, every = self.xp, self.arange(size)
+        order = xp.argsort(places, stable=True)
+        last = xp.searchsorted(xp.take(places, order), every, side="right") - 1
+        writer = xp.take(order, xp.maximum(last, 0))
+        return xp.where(xp.take(places, writer) == every, writer, -1)
+
+    # The array API has no bitcast, so for a library with no `view` it is arithmetic, exact in float64.
+
+    def _bits_of_float32(self, x: Any) -> Any:
+        xp = self.xp
+        size = xp.where(xp.isfinite(x), xp.abs(self.astype(x, dtypes.float64)), 2.0**128)
+        exponent = xp.floor(xp.log2(xp.maximum(size, 2.0**-126)) + 1e-10)
+        bits = (exponent + 126 + size / 2.0**exponent) * 2**23
+        bits = xp.where(xp.isnan(x), bits + 2**22, bits)
+        return self.astype(xp.where(xp.signbit(x), bits - 2**31, bits), dtypes.int32)
+
+    def _float32_from_bits(self, bits: Any) -> Any:
+        xp = self.xp
+        code = self.astype(bits & 0x7FFFFFFF, dtypes.float64) / 2**23
+        exponent = xp.maximum(xp.floor(code), 1.0)
+        size = xp.where(code > 255, math.nan, (code - exponent + 1) * 2.0 ** (exponent - 127))
+        return self.astype(xp.where(bits < 0, -size, size), dtypes.float32)

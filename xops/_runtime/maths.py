@@ -1,0 +1,29 @@
+"""The portable route's transcendental functions, where a library lacks one or its own misses 4 ULP."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from xops._ir import dtypes
+from xops._ir.dtypes import float64
+from xops_backends.codegen.polynomials import ERF, ERF_IS_ONE
+
+if TYPE_CHECKING:
+    from xops._runtime.elements import Elements
+
+
+def erf(xp: Elements, x: Any) -> Any:
+    dtype, negative = dtypes.resolve(x.dtype), x < 0
+    size = xp.minimum(xp.where(negative, -x, x), xp.constant(ERF_IS_ONE[dtype], dtype))
+    exponent = xp.constant(0, dtype)
+    for coefficient in reversed(ERF[dtype]):
+        exponent = (exponent + coefficient) * size
+    result = xp.expm1(-(exponent + size))
+    return xp.where(negative, result, -result)
+
+
+def sigmoid(xp: Elements, x: Any) -> Any:
+    wide, negative = xp.astype(x, float64), x < 0  # a library's float32 exp alone may take most of 4 ULP
+    small = xp.exp(xp.where(negative, wide, -wide))  # never overflows, and keeps the tail's relative accuracy
+    result = xp.where(negative, small, xp.constant(1, float64)) / (small + 1)
+    return xp.astype(result, dtypes.resolve(x.dtype))

@@ -1,0 +1,143 @@
+"""What a call may receive as an operand, and how each becomes a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._ir import dtypes, graph
+from xops._ir.graph import Node
+from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
+from xops._runtime.library import Library
+from xops._runtime.symbolic import Symbolic
+
+NUMBER_DTYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool_}
+INT64 = range(dtypes.int64.min, dtypes.int64.max + 1)
+
+
+class HostData:
+    """Numbers from Python, which may join the arrays of any library on any device."""
+
+    def __init__(self, values: Any) -> None:
+        try:
+            array = np.array(values)
+        except ValueError:
+            raise ValueError(
+                f"a list of indices or numbers has rows that differ in length: {_brief(values)}"
+            ) from None
+        if array.dtype.kind not in "biufcV":
+            if all(isinstance(value, int) for value in array.flat):
+                raise OverflowError(f"{_brief(values)} does not fit in 64 bits")
+            raise TypeError(f"indices and other operands must be arrays or numbers, not {_brief(values)}")
+        self.array = array if array.size or isinstance(values, np.ndarray) else array.astype(np.int64)
+        self.array.flags.writeable = False
+        self.shape, self.dtype = array.shape, self.array.dtype
+        self._copies: dict[Any, Any] = {}
+
+    def beside(self, library: Library, like: Any) -> Any:
+        """These numbers in the library and on the device of `like`."""
+        if not library.is_concrete(like):
+            return library.from_host(self.array, like)
+        key = (library, library.device(like), library.stream(like))
+        if key not in self._copies:
+            self._copies[key] = library.from_host(self.array, like)
+        return self._copies[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostData, (self.array,)
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def is_plain(operand: Any) -> bool:
+    """Whether `operand` is None or a Python number that a kernel takes as it is."""
+    kind = type(operand)
+    return operand is None or kind is float or kind is bool or (kind is int and operand in INT64)
+
+
+def library_for(x: Any, argument: str = "x") -> Library:
+    """The library of an argument that has to be an array."""
+    if isinstance(x, Symbolic):
+        raise TypeError("this is not supported inside a fused function")
+    library = library_of(np.asarray(x) if isinstance(x, np.generic) else x)
+    if library is None:
+        raise TypeError(f"{argument} must be an array, not {type(x).__name__} {_brief(x)}")
+    return library
+
+
+def shape_of(x: Any) -> tuple[int, ...]:
+    """The shape that a plan would find, which a subclass of ndarray may misstate. () if `x` is no array."""
+    try:
+        return (
+            x if type(x) in LIBRARY_BY_TYPE or not issubclass(type(x), np.ndarray) else np.asarray(x)
+        ).shape
+    except (AttributeError, RuntimeError):  # planning says what is wrong with it
+        return ()
+
+
+def unify(operands: Sequence[Any], outs: Sequence[Any]) -> tuple[Library, list[Any], list[Any]]:
+    """The call's one library, and its operands and `outs` as plain arrays of it on one device."""
+    if not operands:
+        raise TypeError("at least one argument must be an array")
+    if isinstance(operands[0], np.generic):
+        operands = [np.asarray(operands[0]), *operands[1:]]
+    libraries = [library_of(operand) for operand in operands]
+    found = [(library, x) for library, x in zip(libraries, operands) if library is not None]
+    if not found or isinstance(operands[0], list | tuple | str | None):
+        raise TypeError(f"x must be an array, not {type(operands[0]).__name__} {_brief(operands[0])}")
+    for out in outs:
+        if (owner := library_of(out)) is None:
+            raise TypeError(f"out must be an array, not {type(out).__name__} {_brief(out)}")
+        found.append((owner, out))
+    library, first = found[0]
+    for other, x in found[1:]:
+        if other is not library:
+            raise TypeError(f"got arrays of two libraries, {library.name} and {other.name}")
+        devices = library.device(first), library.device(x)
+        if devices[0] != devices[1] and None not in devices:
+            raise TypeError(f"got arrays on two devices, {devices[0]} and {devices[1]}")
+    unified = []
+    for owner, operand in zip(libraries, operands):
+        if owner is not None:
+            operand = library.readable(library.admit(operand))
+        elif not is_plain(operand):
+            operand = (operand if isinstance(operand, HostData) else HostData(operand)).beside(library, first)
+        unified.append(operand)
+    return library, unified, [library.admit(out) for out in outs]
+
+
+def node_for(slot: int, operand: Any) -> Node | None:
+    if operand is None:
+        return None
+    if type(operand) in NUMBER_DTYPES:
+        return Node(graph.Number(slot), (), (), NUMBER_DTYPES[type(operand)])
+    shape = tuple(map(int, operand.shape))  # a tracer's sizes are symbols
+    return Node(graph.Input(slot), (), shape, dtypes.resolve(operand.dtype, "the array dtype"))
+
+
+def check_operands(nodes: Iterable[Node], given: Sequence[Node | None]) -> None:
+    """Refuse operands that are not what a graph of `nodes` reads.
+
+    A graph may be older than its operands, as in a backward pass. Every plan passes this check, and
+    serves only operands of the same layout, so no kernel meets an array of another dtype or shape.
+    """
+    for node in nodes:
+        if type(node.op) in (graph.Input, graph.Number):
+            real = given[node.op.slot] if node.op.slot < len(given) else None
+            if real is None or type(real.op) is not type(node.op) or real.dtype is not node.dtype:
+                raise TypeError(_changed(node, real))
+            if real.shape != node.shape:
+                raise ValueError(_changed(node, real))
+
+
+def _changed(expected: Node, real: Node | None) -> str:
+    before, now = (
+        x and f"{x.dtype} {f'of shape {x.shape}' if type(x.op) is graph.Input else 'number'}"
+        for x in (expected, real)
+    )
+    return f"operand {expected.op.slot} was {before} when the call was recorded, but is now {now}"

@@ -1,0 +1,87 @@
+"""When two options are the same: 2 is not 2.0, nor 0.0 -0.0, but a subclass of int is its value."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import operator
+import types
+
+import numpy as np
+
+from xops._runtime.adapters import library_of
+
+_OWN_KEYS = frozenset([type(None), int, str, types.EllipsisType, types.FunctionType])
+_NUMBERS = (bool, int, float, complex)
+
+
+def key_of(option: object) -> object:
+    """Equal for options that every op reads alike, and for no others."""
+    kind = type(option)
+    if kind in _OWN_KEYS:
+        return option
+    if isinstance(option, tuple | list):
+        return tuple if isinstance(option, tuple) else list, *map(key_of, option)
+    match value := option if kind in _NUMBERS else snapshot(option):
+        case bool() | float() | complex() | range():
+            return type(value), repr(value)
+        case slice():
+            return slice, key_of((value.start, value.stop, value.step))
+        case np.ndarray() | np.generic() if not value.dtype.hasobject:
+            return type(value), value.dtype, value.shape, value.tobytes()
+    # Anything else is no valid option. It matches nothing, and planning names the fault.
+    return value if type(value) in _OWN_KEYS or _is_ours(value) else object()
+
+
+def snapshot(option: object) -> object:
+    """What the ops read of `option`, in a form that the caller cannot change later."""
+    if type(option) in _OWN_KEYS or _is_ours(option):
+        return option
+    if isinstance(option, np.generic):
+        return option.item() if option.dtype.kind in "biuf" else option
+    if isinstance(option, np.ndarray):
+        return option.copy()
+    if isinstance(option, str):
+        return str.__str__(option)  # `str` would give an Enum's name
+    if isinstance(option, tuple | list):
+        return (tuple if isinstance(option, tuple) else list)(map(snapshot, option))
+    if isinstance(option, slice):
+        return slice(*map(snapshot, (option.start, option.stop, option.step)))
+    if isinstance(option, int):
+        return option if type(option) is bool else int(option)
+    if isinstance(option, float | complex):
+        return float(option) if isinstance(option, float) else complex(option)
+    with contextlib.suppress(TypeError):
+        library = library_of(option)
+        return _Index(library.fixed_integer(option) if library else operator.index(option))  # type: ignore[arg-type]
+    return option
+
+
+def equality_suffices(option: object) -> bool:
+    """Whether any equal value of its very type is the same option."""
+    kind = type(option)
+    return kind in _OWN_KEYS or kind is bool or (kind is float and option != 0) or _is_ours(option)
+
+
+def is_immutable(option: object) -> bool:
+    if type(option) is tuple:
+        return all(map(is_immutable, option))
+    return type(option) in _NUMBERS or isinstance(option, np.number) or equality_suffices(option)
+
+
+def _is_ours(option: object) -> bool:
+    """Dtypes and other records, which are immutable and hold checked values."""
+    return type(option).__module__.startswith("xops.") and not hasattr(type(option), "shape")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Index:
+    """The integer that an array or another object stood for."""
+
+    value: int
+
+    def __index__(self) -> int:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"<index {self.value}>"

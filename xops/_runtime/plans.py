@@ -1,0 +1,321 @@
+"""Plans: a call that is checked and ready to run on any arrays of the same layout."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xops._ir import arguments, dtypes, graph, shortcuts
+from xops._ir.element import Unsupported
+from xops._ir.emitter import Buffer
+from xops._ir.graph import Node
+from xops._ir.program import Allocation, MapTask, WindowTask
+from xops._passes.differentiable import differentiable
+from xops._passes.portable import Evaluation
+from xops._passes.stages import Stages
+from xops._runtime import forks, overlap
+from xops._runtime.definitions import Definition
+from xops._runtime.library import Device, Launch, Library
+from xops._runtime.naming import naming
+from xops._runtime.operands import check_operands, is_plain, node_for
+
+_MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
+_LARGE_BYTES = 1 << 30
+
+Words = list[float]  # what a kernel gets for each operand and out: an address, or a number
+Run = Callable[[Sequence[Any], Words, Sequence[Any]], Any]  # takes the operands, the words and the outs
+
+Way = Callable[[Node], Node]  # to resolve a shortcut
+
+
+class PortablePlan:
+    """Runs a call through the array library. Every other plan falls back on one."""
+
+    is_final = False  # whether a library's own plan has settled the route too
+
+    def __init__(
+        self, definition: Definition, library: Library, results: Sequence[Node], single: bool
+    ) -> None:
+        self.definition = definition
+        self.op = definition.name
+        self.library = library
+        self.single = single
+        self.results = list(results)
+        self.nodes = graph.in_order(self.results)
+        self._evaluations: dict[tuple[Way, bool], Evaluation] = {}
+        self.reason = ""
+
+    def run(self, operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+        with naming(self.op):
+            results = self.compute(operands)
+        for out, result in zip(outs, results):
+            self.library.assign(out, result)
+        return results[0] if self.single else tuple(results)
+
+    def fall_back(self, obstacle: str, route: str) -> None:
+        """Run in place of kernels, which `obstacle` rules out, unless `route` insists on them."""
+        if route == "kernel":
+            raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
+        self.reason = obstacle
+
+    def compute(self, operands: Sequence[Any]) -> list[Any]:
+        xp = self.library.elements([operand for operand in operands if not is_plain(operand)])
+        if self.has_checked_shortcuts and xp.checks_at_once():
+            with contextlib.suppress(shortcuts.ShortcutFailed):
+                return self.evaluation(shortcuts.taken, xp.differentiated)(xp, operands)
+        return self.evaluation(shortcuts.unchecked, xp.differentiated)(xp, operands)
+
+    def evaluation(self, way: Way, differentiated: bool) -> Evaluation:
+        if (way, differentiated) not in self._evaluations:
+            results = shortcuts.resolved(self.results, way)
+            self._evaluations[way, differentiated] = Evaluation(
+                differentiable(results) if differentiated else results
+            )
+        return self._evaluations[way, differentiated]
+
+    @functools.cached_property
+    def has_checked_shortcuts(self) -> bool:
+        return any(type(node.op) is graph.Shortcut and node.op.holds == "if checked" for node in self.nodes)
+
+    @property
+    def is_empty(self) -> bool:
+        return any(0 in node.shape for node in self.nodes)
+
+    def describe(self) -> str:
+        lines = [f"route: portable ({self.reason})", _signature(self)]
+        if not self.is_empty:
+            dense = {
+                slot: Buffer(slot, Allocation(x.shape, x.dtype, tuple(range(x.ndim))).strides)
+                for slot, x in _inputs(self).items()
+            }
+            buffers = [dense.get(slot) for slot in range(max(dense, default=0) + 1)]
+            with contextlib.suppress(Unsupported):
+                for program in Stages(
+                    shortcuts.resolved(self.results, shortcuts.taken), buffers, has_out=False
+                ).programs:
+                    lines.append(f"program, as a kernel would run it on dense arrays:\n{program}")
+        return "\n".join(lines)
+
+
+def _runner(
+    portable: PortablePlan,
+    device: Device,
+    fallback: Run,
+    launch: Launch,
+    pack: Callable[..., bytes],
+    allocators: Sequence[Callable[[], Any]],
+    results: Sequence[int],
+) -> Run:
+    """A warm call's work, as a closure since attributes are slower. `results` index `allocators`.
+
+    A kernel reports only that a check failed. The call then goes to `fallback`.
+    """
+    pointer, single = device.pointer, portable.single
+
+    def run_for_one(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+        result = allocate()
+        words.append(pointer(result))
+        if launch(pack(*words)):
+            return fallback(operands, words[:-1], outs)
+        return result if single else (result,)
+
+    def run(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+        arrays = list(map(operator.call, allocators))
+        if launch(pack(*words, *map(pointer, arrays))):
+            return fallback(operands, words, outs)
+        picked = tuple(map(arrays.__getitem__, results))
+        return picked[0] if single and picked else picked
+
+    if len(allocators) == len(results) == 1:
+        (allocate,) = allocators
+        return run_for_one
+    return run
+
+
+class KernelPlan:
+    """Runs a call as compiled kernels."""
+
+    def __init__(
+        self,
+        portable: PortablePlan,
+        device: Device,
+        operands: Sequence[Any],
+        outs: Sequence[Any],
+        takes_shortcuts: bool = True,
+    ) -> None:
+        self.portable, self._device = portable, device
+        library = portable.library
+        given = [*operands, *outs]
+        buffers = [None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)]
+        like = next(x for x in given if not is_plain(x))
+        self._place = library.device(like)
+        takes_shortcuts = takes_shortcuts and portable.has_checked_shortcuts and str(self._place) == "cpu"
+        results = shortcuts.resolved(
+            portable.results, shortcuts.taken if takes_shortcuts else shortcuts.unchecked
+        )
+        # Made again when needed: thousands of plans that kept theirs would slow the garbage collector.
+        self._stages = functools.partial(Stages, results, buffers, has_out=bool(outs))
+        stages = self._stages()
+        words = "".join(
+            "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
+        )
+        run = _runner(
+            portable,
+            device,
+            # The portable plan finds the fault, and raises.
+            _without_shortcuts(portable, device) if takes_shortcuts else portable.run,
+            device.compile(stages.tasks, len(given) + len(stages.allocations), like),
+            struct.Struct(words + "Q" * len(stages.allocations)).pack,
+            [device.allocator(allocation, like) for allocation in stages.allocations],
+            [] if outs else [slot - len(given) for slot in stages.result_slots],
+        )
+        self.run = self._guarded(run, stages, given) if outs else run
+
+    def _guarded(self, write: Run, stages: Stages, given: Sequence[Any]) -> Run:
+        """`write` straight into the outs, unless that could change an input before it is read."""
+        library, device, portable = self.portable.library, self._device, self.portable
+        layouts = {
+            slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
+            for slot, x in enumerate(given)
+            if not is_plain(x)
+        }
+        pairs = [
+            (out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
+            for out in range(len(given) - len(portable.results), len(given))
+            for slot, layout in layouts.items()
+            if slot < out
+        ]
+        indirect: KernelPlan | None = None
+
+        def run(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> None:
+            nonlocal indirect
+            for out, slot, least, most, in_place in pairs:
+                distance = words[out] - words[slot]
+                if least < distance < most and not (in_place and distance == 0):
+                    indirect = indirect or KernelPlan(portable, device, operands, ())
+                    results = indirect.run(operands, words[: len(operands)], ())
+                    for array, result in zip(outs, [results] if portable.single else results):
+                        library.assign(array, result)
+                    return
+            device.mark_written(outs)
+            write(operands, words, outs)
+
+        return run
+
+    def describe(self) -> str:
+        stages = self._stages()
+        lines = [f"route: kernel ({self.portable.library.name} on {self._place})", _signature(self.portable)]
+        for number, task in enumerate(stages.tasks):
+            work = "map" if type(task) is MapTask else "windows" if type(task) is WindowTask else "bags"
+            lines.append(f"kernel {number}: {work} over {task.shape}")
+            if type(task) is WindowTask:
+                lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
+        if called := self._device.platform_functions(stages.programs):
+            lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
+        return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
+
+
+def _without_shortcuts(portable: PortablePlan, device: Device) -> Run:
+    """Runs a call again, with kernels that are planned only once a shortcut has failed."""
+    careful: KernelPlan | None = None
+
+    def run(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+        nonlocal careful
+        if careful is None:
+            with forks.lock:
+                careful = KernelPlan(portable, device, operands, outs, takes_shortcuts=False)
+        return careful.run(operands, words, outs)
+
+    return run
+
+
+Plan = PortablePlan | KernelPlan
+
+
+def _inputs(plan: PortablePlan) -> dict[int, Node]:
+    found = {node.op.slot: node for node in plan.nodes if type(node.op) is graph.Input}
+    return dict(sorted(found.items()))
+
+
+def _signature(plan: PortablePlan) -> str:
+    taken, given = (
+        [f"{x.dtype}{list(x.shape)}" for x in nodes] for nodes in (_inputs(plan).values(), plan.results)
+    )
+    return f"{plan.op}: {', '.join(taken)} -> {', '.join(given)}"
+
+
+def make_plan(
+    definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any], route: str
+) -> Plan:
+    """Check a call and prepare it, on the kernel route where `route` and the arrays allow."""
+    given = [node_for(slot, operand) for slot, operand in enumerate(operands)]
+    results = definition.define(*given)
+    several = [results] if isinstance(results, Node) else results
+    portable = PortablePlan(definition, library, several, single=several is not results)
+    check_operands(portable.nodes, given)
+    arrays = [x for x in (*operands, *outs) if not is_plain(x)]
+    for node in portable.results:
+        if not library.has(node.dtype, arrays[0]):
+            raise TypeError(f"{library.name} has no dtype {node.dtype}")
+    _check_sizes(portable)
+    if outs:
+        _check_outs(library, outs, portable.results)
+    elif str(library.device(arrays[0])) == "cpu" and library.is_concrete(arrays[0]):
+        _check_room(portable)
+    portable = library.own_plan(portable, operands, outs, route)
+    if portable.is_final:
+        return portable
+    if route == "portable":
+        portable.reason = "it was asked for"
+        return portable
+    try:
+        device = library.kernels_for(arrays, forced=route == "kernel")
+        if portable.is_empty:
+            portable.reason = "an array is empty"
+            return portable
+        return KernelPlan(portable, device, operands, outs)
+    except Unsupported as obstacle:
+        portable.fall_back(str(obstacle), route)
+        return portable
+
+
+def _check_sizes(plan: PortablePlan) -> None:
+    for node in plan.nodes:
+        if node.ndim > arguments.MOST_DIMENSIONS:
+            raise ValueError(f"{node.ndim} dimensions are past the limit of {arguments.MOST_DIMENSIONS}")
+        if math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES:
+            raise MemoryError(f"{plan.op}: a {node.dtype} array of shape {node.shape} is too large")
+
+
+def _check_room(plan: PortablePlan) -> None:
+    """Refuse a result that cannot be allocated before any work is done, and alike on every library."""
+    for node in plan.results:
+        if node.nbytes >= _LARGE_BYTES:
+            try:
+                np.empty(node.nbytes, np.uint8)  # its pages are never touched
+            except MemoryError:
+                raise MemoryError(f"{plan.op}: no memory for a {node.dtype} result of {node.shape}") from None
+
+
+def _check_outs(library: Library, outs: Sequence[Any], results: Sequence[Node]) -> None:
+    if len(outs) != len(results):
+        raise ValueError(f"out must be {len(results)} arrays, one for each result, not {len(outs)}")
+    for out, node in zip(outs, results):
+        if tuple(out.shape) != node.shape:
+            raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {node.shape}")
+        if dtypes.resolve(out.dtype, "out dtype") is not node.dtype:
+            raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {node.dtype}")
+        strides, _ = library.strides(out)
+        if (
+            strides
+            and 0 not in node.shape
+            and overlap.overlaps_itself(node.shape, strides, node.dtype.itemsize)
+        ):
+            raise ValueError(f"out overlaps itself: it has shape {node.shape} and byte strides {strides}")
