@@ -105,11 +105,12 @@ def numba(session):
 
 @nox.session
 def lint(session):
-    """Check style, formatting and types."""
-    session.install("-e", ".", "ruff", "mypy")
+    """Check style, formatting, types and the direction of imports."""
+    session.install("-e", ".", "ruff", "mypy", "import-linter")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session

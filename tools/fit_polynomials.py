@@ -1,6 +1,6 @@
-"""Fits the polynomials of xops_backends/codegen/polynomials.py and prints that file. Needs mpmath.
+"""Fits the polynomials of xops/_ir/polynomials.py and prints that file. Needs mpmath.
 
-python tools/fit_polynomials.py > backends/xops_backends/codegen/polynomials.py
+python tools/fit_polynomials.py > xops/_ir/polynomials.py
 """
 
 import itertools

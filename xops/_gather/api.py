@@ -147,7 +147,8 @@ def gather_reduce(
         The table, whose rows lie along axis 0. A QArray gives float32.
     indices : array or list
         Its last axis is a bag, unless there are `offsets`.
-    op : {"sum", "mean", "max", "min"}
+    op : str
+        A reducer of `pool`, other than ``"lp"``.
     offsets : array or list, optional
         Where each bag starts in 1-D `indices`. A bag ends where the next starts.
     weights : array or list, optional

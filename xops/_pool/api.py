@@ -45,8 +45,8 @@ def pool(
     Parameters
     ----------
     x : array or QArray
-    op : {"max", "min", "sum", "mean", "lp"}
-        ``"lp"`` is the `p`-norm.
+    op : str
+        A reducer, such as ``"max"``, ``"mean"`` or ``"lp"``, the `p`-norm. The manual lists them all.
     window : int or sequence of int
         Its size along each pooled axis. One int needs `axes`, unless `x` is 1-D.
     axes : int or sequence of int, optional

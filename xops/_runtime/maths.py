@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from xops._ir import dtypes
 from xops._ir.dtypes import float64
-from xops_backends.codegen.polynomials import ERF, ERF_IS_ONE
+from xops._ir.polynomials import ERF, ERF_IS_ONE
 
 if TYPE_CHECKING:
     from xops._runtime.elements import Elements

@@ -6,9 +6,9 @@ import math
 from typing import TYPE_CHECKING
 
 from xops._ir.dtypes import float32, float64, int32
+from xops._ir.polynomials import ASIN, ATAN, COS, SIN, TAN
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.maths.floats import bits, multiply_add, nearest_whole, odd_polynomial, polynomial
-from xops_backends.codegen.polynomials import ASIN, ATAN, COS, SIN, TAN
 
 if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors

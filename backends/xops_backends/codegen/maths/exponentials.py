@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xops._ir.dtypes import float32, float64
+from xops._ir.polynomials import COTH, ERF, ERF_IS_ONE, ERF_PIECES, EXPM1
 from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.maths.floats import (
     LN2,
@@ -19,7 +20,6 @@ from xops_backends.codegen.maths.floats import (
     polynomial,
     with_exponent,
 )
-from xops_backends.codegen.polynomials import COTH, ERF, ERF_IS_ONE, ERF_PIECES, EXPM1
 
 if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors

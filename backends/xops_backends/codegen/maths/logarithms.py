@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xops._ir.dtypes import float32, float64, int32
+from xops._ir.polynomials import ATANH
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.maths.exponentials import narrow_exp
 from xops_backends.codegen.maths.floats import LN2, bias, bits, fraction_bits, multiply_add, polynomial
-from xops_backends.codegen.polynomials import ATANH
 
 if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors

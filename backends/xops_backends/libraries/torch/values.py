@@ -13,16 +13,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from xops._cast import quantized
 from xops._cast.qarray import QArray, flattened, unflattened
 from xops._cast.qtype import QType, assembled, parts_of
-from xops._cast.quantized import Form
 from xops._ir import dtypes
 from xops._peek.tensor import Tensor
 from xops._runtime.definitions import Op
 from xops._runtime.operands import HostData
 
+# A kind, followed by a constant, the number of a tensor or of a step, or the forms of the value's parts.
+Form = tuple[Any, ...]
+
 # Immutable objects that compiled code refers to by `id`, on which Dynamo guards.
-_objects: dict[int, Any] = {}
+_objects: dict[int, object] = {}
 
 
 class NotEncodable(Exception):
@@ -36,21 +39,21 @@ class Reference:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _keep(x: Any) -> None:
+def _keep(x: object) -> None:
     _objects[id(x)] = x
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _kept(key: int) -> Any:
+def _kept(key: int) -> object:
     return _objects[key]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _dtype_name(dtype: Any) -> str:
+def _dtype_name(dtype: object) -> str:
     return dtypes.resolve(dtype, packed=True).name
 
 
-def encoded(x: Any, tensors: list[Any]) -> Any:
+def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
     """The form of `x`. Its tensors are appended to `tensors`."""
     if isinstance(x, torch.Tensor):
         tensors.append(x)
@@ -73,8 +76,8 @@ def encoded(x: Any, tensors: list[Any]) -> Any:
     return kind, *[encoded(part, tensors) for part in parts]
 
 
-def _opened(x: Any) -> tuple[str, Sequence[Any]]:
-    if isinstance(x, Form):
+def _opened(x: object) -> tuple[str, Sequence[object]]:
+    if isinstance(x, quantized.Form):
         return "Form", list(x)
     if isinstance(x, (tuple, list, range)):
         return "tuple" if isinstance(x, tuple) else "list", list(x)
@@ -92,7 +95,7 @@ def _opened(x: Any) -> tuple[str, Sequence[Any]]:
     raise NotEncodable
 
 
-def decoded(form: Any, tensors: Sequence[Any], steps: Sequence[Any] = ()) -> Any:
+def decoded(form: Form, tensors: Sequence[torch.Tensor], steps: Sequence[object] = ()) -> Any:
     kind = form[0]
     if kind == "constant":
         return _specialised(form[1])
@@ -106,9 +109,9 @@ def decoded(form: Any, tensors: Sequence[Any], steps: Sequence[Any] = ()) -> Any
     if kind == "QArray":
         return unflattened(*parts)
     if kind == "QType":
-        return assembled(Form(*parts[:3]), *parts[3:])
+        return assembled(quantized.Form(*parts[:3]), *parts[3:])
     if kind == "Form":
-        return Form(*parts)
+        return quantized.Form(*parts)
     if kind == "Op":
         return pkgutil.resolve_name(parts[0]).of(*parts[1:])
     if kind == "Tensor":
@@ -118,6 +121,6 @@ def decoded(form: Any, tensors: Sequence[Any], steps: Sequence[Any] = ()) -> Any
     return tuple(parts) if kind == "tuple" else dict(parts) if kind == "dict" else parts
 
 
-def _specialised(x: Any) -> Any:
+def _specialised(x: object) -> object:
     """Plans need numbers. Asking a symbol for its value makes the compiled code guard on it."""
     return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x

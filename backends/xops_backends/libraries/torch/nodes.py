@@ -1,0 +1,104 @@
+"""The nodes that xops puts in Dynamo's graph: one for a call of an op, and one for a fused function.
+
+Dynamo does not look inside them. The stage after it runs each on fake tensors, as ordinary Python,
+which goes through `run` and makes the plan. A node takes and gives only tensors and constants, so
+everything else travels as a `values.Form`.
+"""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from xops._broadcast.calls import fused_call
+from xops._broadcast.stand_in import Traced
+from xops._broadcast.trace import current_trace
+from xops._cast.qarray import QArray
+from xops._ir import dtypes
+from xops_backends.libraries.torch.values import Form, decoded, encoded
+
+# What a tape holds for a step: the path of a function, the form of its (args, kwargs), and whether
+# NumPy's promotion holds. It is a plain tuple, since Dynamo lets no other class into a graph.
+Entry = tuple[str, Form, bool]
+ARGUMENT = "argument"  # in place of a path: the step gives the stand-in for a tensor
+
+Tensors = tuple[torch.Tensor, ...]
+
+_last_form: list[Form] = [()]  # Dynamo traces under a lock, and reads this right after the node
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def call(path: str, arguments: Form, *given: torch.Tensor) -> Tensors:
+    args, kwargs = decoded(arguments, _with_fixed_shapes(given))
+    return _handed_back(pkgutil.resolve_name(path)(*args, **kwargs))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def replay(tape: Sequence[Entry], returned: Form, out: Form, *given: torch.Tensor) -> Tensors:
+    """The fused function that takes the steps of `tape`, and returns `returned`."""
+    tensors = _with_fixed_shapes(given)
+    fn = functools.partial(_play, tape, returned, tensors)
+    return _handed_back(fused_call(fn, tensors[:1], {}, decoded(out, tensors), False))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def describe(tape: Sequence[Entry], step: Form, *given: torch.Tensor) -> Tensors:
+    """The shape of what `step` gives, and the name of its dtype or None for a QArray."""
+    tensors, found = _with_fixed_shapes(given), list[Traced | QArray]()
+
+    def fn(first: Traced) -> object:
+        found.append(_play(tape, step, tensors, first))
+        return found[0]
+
+    fused_call(fn, tensors[:1], {}, None, False)
+    (x,) = found
+    return _handed_back((tuple(x.shape), None if isinstance(x, QArray) else dtypes.resolve(x.dtype).name))
+
+
+def result_of(tensors: Tensors) -> Any:
+    """What the node that has just given `tensors` stands for."""
+    return decoded(_form_of_result(), tensors)
+
+
+def call_method(x: Traced | QArray, name: str, /, *args: object, **kwargs: object) -> object:
+    """A step that calls a method of the stand-in that an earlier step gave."""
+    if type(x) is QArray:
+        raise TypeError(f"broadcast: a QArray has no {name}; cast it first")
+    return getattr(x, name)(*args, **kwargs)
+
+
+def _play(tape: Sequence[Entry], returned: Form, tensors: Sequence[torch.Tensor], first: Traced) -> Any:
+    """Take the steps on the stand-ins of the ordinary tracer, of which `first` is that of tensor 0."""
+    trace, steps = current_trace.get(), list[object]()
+    assert trace is not None
+    trace.trust(*tensors)  # the tape has copied those that might change
+    for path, arguments, by_numpy in tape:
+        args, kwargs = decoded(arguments, tensors, steps)
+        if path == ARGUMENT:
+            steps.append(first if not steps and args[0] is tensors[0] else trace.argument(*args))
+        else:  # as a fused function within this one, which gives the step its own promotion
+            step = functools.partial(pkgutil.resolve_name(path), *args, **kwargs)
+            steps.append(fused_call(step, (), {}, None, by_numpy))
+    return decoded(returned, tensors, steps)
+
+
+def _handed_back(result: object) -> Tensors:
+    tensors: list[torch.Tensor] = []
+    _last_form[0] = encoded(result, tensors)
+    return tuple(tensors)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _form_of_result() -> Form:
+    return _last_form[0]
+
+
+def _with_fixed_shapes(tensors: Tensors) -> list[torch.Tensor]:
+    """A plan is for one shape. Asking for a symbolic size makes the compiled code guard on it."""
+    return [
+        x if all(type(n) is int for n in x.shape) else x.expand([int(n) for n in x.shape]) for x in tensors
+    ]
