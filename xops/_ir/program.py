@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xops._ir.dtypes import DType
 from xops._ir.graph import Shape
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from xops._ir.folds import Folding
     from xops._ir.windows import Window
 
+Opcode = Literal[
+    "Load", "BroadcastLoad", "BroadcastMove", "Index", "Constant", "Number", "Folded",
+    "Apply", "Require", "Store", "StoreIf", "StoreMaximum",
+]  # fmt: skip
 LOADS = ("Load", "BroadcastLoad")
 
 
@@ -52,8 +56,11 @@ class Instruction(NamedTuple):
     ==============================  ==================================================
     kind                            detail
     ==============================  ==================================================
-    Load, BroadcastLoad, Index      its `Access` in `Program.data`
-    Store                           likewise; the value is the last arg
+    Load, Index                     its `Access` in `Program.data`
+    BroadcastLoad                   likewise. Once the loops are ordered, the detail is the inner
+                                    loop's axis if one read serves all of it, and else None.
+    Store                           like Load; the value is the last arg
+    StoreIf, StoreMaximum           like Store; only a GPU's scatter has them
     Constant                        its value in `Program.data`
     Number                          the slot of the call's operand
     BroadcastMove                   whether the last axis grows from 1
@@ -65,7 +72,7 @@ class Instruction(NamedTuple):
     ==============================  ==================================================
     """
 
-    kind: str
+    kind: Opcode
     dtype: DType
     args: tuple[int, ...] = ()
     detail: Any = None

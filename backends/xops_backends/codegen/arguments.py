@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,26 +42,28 @@ class Arguments:
         self._words.append(struct.pack("Q", value % (1 << 64)))
         return Argument(len(self) - 1)
 
-    def number(self, value: Any, dtype: DType) -> Argument:
+    def number(self, value: complex, dtype: DType) -> Argument:
         first, data = Argument(len(self)), np.asarray(value, dtype.numpy).tobytes()
         self._words += [data[start : start + 8].ljust(8, b"\0") for start in range(0, len(data), 8)]
         return first
 
     def program(self, program: Program, is_fixed: Callable[[Term, int], bool]) -> Program:
-        """`program` with arguments for its numbers, and for each step unless ``is_fixed(term, itemsize)``."""
+        """`program` with arguments for its numbers, and for each step unless ``is_fixed(term, itemsize)``.
+
+        The starts and steps of its accesses are then `Size`s, which `Frame.size` reads.
+        """
         data = []
         for instruction, item in zip(program.instructions, program.data):
             if type(item) is Access:
                 itemsize = 1 if item.slot is None else instruction.dtype.itemsize
                 terms = [term if is_fixed(term, itemsize) else self._loosened(term) for term in item.terms]
                 indexed = [term if term.step == itemsize else self._loosened(term) for term in item.indexed]
-                start: Any = item.start if 0 <= item.start <= 4 * itemsize else self.integer(item.start)
-                item = Access(item.slot, start, tuple(terms), tuple(indexed), item.swapped)
+                start = item.start if 0 <= item.start <= 4 * itemsize else self.integer(item.start)
+                item = Access(item.slot, start, tuple(terms), tuple(indexed), item.swapped)  # type: ignore[arg-type]
             elif instruction.kind == "Constant":
                 item = self.number(item, instruction.dtype)
             data.append(item)
         return program._replace(data=tuple(data))
 
     def _loosened(self, term: Term) -> Term:
-        step: Any = self.integer(term.step)
-        return Term(term.axis, term.repeat, step)
+        return Term(term.axis, term.repeat, self.integer(term.step))  # type: ignore[arg-type]

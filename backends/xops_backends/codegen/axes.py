@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from xops._ir.element import Unsupported
 from xops._ir.graph import Shape
-from xops._ir.program import LOADS, Access, BagTask, MapTask, Program, Term, WindowTask
+from xops._ir.program import LOADS, Access, BagTask, Instruction, MapTask, Program, Term, WindowTask
 from xops._ir.windows import Window
 
 MOST_LOOPS = 12
@@ -17,15 +17,22 @@ Groups = list[list[int]]
 
 
 def regrouped(program: Program, groups: Groups) -> Program:
-    """`program` over the new axes. A group steps as its innermost axis does."""
+    """`program` over the new axes. A group steps as its innermost axis does.
+
+    A BroadcastLoad learns here whether its broadcast axis has become the inner loop. It may not have,
+    since axes are put in memory order and a broadcast value may be gathered or transposed.
+    """
     new_axis = {group[-1]: axis for axis, group in enumerate(groups) if group}
-    data = [
-        item._replace(terms=tuple([Term(new_axis[a], r, s) for a, r, s in item.terms if a in new_axis]))
-        if type(item) is Access
-        else item
-        for item in program.data
-    ]
-    return program._replace(data=tuple(data))
+    instructions, data, inner = list(program.instructions), list(program.data), len(groups) - 1
+    for number, item in enumerate(data):
+        if type(item) is Access:
+            terms = [Term(new_axis[a], repeat, step) for a, repeat, step in item.terms if a in new_axis]
+            data[number] = Access(item.slot, item.start, tuple(terms), item.indexed, item.swapped)
+            kind, dtype, args, _ = instructions[number]
+            if kind == "BroadcastLoad":
+                is_spread = not args and inner not in [term.axis for term in terms]
+                instructions[number] = Instruction(kind, dtype, args, inner if is_spread else None)
+    return Program(tuple(instructions), tuple(data), program.results)
 
 
 def sizes_of(groups: Groups, shape: Shape) -> Shape:

@@ -9,8 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import struct
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from xops._ir.dtypes import DType, bool_, float32, float64, int64
 from xops_backends.codegen.machine import Machine
@@ -32,14 +31,16 @@ def mangled(element: str, lanes: int) -> str:
     return f"v{lanes}" * (lanes > 1) + {"float": "f32", "double": "f64"}.get(element, element)
 
 
-def _literal(value: Any, dtype: DType) -> str:
+def _literal(value: float, dtype: DType) -> str:
     if dtype is float32 or dtype is float64:
         return f"0x{struct.pack('>d', float(dtype.numpy.type(value))).hex()}"
     return str(bool(value)).lower() if dtype is bool_ else str(int(value))
 
 
-def _binary(signed: str, unsigned: str = "", floating: str = "", reflected: bool = False) -> Any:
-    def operator(self: Vec, other: Any) -> Vec:
+def _binary(
+    signed: str, unsigned: str = "", floating: str = "", reflected: bool = False
+) -> Callable[[Vec, Operand], Vec]:
+    def operator(self: Vec, other: Operand) -> Vec:
         a, b = self.builder.matched(*((other, self) if reflected else (self, other)))
         name = floating if a.is_float else signed if a.dtype.kind == "i" else unsigned or signed
         result = a.builder.value(f"{name} {a}, {b.ref}", bool_ if "cmp" in name else a.dtype, a.lanes)
@@ -93,8 +94,8 @@ class Vec:
     __le__ = _binary("icmp sle", "icmp ule", "fcmp ole")
     __gt__ = _binary("icmp sgt", "icmp ugt", "fcmp ogt")
     __ge__ = _binary("icmp sge", "icmp uge", "fcmp oge")
-    __eq__ = _binary("icmp eq", "", "fcmp oeq")
-    __ne__ = _binary("icmp ne", "", "fcmp une")
+    __eq__ = _binary("icmp eq", "", "fcmp oeq")  # type: ignore[assignment]
+    __ne__ = _binary("icmp ne", "", "fcmp une")  # type: ignore[assignment]
 
     def __neg__(self) -> Vec:
         return self.builder.value(f"fneg {self}", self.dtype, self.lanes) if self.is_float else 0 - self
@@ -153,6 +154,10 @@ class Vec:
         return self.builder.value(f"icmp ne i{self.lanes} {bits}, 0", bool_)
 
 
+Operand = Vec | float  # a Python number takes the dtype of the values beside it
+Scalar = Vec | int  # a coordinate or a size: a Python int if it is known while compiling, or else one lane
+
+
 def _fenced(register: Vec) -> Vec:
     """The same value, which LLVM can no longer trace back to the long vector that it is a part of."""
     b, lanes = register.builder, register.builder.machine.vector_bytes // 4
@@ -196,8 +201,11 @@ class Variable:
         like = self._like
         return like.builder.value(f"load {like.type}, ptr {self._slot}", like.dtype, like.lanes)
 
-    def set(self, value: Vec) -> None:
-        value.builder.do(f"store {value.splat(self._like.lanes)}, ptr {self._slot}")
+    def set(self, value: Operand) -> None:
+        like = self._like
+        like.builder.do(
+            f"store {like.builder.constant(value, like.dtype).splat(like.lanes)}, ptr {self._slot}"
+        )
 
 
 class Builder:
@@ -237,10 +245,10 @@ class Builder:
     def stack_slot(self, kind: str) -> str:
         return self.at_entry(f"alloca {kind}")
 
-    def constant(self, value: Any, dtype: DType = int64) -> Vec:
-        return value if type(value) is Vec else Vec(self, _literal(value, dtype), dtype)
+    def constant(self, value: Operand, dtype: DType = int64) -> Vec:
+        return value if isinstance(value, Vec) else Vec(self, _literal(value, dtype), dtype)
 
-    def constants(self, values: Sequence[Any], dtype: DType = int64) -> Vec:
+    def constants(self, values: Sequence[float], dtype: DType = int64) -> Vec:
         if len(values) == 1:
             return self.constant(values[0], dtype)
         element = scalar_type(dtype)
@@ -255,13 +263,13 @@ class Builder:
             self.declarations.add(text.replace("@NAME", name))
         return self._defined[text]
 
-    def matched(self, *operands: Any) -> list[Vec]:
+    def matched(self, *operands: Operand) -> list[Vec]:
         """`operands` with one number of lanes, Python numbers taking the dtype of the values."""
         values = [x for x in operands if type(x) is Vec]
         dtype, lanes = (values[0].dtype, max([x.lanes for x in values])) if values else (int64, 1)
         return [self.constant(x, dtype).splat(lanes) for x in operands]
 
-    def call(self, function: str, returns: str, *args: Any, suffix: str = "") -> str:
+    def call(self, function: str, returns: str, *args: Vec | str, suffix: str = "") -> str:
         """Call an intrinsic or external function. `args` are values or "type ref" texts."""
         texts = [str(arg) for arg in args]
         kinds = [text[: text.index(">") + 1] if text[0] == "<" else _scalar_kind(text) for text in texts]
@@ -272,7 +280,7 @@ class Builder:
         self.do(text)
         return ""
 
-    def intrinsic(self, name: str, *operands: Any, flags: Sequence[str] = ()) -> Vec:
+    def intrinsic(self, name: str, *operands: Operand, flags: Sequence[str] = ()) -> Vec:
         """An intrinsic whose operands and result have one type."""
         like, *_ = values = self.matched(*operands)
         function = f"llvm.{name}.{mangled(scalar_type(like.dtype), like.lanes)}"
@@ -286,16 +294,16 @@ class Builder:
         self._lines += [f"br {condition}, label %{if_true}, label %{if_false}", f"{then}:"]
 
     @contextlib.contextmanager
-    def when(self, condition: Vec) -> Iterator[None]:
+    def when(self, condition: Vec | bool) -> Iterator[None]:
         inside, after = self.name("then"), self.name("after")
-        self.branch(condition, inside, after, inside)
+        self.branch(self.constant(condition, bool_), inside, after, inside)
         yield
         self.label(after)
 
     @contextlib.contextmanager
-    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Vec]:
+    def loop(self, start: Scalar, stop: Scalar, step: Scalar = 1) -> Iterator[Vec]:
         """``for i in range(start, stop, step)``, with a positive step."""
-        if type(start) is type(stop) is type(step) is int and 0 < stop - start <= step:
+        if type(start) is int and type(stop) is int and type(step) is int and 0 < stop - start <= step:
             yield self.constant(start)
             return
         start, stop, step = self.matched(start, stop, step)
@@ -310,7 +318,7 @@ class Builder:
         self.branch(Vec(self, following, i.dtype) < stop, body, after, after)
 
     @contextlib.contextmanager
-    def repeat(self) -> Iterator[Any]:
+    def repeat(self) -> Iterator[Callable[[Vec], None]]:
         """``while True``. It yields a function that leaves the loop if its condition is true."""
         body, after = self.name("body"), self.name("after")
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import assert_never, overload
 
 from xops._ir.dtypes import DType, bool_, int64, uint8
-from xops._ir.program import LOADS, Access, Instruction, Program, Term
+from xops._ir.program import Access, Instruction, Program
 from xops_backends.codegen.arguments import Argument, Size
-from xops_backends.codegen.builder import Builder, Variable, Vec, scalar_type
+from xops_backends.codegen.builder import Builder, Scalar, Variable, Vec, scalar_type
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
+
+Item = Access | Argument | None  # an instruction's entry in `Program.data`, once its numbers are arguments
 
 
 class Frame:
@@ -40,9 +42,13 @@ class Frame:
             return self.number(word, uint8) != 0
         return Vec(self.b, self.word(word, scalar_type(dtype)), dtype)
 
-    def size(self, size: Size) -> Any:
+    @overload
+    def size(self, size: Argument) -> Vec: ...
+    @overload
+    def size(self, size: Size) -> Scalar: ...
+    def size(self, size: Size) -> Scalar:
         """A Python int if it is known while compiling, or else an int64 scalar."""
-        return self.number(size.word, int64) if type(size) is Argument else size
+        return self.number(size.word, int64) if isinstance(size, Argument) else size
 
     def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
         assert access.slot is not None
@@ -51,7 +57,7 @@ class Frame:
         )
 
     def locate(self, access: Access, site: Site, indices: Sequence[Vec]) -> Offsets:
-        terms = [Term(axis, repeat, self.size(step)) for axis, repeat, step in access.terms]
+        terms = [(axis, repeat, self.size(step)) for axis, repeat, step in access.terms]
         indexed = [(indices[arg], repeat, self.size(step)) for arg, repeat, step in access.indexed]
         return offsets(self.b, site, self.size(access.start), terms, indexed)
 
@@ -75,30 +81,48 @@ class Frame:
         for number in program.needed_by(wanted, given):
             instruction = program.instructions[number]
             args = [values[arg] for arg in instruction.args]
-            if instruction.kind != "Require":
-                values[number] = self._execute(instruction, program.data[number], args, site)
-            else:
-                values[number] = self._require(args, site, instruction.detail)
+            values[number] = self._execute(instruction, program.data[number], args, site)
         return values
 
-    def _execute(self, instruction: Instruction, item: Any, args: list[Vec], site: Site) -> Vec:
+    def _execute(self, instruction: Instruction, item: Item, args: list[Vec], site: Site) -> Vec:
         kind, dtype, _, detail = instruction
-        if kind == "Apply":
-            return detail.function.value(self.xp, *args, *detail.options)
-        if kind in LOADS:
-            # A BroadcastLoad's address does not vary along the last axis, so lanes there share one read.
-            return self.memory(item, dtype, is_input=True).load(self.locate(item, site, args), site)
-        if kind == "Store":
-            self.memory(item, dtype, is_input=False).store(self.locate(item, site, args), site, args[-1])
-            return args[-1]
-        if kind == "Index":
-            where = self.locate(item, site, args)
-            return self.xp.astype(where.base, dtype) + where.beyond_base(self.xp, dtype)
-        if kind == "BroadcastMove":
-            return args[
-                0
-            ]  # a scalar is splat where it meets a vector, and work on it stays scalar until then
-        return self.number(detail if kind == "Number" else item.word, dtype)
+        match kind:
+            case "Apply":
+                return detail.function.value(self.xp, *args, *detail.options)
+            case "Load":
+                return self._load(item, dtype, args, site)
+            case "BroadcastLoad":
+                # Lanes that differ only along its broadcast axis, the detail, share one scalar read.
+                is_shared = site.deltas.keys() == {detail}
+                return self._load(item, dtype, args, site.first_lane() if is_shared else site)
+            case "BroadcastMove":
+                # A scalar is splat where it meets a vector, and work on it stays scalar until then.
+                return args[0]
+            case "Store":
+                assert isinstance(item, Access)
+                self.memory(item, dtype, is_input=False).store(self.locate(item, site, args), site, args[-1])
+                return args[-1]
+            case "Index":
+                assert isinstance(item, Access)
+                where = self.locate(item, site, args)
+                return self.xp.astype(where.base, dtype) + where.beyond_base(self.xp, dtype)
+            case "Number":
+                return self.number(detail, dtype)
+            case "Constant":
+                assert isinstance(item, Argument)
+                return self.number(item.word, dtype)
+            case "Require":
+                return self._require(args, site, detail)
+            case "Folded":
+                raise ValueError("the value of a Folded instruction must be given by the schedule")
+            case "StoreIf" | "StoreMaximum":
+                raise NotImplementedError(f"this device has no {kind} instruction")
+            case _:
+                assert_never(kind)
+
+    def _load(self, item: Item, dtype: DType, indices: Sequence[Vec], site: Site) -> Vec:
+        assert isinstance(item, Access)
+        return self.memory(item, dtype, is_input=True).load(self.locate(item, site, indices), site)
 
     def _require(self, args: list[Vec], site: Site, watch: str | None) -> Vec:
         for ok in args[1:]:

@@ -6,17 +6,17 @@ Each is a function of its own, so accesses of one pattern share it and it is com
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xops._ir.dtypes import int64
-from xops_backends.codegen.builder import Builder, Vec
+from xops_backends.codegen.builder import Builder, Scalar, Vec
 
 if TYPE_CHECKING:
     from xops_backends.codegen.memory import Offsets
 
 
 def move_lanes(
-    b: Builder, element: str, base: str, where: Offsets, slot: str, count: Any, *, to_array: bool
+    b: Builder, element: str, base: str, where: Offsets, slot: str, count: Scalar, *, to_array: bool
 ) -> None:
     """Copy the first `count` lanes. `base` is the address of `where.base`, and `slot` holds the vector."""
     inner, arguments, parameters = Builder(b.machine), [], []

@@ -11,12 +11,19 @@ they may be dead. That runs well but compiles slowly, so past an allowance the l
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir import dtypes
 from xops._ir.dtypes import DType, bool_, uint8
-from xops._ir.program import Term
-from xops_backends.codegen.builder import Builder, Vec, concatenated, mangled, scalar_type, vector_type
+from xops_backends.codegen.builder import (
+    Builder,
+    Scalar,
+    Vec,
+    concatenated,
+    mangled,
+    scalar_type,
+    vector_type,
+)
 from xops_backends.codegen.lane_loops import move_lanes
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
@@ -61,9 +68,13 @@ class Offsets(NamedTuple):
 
 
 def offsets(
-    b: Builder, site: Site, start: Any, terms: Sequence[Term], indexed: Sequence[tuple[Vec, int, Any]] = ()
+    b: Builder,
+    site: Site,
+    start: Scalar,
+    terms: Sequence[tuple[int, int, Scalar]],
+    indexed: Sequence[tuple[Vec, int, Scalar]] = (),
 ) -> Offsets:
-    """Where a site's lanes are. Steps are Python ints or scalars; `indexed` has (value, repeat, step)."""
+    """Where a site's lanes are. `terms` are (axis, repeat, step), and `indexed` are (value, repeat, step)."""
     base, known, loose = b.constant(start), [0] * site.width, []
     computed = list(indexed)
     for axis, repeat, step in terms:
@@ -78,7 +89,7 @@ def offsets(
         if any(deltas) and type(step) is int:
             known = [offset + delta * step for offset, delta in zip(known, deltas)]
         elif any(deltas):
-            loose.append((deltas, step))
+            loose.append((deltas, b.constant(step)))
     varying = None
     for value, repeat, step in computed:
         part = value if repeat == 1 else _divided(value, repeat)
@@ -87,7 +98,7 @@ def offsets(
             base = base + part
         else:
             varying = part if varying is None else varying + part
-    return Offsets(base, known, loose, varying)  # type: ignore[arg-type]
+    return Offsets(base, known, loose, varying)
 
 
 def _divided(coordinate: Vec, repeat: int) -> Vec:
@@ -302,10 +313,10 @@ class Memory:
         self._copy_live(self.address(offset), f"ptr {slot}", site)
 
     def _copy_live(self, to: str, source: str, site: Site) -> None:
-        nbytes = self._live_count(site) * self.stored.itemsize
+        nbytes = self.b.constant(self._live_count(site) * self.stored.itemsize)
         self.b.call("llvm.memcpy.p0.p0.i64", "void", to, source, nbytes, "i1 false")
 
-    def _live_count(self, site: Site) -> Vec | int:
+    def _live_count(self, site: Site) -> Scalar:
         if site.count is None:
             return site.width
         return self.xp.minimum(self.xp.maximum(site.count, 0), site.width)

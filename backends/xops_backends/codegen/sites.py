@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir.dtypes import int32, uint8
-from xops_backends.codegen.builder import Builder, Vec
+from xops_backends.codegen.builder import Builder, Scalar, Vec
 from xops_backends.codegen.vectors import Vectors
 
-# From and below which coordinate a loop runs: Python ints or int64 scalars.
-Range = tuple[Any, Any]
+# From and below which coordinate a loop runs.
+Range = tuple[Scalar, Scalar]
 
 
 class Site(NamedTuple):
@@ -23,13 +23,13 @@ class Site(NamedTuple):
     above all of its deltas, or 0 if it is 0 itself.
     """
 
-    at: tuple[Any, ...]
+    at: tuple[Scalar, ...]
     width: int = 1
     deltas: Mapping[int, tuple[int, ...]] = {}
     count: Vec | None = None  # type: ignore[assignment]
     multiples: Mapping[int, int] = {}
 
-    def moved(self, axis: int, coordinate: Any, spacing: int = 1) -> Site:
+    def moved(self, axis: int, coordinate: Scalar, spacing: int = 1) -> Site:
         """The same lanes at another `coordinate` along `axis`, and `spacing` times as far apart along it."""
         at = (*self.at[:axis], coordinate, *self.at[axis + 1 :])
         if axis not in self.deltas:
@@ -38,6 +38,10 @@ class Site(NamedTuple):
         return self._replace(
             at=at, deltas=deltas, multiples={a: m for a, m in self.multiples.items() if a != axis}
         )
+
+    def first_lane(self) -> Site:
+        """The one element at `at`."""
+        return Site(self.at, multiples=self.multiples)
 
     def live(self, lanes: Sequence[int] | None = None) -> Vec | None:
         """Whether each of `lanes` is live, by default all in order. None if that is certain."""
@@ -71,7 +75,7 @@ class Lanes(NamedTuple):
         """How far one round of vectors advances."""
         return self.width // math.gcd(self.width, self.channels or 1)
 
-    def sites(self, at: Sequence[Any], remaining: Vec | None) -> list[Site]:
+    def sites(self, at: Sequence[Scalar], remaining: Vec | None) -> list[Site]:
         """One round of vectors from `at` on, where only `remaining` steps are left if that is given."""
         width, channels, last = self.width, self.channels, len(at) - 1
         if not channels:
@@ -113,7 +117,7 @@ def rounds(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[li
     rest = [0] * bool(lanes.channels)
     inside = [] if lanes.innermost is None else [lanes.innermost]
 
-    def one_round(outer: list[Vec], i: Any, remaining: Vec | None) -> None:
+    def one_round(outer: list[Vec], i: Scalar, remaining: Vec | None) -> None:
         with loops(b, [ranges[a] for a in inside]) as inner:
             cut = lanes.innermost or 0
             body(lanes.sites([*outer[:cut], *inner, *outer[cut:], i, *rest], remaining))
@@ -127,7 +131,7 @@ def rounds(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[li
                 one_round(outer, whole, remaining)
 
 
-def sweep(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[Site], Any]) -> None:
+def sweep(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[Site], object]) -> None:
     """Write the loops over a box, with `body` for each vector."""
 
     def each(sites: list[Site]) -> None:
@@ -137,11 +141,11 @@ def sweep(b: Builder, ranges: Sequence[Range], lanes: Lanes, body: Callable[[Sit
     rounds(b, ranges, lanes, each)
 
 
-def single(i: Any) -> Range:
+def single(i: Scalar) -> Range:
     """The range of one coordinate. LLVM drops a loop over it only if told that it does not overflow."""
-    return i, i.builder.value(f"add nsw {i}, 1", i.dtype) if type(i) is Vec else i + 1
+    return i, i.builder.value(f"add nsw {i}, 1", i.dtype) if isinstance(i, Vec) else i + 1
 
 
-def point(ranges: Sequence[Range], axis: int, coordinate: Any) -> list[Range]:
+def point(ranges: Sequence[Range], axis: int, coordinate: Scalar) -> list[Range]:
     """`ranges` with only one coordinate along `axis`."""
     return [*ranges[:axis], single(coordinate), *ranges[axis + 1 :]]

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from xops._ir.folds import BLOCK_ENTRIES
 from xops._ir.sums import SUM
-from xops_backends.codegen.builder import Variable
+from xops_backends.codegen.builder import Scalar, Variable, Vec
 from xops_backends.codegen.vectors import Vectors
 
 
 def sum_in_blocks(
     xp: Vectors,
     totals: Sequence[Variable],
-    add: Callable[[Any, Any], None],
-    start: Any,
-    stop: Any,
-    step: Any = 1,
+    add: Callable[[Vec, Vec], None],
+    start: Scalar,
+    stop: Scalar,
+    step: Scalar = 1,
 ) -> None:
     """``add(start, stop)``, which adds to `totals`, but with each block summed on its own first."""
     with xp.builder.loop(start, stop, step * BLOCK_ENTRIES) as block:

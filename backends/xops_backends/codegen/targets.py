@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -30,7 +29,7 @@ def links_in_one_block(machine: Machine) -> bool:
 
 
 @functools.cache
-def target_machine(machine: Machine) -> Any:
+def target_machine(machine: Machine) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = [f"+{name}" for name in sorted(machine.features)]
@@ -53,7 +52,7 @@ def module_text(functions: Iterable[str], declarations: Iterable[str]) -> str:
     return "\n".join([*functions, *sorted(declarations), METADATA])
 
 
-def optimised(text: str, machine: Machine, level: int = 1) -> Any:
+def optimised(text: str, machine: Machine, level: int = 1) -> llvm.ModuleRef:
     target = target_machine(machine)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(target.target_data)

@@ -5,13 +5,21 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from xops._ir import dtypes
 from xops._ir.dtypes import DType, bool_, float16, float32, float64, int64, uint64
 from xops._ir.program import Program
 from xops_backends.codegen import maths
-from xops_backends.codegen.builder import Builder, Variable, Vec, concatenated, scalar_type, vector_type
+from xops_backends.codegen.builder import (
+    Builder,
+    Operand,
+    Scalar,
+    Variable,
+    Vec,
+    concatenated,
+    scalar_type,
+    vector_type,
+)
 from xops_backends.codegen.machine import Machine
 
 
@@ -91,7 +99,7 @@ class Vectors:
             return shift(shift(x, half), count - half)
         return shift(x, count)
 
-    def where(self, condition: Vec, chosen: Any, otherwise: Any) -> Vec:
+    def where(self, condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
         a, b = self.builder.matched(chosen, otherwise)
         if condition.lanes > a.lanes:
             a, b = a.splat(condition.lanes), b.splat(condition.lanes)
@@ -103,16 +111,16 @@ class Vectors:
             result.set(self.where(condition, compute(), otherwise))
         return result.get()
 
-    def below(self, x: Vec, limit: Any) -> Vec:
+    def below(self, x: Vec, limit: Scalar) -> Vec:
         return self.bitcast(x, uint64) < self.bitcast(self.constant(limit, int64), uint64)
 
-    def maximum(self, a: Any, b: Any) -> Vec:
+    def maximum(self, a: Operand, b: Operand) -> Vec:
         return self._extreme("max", operator.gt, a, b)
 
-    def minimum(self, a: Any, b: Any) -> Vec:
+    def minimum(self, a: Operand, b: Operand) -> Vec:
         return self._extreme("min", operator.lt, a, b)
 
-    def _extreme(self, name: str, beats: Callable[[Vec, Vec], Vec], *operands: Any) -> Vec:
+    def _extreme(self, name: str, beats: Callable[[Vec, Vec], Vec], *operands: Operand) -> Vec:
         a, b = self.builder.matched(*operands)
         if not a.is_float:
             return self.builder.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
@@ -133,9 +141,10 @@ class Vectors:
         plain = call(f"llvm.x86.avx512.{name}.{kind}", a.type, a, b, "i32 4")
         return self.builder.value(f"select {every.type} {ordered}, {a.type} {plain}, {a}", a.dtype, a.lanes)
 
-    def clip(self, x: Vec, low: Vec, high: Vec) -> Vec:
+    def clip(self, x: Vec, low: Operand, high: Operand) -> Vec:
         if not x.is_float:
             return self.minimum(self.maximum(x, low), high)
+        low, high = self.constant(low, x.dtype), self.constant(high, x.dtype)
         x = self.where(low > x, low, x)
         return self.where(high < x, high, x)
 
@@ -161,7 +170,7 @@ class Vectors:
             else self.builder.intrinsic("abs", x, flags=["i1 false"])
         )
 
-    def floor_divide(self, *operands: Any) -> Vec:
+    def floor_divide(self, *operands: Operand) -> Vec:
         """No CPU divides integer vectors, but the float quotient of exact operands truncates right."""
         a, b = self.builder.matched(*operands)
         if a.lanes == 1 or self.builder.machine.is_gpu:

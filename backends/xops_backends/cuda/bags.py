@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir.folds import Folding
-from xops._ir.program import Program
+from xops._ir.program import BagTask, Program
 from xops_backends.codegen.arguments import Argument
+from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.sums import sum_in_blocks
 from xops_backends.cuda.folds import fold_lanes, folded
@@ -26,7 +27,8 @@ class BagSchedule(NamedTuple):
     parts: Argument
 
 
-def schedule(fold: Fold, arguments: AlignedArguments) -> Scheduled:
+def schedule(fold: Fold, arguments: AlignedArguments) -> Scheduled[BagSchedule]:
+    assert isinstance(fold.task, BagTask)
     shape, _, entries, folding, bounds, load, store = fold.task
     last = len(shape) - 1
     lanes = math.gcd(fold_lanes(load, folding, last), shape[last])
@@ -49,7 +51,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
         first, count = k.run(s.bounds, Site(site.at)) if s.bounds else (0, k.size(s.entries))
         start, stop, step = first + totals.part, first + count, k.size(s.parts)
 
-        def add(start: Any, stop: Any) -> None:
+        def add(start: Vec, stop: Vec) -> None:
             totals.add(s.load, lambda entry: site._replace(at=(*site.at, entry)), start, stop, step)
 
         if s.bounds and s.folding.drifts:

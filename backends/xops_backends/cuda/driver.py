@@ -8,7 +8,7 @@ import struct
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from xops._ir.element import Unsupported
 from xops_backends import counters
@@ -16,8 +16,14 @@ from xops_backends.codegen.machine import Machine
 from xops_backends.cuda.grid import BLOCK
 from xops_backends.cuda.kernel import Variant, machine_for, ptx
 
+if TYPE_CHECKING:
+    _CArgument = int | bytes | ctypes._CArgObject | None
+
+_Argument = TypeVar("_Argument")
+_Result = TypeVar("_Result")
+
 _ANSWER = c_void_p  # ctypes takes longer to check a typed pointer
-_PARAMETERS: dict[str, tuple[Any, ...]] = {
+_PARAMETERS: dict[str, tuple[type[c_int | c_uint | c_size_t | c_void_p | c_char_p], ...]] = {
     "cuGetErrorName": (c_int, _ANSWER),
     "cuInit": (c_uint,),
     "cuDriverGetVersion": (_ANSWER,),
@@ -36,7 +42,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
 }
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _PORTABLE_AND_MAPPED = 0x01 | 0x02
-_LEAST_VERSION, _LEAST_CAPABILITY = 12010, 75
+_LEAST_VERSION, _LEAST_CAPABILITY = 12010, 75  # the first to load PTX 8.1, and the oldest target
 # CUlaunchConfig: the grid, the block, shared memory, the stream, and no attributes.
 _launch_config = struct.Struct("7IPPI0P").pack
 
@@ -44,7 +50,7 @@ _launch_config = struct.Struct("7IPPI0P").pack
 class Driver:
     """Every call raises a `RuntimeError` with the driver's name for what went wrong."""
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: ctypes.CDLL) -> None:
         self._functions = {
             name: ctypes.cast(getattr(library, name), ctypes.CFUNCTYPE(c_int, *parameters))
             for name, parameters in _PARAMETERS.items()
@@ -56,7 +62,7 @@ class Driver:
         if (version := self.ask("cuDriverGetVersion", c_int)) < _LEAST_VERSION:
             raise Unsupported(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}, before 12.1")
 
-    def call(self, name: str, *args: Any) -> None:
+    def call(self, name: str, *args: _CArgument) -> None:
         if status := self._functions[name](*args):
             raise self._failure(name, status)
 
@@ -65,11 +71,11 @@ class Driver:
         unknown = self._functions["cuGetErrorName"](status, byref(text))
         return RuntimeError(f"{name} failed: {status if unknown else (text.value or b'').decode()}")
 
-    def ask(self, name: str, kind: Any, *args: Any) -> Any:
+    def ask(self, name: str, kind: type[c_int | c_void_p], *args: _CArgument) -> int:
         """Call a function that writes its answer to its first argument."""
         answer = kind()
         self.call(name, byref(answer), *args)
-        return answer.value
+        return answer.value or 0  # ctypes gives None for a null pointer
 
     def image(self, source: str, machine: Machine) -> bytes:
         """What the driver loads, from LLVM IR."""
@@ -120,7 +126,7 @@ class Device:
         self._context = driver.ask("cuDevicePrimaryCtxRetain", c_void_p, device)
         self._idle_flags: list[c_int] = []
 
-    def within(self, function: Callable[[Any], Any], argument: Any) -> Any:
+    def within(self, function: Callable[[_Argument], _Result], argument: _Argument) -> _Result:
         """Call `function` with this device's context current. A new thread has none."""
         if self.driver.current_context() == self._context:
             return function(argument)

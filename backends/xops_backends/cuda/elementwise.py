@@ -10,12 +10,23 @@ from xops._ir.graph import Shape
 from xops._ir.program import LOADS, MapTask, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument
-from xops_backends.cuda.grid import Grid, box, lanes_along, lay_out, own_tiles
+from xops_backends.cuda.grid import (
+    USUAL_ITEMSIZE,
+    Grid,
+    box,
+    floor_power_of_two,
+    lanes_along,
+    lay_out,
+    own_tiles,
+)
 from xops_backends.cuda.kernel import MOST_CHANNELS, AlignedArguments, Kernel, Scheduled
+from xops_backends.cuda.memory import WIDEST
 
 _BYTES_IN_FLIGHT = 32  # for each thread; a full GPU then has several megabytes under way
-_MOST_ROUNDS = 4
-_MOST_CODE = 256  # lanes times instructions
+_MOST_ROUNDS = 4  # tiles for each thread; each is a copy of the code, and holds registers
+_MOST_CODE = 256  # lanes times instructions: a GPU has no vector arithmetic, so each lane is compiled
+_LEAST_LANES = 2  # however long the program, so that a thread still moves more than one element
+_MOST_SIDE = 4  # of a tile with two axes, since its registers grow with their product
 
 
 class MapSchedule(NamedTuple):
@@ -24,15 +35,16 @@ class MapSchedule(NamedTuple):
     rest: tuple[Argument, Argument] | None  # the part of the first axis that whole tiles leave
 
 
-def schedule(task: MapTask, arguments: AlignedArguments) -> Scheduled:
+def schedule(task: MapTask, arguments: AlignedArguments) -> Scheduled[MapSchedule]:
     shape, program, ordered = axes.simplify_map(task)
-    most = 1 << max(_MOST_CODE // len(program.instructions), 2).bit_length() - 1
+    most = floor_power_of_two(max(_MOST_CODE // len(program.instructions), _LEAST_LANES))
     across = None if ordered else axes.transposed_axis(program, shape)
     tile = [1] * len(shape) if ordered else _tile(program, shape, across, most)
     lanes = math.prod(tile)
-    loaded = max([step.dtype.itemsize for step in program.instructions if step.kind in LOADS], default=4)
+    sizes = [step.dtype.itemsize for step in program.instructions if step.kind in LOADS]
+    loaded = max(sizes, default=USUAL_ITEMSIZE)
     if len(shape) - 1 not in axes.gathered_axes(program):
-        loaded = min(loaded, 16 // lanes_along(program, len(shape) - 1))
+        loaded = min(loaded, WIDEST // lanes_along(program, len(shape) - 1))
     rounds = max(min(_BYTES_IN_FLIGHT // (lanes * loaded), _MOST_ROUNDS, most // lanes), 1)
     grid, blocks = lay_out(arguments, shape, tile, rounds, across)
     rest = None
@@ -47,11 +59,14 @@ def _tile(program: Program, shape: Shape, across: int | None, most: int) -> list
     lanes = min(lanes_along(program, last), most)
     tile[last] = math.gcd(lanes, shape[last]) if last else lanes
     if across is not None:
-        tile[last], tile[across] = math.gcd(tile[last], 4), math.gcd(lanes, shape[across], 4)
+        tile[last], tile[across] = (
+            math.gcd(tile[last], _MOST_SIDE),
+            math.gcd(lanes, shape[across], _MOST_SIDE),
+        )
     elif last and tile[last] < lanes and shape[last] <= MOST_CHANNELS:  # such as pixels of three channels
         tile[last] = shape[last]
         if last - 1 not in axes.gathered_axes(program):
-            pixels = min(lanes // math.gcd(lanes, shape[last]), 4)
+            pixels = min(lanes // math.gcd(lanes, shape[last]), _MOST_SIDE)
             tile[last - 1] = math.gcd(pixels, shape[last - 1]) if last > 1 else pixels
     return tile
 

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from xops._ir.folds import Folding
 from xops._ir.program import Program
-from xops_backends.codegen.builder import Variable, Vec
+from xops_backends.codegen.builder import Scalar, Variable, Vec
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.grid import Grid, lanes_along, own_tiles
 from xops_backends.cuda.kernel import Kernel
 
-_IN_FLIGHT = 4
-_MOST_TOTAL_BYTES = 32
+_IN_FLIGHT = 4  # loads that a thread starts before it needs the first, to hide their latency
+_MOST_TOTAL_BYTES = 32  # of one running result, which is then eight registers
 
 
 def fold_lanes(load: Program, folding: Folding, axis: int) -> int:
@@ -32,7 +31,7 @@ class Totals:
         self.variables = [Variable(identity.splat(site.width)) for identity in folding.identities(k.xp)]
         # The site without its axis of parts. Lanes that run along the parts are the caller's to place.
         parts = len(site.at) - 2
-        self.part = site.at[parts]
+        self.part = k.b.constant(site.at[parts])
         deltas, multiples = (
             {min(axis, parts): item for axis, item in by_axis.items() if axis != parts}
             for by_axis in (site.deltas, site.multiples)
@@ -47,7 +46,7 @@ class Totals:
             variable.set(value)
 
     def add(
-        self, load: Program, site_at: Callable[[Vec], Site], start: Any, stop: Any, step: Any = 1
+        self, load: Program, site_at: Callable[[Vec], Site], start: Vec, stop: Vec, step: Scalar = 1
     ) -> None:
         """Fold in `load` at ``site_at(i)`` for each i of a range, several at a time."""
         k, folding = self._k, self._folding

@@ -6,21 +6,23 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir.dtypes import int64, uint32, uint64
 from xops._ir.graph import Shape
 from xops._ir.program import Access, Program
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument, Arguments
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.kernel import Kernel
 from xops_backends.cuda.memory import WIDEST
 
-BLOCK = 256  # threads
+BLOCK = 256  # threads: a few warps, so that several blocks fit one multiprocessor
 MOST_NARROW = 1 << 31  # below this many tiles, their numbers take 32 bits and no division
+USUAL_ITEMSIZE = 4  # assumed where a program moves nothing that could decide
 _PATCH = (8, 32)  # the tiles of one block along the last axis and across it, in a transposition
+_MOST_REPEAT = 2  # an element read more often than a byte of two codes, such as a scale, does not limit lanes
 
 
 class Digit(NamedTuple):
@@ -78,7 +80,11 @@ def _divisor(base: int) -> tuple[int, int, int]:
     return base, -(-(1 << shift) // max(base, 1)), shift
 
 
-def box(at: Sequence[Any], tile: Sequence[int], multiples: dict[int, int]) -> Site:
+def floor_power_of_two(n: int) -> int:
+    return 1 << n.bit_length() - 1
+
+
+def box(at: Sequence[Scalar], tile: Sequence[int], multiples: dict[int, int]) -> Site:
     """The site of a tile's elements, in row-major order."""
     deltas = zip(*itertools.product(*map(range, tile)))
     spanned = {axis: along for axis, along in enumerate(deltas) if tile[axis] > 1}
@@ -98,7 +104,7 @@ def own_tiles(k: Kernel, grid: Grid) -> Iterator[list[tuple[Site, Vec]]]:
 
 def _tile(k: Kernel, grid: Grid, number: Vec, live: Vec) -> tuple[Site, Vec]:
     xp, dtype = k.xp, number.dtype
-    at: list[Any] = [k.b.constant(0)] * len(grid.tile)
+    at = [k.b.constant(0)] * len(grid.tile)
     multiples = dict.fromkeys(range(len(at)), 0)
     for digit in grid.digits:
         value = number
@@ -127,10 +133,13 @@ def moved_along(program: Program, axis: int) -> list[int]:
         for step, access in zip(program.instructions, program.data)
         if type(access) is Access
         and access.slot is not None
-        and ((gathered and access.indexed) or any(t.axis == axis and t.repeat <= 2 for t in access.terms))
+        and (
+            (gathered and access.indexed)
+            or any(term.axis == axis and term.repeat <= _MOST_REPEAT for term in access.terms)
+        )
     ]
 
 
 def lanes_along(program: Program, axis: int) -> int:
     """As many lanes as make the widest element's access 16 bytes, so that a warp's accesses leave no gaps."""
-    return WIDEST // max(moved_along(program, axis), default=4)
+    return WIDEST // max(moved_along(program, axis), default=USUAL_ITEMSIZE)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from xops._ir.dtypes import DType, uint32
 from xops._ir.program import LOADS, Access, Instruction, Program, Term
@@ -12,19 +12,22 @@ from xops._runtime import forks
 from xops_backends.codegen import targets
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder, Vec
-from xops_backends.codegen.frame import Frame
+from xops_backends.codegen.frame import Frame, Item
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.memory import POINTER, WIDEST, GlobalMemory
 
 MOST_CHANNELS = 8  # a last axis of up to this many elements can lie within one thread
+_TARGETS = (75, 80, 90)  # the compute capabilities that PTX is written for
+
+Schedule = TypeVar("Schedule", bound=Hashable)
 
 
-class Scheduled(NamedTuple):
+class Scheduled(NamedTuple, Generic[Schedule]):
     """``write(kernel, schedule)`` gives the code, which `blocks` blocks of threads must run."""
 
-    write: Callable[[Kernel, Any], None]
-    schedule: Any
+    write: Callable[[Kernel, Schedule], None]
+    schedule: Schedule
     blocks: int
 
 
@@ -90,8 +93,9 @@ class Kernel(Frame):
         values = self.evaluate_together(program, program.results, sites)
         return [[found[n].splat(site.width) for n in program.results] for site, found in zip(sites, values)]
 
-    def _execute(self, instruction: Instruction, item: Any, args: list[Vec], site: Site) -> Vec:
+    def _execute(self, instruction: Instruction, item: Item, args: list[Vec], site: Site) -> Vec:
         if instruction.kind == "StoreMaximum":
+            assert isinstance(item, Access)
             self.memory(item, instruction.dtype, False).store_maximum(self.locate(item, site, args), args[-1])
         elif instruction.kind == "StoreIf":
             with self.b.when(args[-2]):
@@ -105,7 +109,7 @@ class Variant(NamedTuple):
     """All that a kernel's code depends on. The word `status` points to the flag of a failed check."""
 
     write: Callable[[Kernel, Any], None]
-    schedule: Any
+    schedule: Hashable
     alignments: tuple[tuple[Access, int], ...]
     words: int
     status: int | None
@@ -127,7 +131,7 @@ class Variant(NamedTuple):
 
 def machine_for(capability: int) -> Machine:
     """The driver compiles PTX for any later GPU, so a few targets serve. PTX 8.1 allows long arguments."""
-    target = max(known for known in (75, 80, 90) if known <= capability)
+    target = max(known for known in _TARGETS if known <= capability)
     return Machine("nvptx64-nvidia-cuda", f"sm_{target}", frozenset({"ptx81"}))
 
 

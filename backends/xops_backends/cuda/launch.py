@@ -11,7 +11,7 @@ from typing import Any
 
 from xops._ir.dtypes import uint8
 from xops._ir.element import Unsupported
-from xops._ir.program import Allocation, BagTask, MapTask, Task
+from xops._ir.program import Allocation, BagTask, MapTask, Program, Task
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Device as Arrays
 from xops._runtime.library import Launch
@@ -20,19 +20,20 @@ from xops_backends.cuda.driver import Device
 from xops_backends.cuda.kernel import AlignedArguments, Scheduled, Variant
 from xops_backends.cuda.passes import Pass, Passes
 
-_MOST_WORDS = 32764 // 8
-_MOST_BLOCKS = (1 << 31) - 1
+_MOST_WORDS = 32764 // 8  # CUDA's limit on a kernel's arguments
+_MOST_BLOCKS = (1 << 31) - 1  # and on a grid's first axis
+_MOST_VARIANTS = 64  # that a pass remembers; for any other it asks the driver's cache again
 
 
-def _schedule(step: Pass, arguments: AlignedArguments) -> Scheduled:
+def _schedule(step: Pass, arguments: AlignedArguments) -> Scheduled[Any]:
     if isinstance(step, MapTask):
         return elementwise.schedule(step, arguments)
     return (bags if isinstance(step.task, BagTask) else windows).schedule(step, arguments)
 
 
 def _has_check(step: Pass) -> bool:
-    task: Any = step if isinstance(step, MapTask) else step.task
-    programs = [part for part in task if hasattr(part, "instructions")]
+    task = step if isinstance(step, MapTask) else step.task
+    programs = [part for part in task if isinstance(part, Program)]
     return any(instruction.kind == "Require" for program in programs for instruction in program.instructions)
 
 
@@ -50,7 +51,7 @@ class _Launcher:
         self._low_bits = 0  # those of the operands' addresses that the widest variant needs to be zero
         for access, alignment in alignments:
             self._low_bits |= alignment - 1 << 64 * (access.slot or 0)
-        self._kernels: BoundedCache[int, int] = BoundedCache(64)
+        self._kernels: BoundedCache[int, int] = BoundedCache(_MOST_VARIANTS)
         device.within(self._kernel, 0)
 
     def _kernel(self, low_bits: int) -> int:

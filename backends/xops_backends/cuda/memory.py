@@ -13,7 +13,7 @@ from xops_backends.codegen.memory import Memory, Offsets
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
 
-WIDEST = 16
+WIDEST = 16  # bytes that one instruction can move
 POINTER = "ptr addrspace(1)"
 
 

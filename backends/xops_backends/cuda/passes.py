@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from xops._ir.dtypes import bool_, uint32, uint64
 from xops._ir.folds import Folding
@@ -24,11 +24,24 @@ from xops._ir.program import (
 )
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
+from xops_backends.cuda.grid import floor_power_of_two
 
-MOST_TAPS = 36  # of a window that is unrolled
+# These are estimates, not measurements. An input's rereads are the windows that hold each element.
+MOST_TAPS = 36  # of a window that is unrolled, since code and registers grow with them
 _ENOUGH = 1 << 19  # results, to keep a large GPU busy
 _LONG = 128  # taps, from which a pass of their own pays
-_SHORTEST_PART = 32
+_REREADS_FOR_AXES = 3  # above it, writing and reading a temporary for each axis moves less
+_REREADS_FOR_CHUNKS = 16  # from here on, enough windows share a chunk to pay for the pass that folds it
+_SHORTEST_PART = 32  # elements, so that storing a part's result is little of its work
+_FEWEST_PARTS = 4  # fewer do not pay for the pass that joins them
+# Threads whose windows lie far apart would each read a cache line of their own. Parts are neighbours.
+_REREADS_WHEN_APART = 2  # below it, windows hardly overlap
+_CHANNELS_WHEN_APART = 8  # below it, the elements after the pooled axes fill no 32-byte sector of float32
+_SHORTEST_PART_WHEN_APART = 12  # shorter than otherwise, because these parts also save memory traffic
+_WARP = 32  # threads whose loads are served together, so more parts than that gain nothing
+
+_Entry = TypeVar("_Entry")
+_FoldTask = TypeVar("_FoldTask", WindowTask, BagTask)
 
 
 class Fold(NamedTuple):
@@ -38,7 +51,7 @@ class Fold(NamedTuple):
     `chunks` loads the folds of every `chunk` neighbours along that axis, if an earlier pass made them.
     """
 
-    task: Any
+    task: WindowTask | BagTask
     parts: int = 1
     chunks: Program | None = None
     chunk: int = 1
@@ -51,7 +64,8 @@ def pooled_shape(task: WindowTask) -> Shape:
     return tuple([window.outputs if window else size for window, size in zip(task.windows, task.shape)])
 
 
-def with_parts(shape: Sequence[Any], parts: Any) -> tuple[Any, ...]:
+def with_parts(shape: Sequence[_Entry], parts: _Entry) -> tuple[_Entry, ...]:
+    """`shape`, or anything else with an entry for each axis, with the axis of parts put in."""
     return (*shape[:-1], parts, shape[-1])
 
 
@@ -100,19 +114,23 @@ class Passes:
         outputs, (line, window) = pooled_shape(task), max(pooled.items())
         results, taps = math.prod(outputs), math.prod([window.most for window in pooled.values()])
         rereads = results * taps / math.prod(task.shape)
-        if len(pooled) > 1 and taps > MOST_TAPS and (rereads > 3 or (results < _ENOUGH and taps > 2 * _LONG)):
+        few_and_long = results < _ENOUGH and taps > 2 * _LONG
+        if len(pooled) > 1 and taps > MOST_TAPS and (rereads > _REREADS_FOR_AXES or few_and_long):
             yield from self._axis_by_axis(task, pooled)
-        elif window.most >= _LONG and rereads >= 16 and window.dilation == 1:
-            chunk = 1 << (window.most.bit_length() - 1) // 2
+        elif window.most >= _LONG and rereads >= _REREADS_FOR_CHUNKS and window.dilation == 1:
+            chunk = 1 << (window.most.bit_length() - 1) // 2  # near the square root, for the fewest loads
             whole = Window(window.length, window.length // chunk, chunk, chunk)
             first = task._replace(windows=tuple([w and whole for w in task.windows]))
             store, load = self._partials(pooled_shape(first), task.folding)
             yield from self._windows(first._replace(store=store))
             yield Fold(_over_parts(task), 1, load, chunk)
         else:
-            # Threads whose windows lie far apart would each read a cache line of their own.
-            apart = rereads < 2 and math.prod(task.shape[line + 1 :]) < 8 and results * taps >= _ENOUGH
-            least = min(window.most // 12, 32) if apart else 1
+            apart = (
+                rereads < _REREADS_WHEN_APART
+                and math.prod(task.shape[line + 1 :]) < _CHANNELS_WHEN_APART
+                and results * taps >= _ENOUGH
+            )
+            least = min(window.most // _SHORTEST_PART_WHEN_APART, _WARP) if apart else 1
             yield from self._in_parts(task, outputs, window.most, least)
 
     def _axis_by_axis(self, task: WindowTask, pooled: dict[int, Window]) -> Iterator[Pass]:
@@ -133,14 +151,12 @@ class Passes:
         typical = task.entries // math.prod(task.shape[: task.bag_rank]) if task.bounds else task.entries
         yield from self._in_parts(task, task.shape, typical, least=1)
 
-    def _in_parts(
-        self, task: WindowTask | BagTask, outputs: Shape, length: int, least: int
-    ) -> Iterator[Pass]:
+    def _in_parts(self, task: _FoldTask, outputs: Shape, length: int, least: int) -> Iterator[Pass]:
         wanted = max(min(_ENOUGH // math.prod(outputs), length // _SHORTEST_PART), least)
-        if wanted < 4:
+        if wanted < _FEWEST_PARTS:
             yield Fold(_over_parts(task))
             return
-        parts = 1 << wanted.bit_length() - 1
+        parts = floor_power_of_two(wanted)
         shape = with_parts(outputs, parts)
         store, load = self._partials(shape, task.folding)
         yield Fold(task._replace(store=store), parts)
@@ -186,6 +202,6 @@ def _target(task: MapTask) -> int:
     return task.program.data[task.program.results[0]].slot
 
 
-def _over_parts(task: WindowTask | BagTask) -> Any:
+def _over_parts(task: _FoldTask) -> _FoldTask:
     groups = with_parts([[axis] for axis in range(len(task.shape))], [])
     return task._replace(store=axes.regrouped(task.store, list(groups)))

@@ -1,7 +1,17 @@
 """Short windows, unrolled: all of a thread's loads are in flight at once, and none is behind a branch.
 
-Lanes run along the channels. Where those are few, a thread takes several neighbouring windows of
-the last pooled axis, the line, so that the columns which they start with are one wide load.
+A tap is one element of a window. The line is the last pooled axis. A column is all the taps at one
+offset along the line, and a row is all those at one offset along each of the other pooled axes.
+A thread folds each of its columns once, and then folds the columns of each window.
+
+Lanes run along the channels. Where those are few, a thread takes several neighbouring windows of the
+line, so that its first columns, the run, are one wide load in each row. For two windows of 3 taps,
+with stride 2 and padding 1:
+
+    offset      -1   0   1   2   3
+    window 0     x   x   x
+    window 1             x   x   x
+    the run          -------------      -1 may be padding, so it is loaded alone and checked
 """
 
 from __future__ import annotations
@@ -10,7 +20,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir.folds import Folding
 from xops._ir.program import Program, WindowTask
@@ -19,15 +29,18 @@ from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.folds import fold_lanes, folded, only_if
-from xops_backends.cuda.grid import Grid, lanes_along, lay_out
+from xops_backends.cuda.grid import Grid, floor_power_of_two, lanes_along, lay_out
 from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
 from xops_backends.cuda.passes import MOST_TAPS, pooled_shape, with_parts
 
-_MOST_CODE = 512  # taps times instructions
-_MOST_ELEMENTS = 128  # that a thread loads
+_MOST_CODE = 512  # taps times instructions: each tap is a copy of the load program, which must be compiled
+_FEW_CHANNELS = 4  # so few make a narrow load, which a thread widens by taking several windows
+# A thread holds all that it loads at once, and has at most 255 registers.
+_MOST_ELEMENTS_OF_WINDOWS = 128  # with several windows, whose columns need registers too
+_MOST_ELEMENTS_OF_CHANNELS = 256  # with one window
 
 
-class Taps(NamedTuple):
+class AxisTaps(NamedTuple):
     """A thread's windows along `axis`. Offsets count from ``stride`` times its first window's number."""
 
     axis: int
@@ -42,107 +55,176 @@ class TapSchedule(NamedTuple):
     load: Program
     store: Program
     grid: Grid
-    axes: tuple[Taps, ...]
+    outer: tuple[AxisTaps, ...]  # the pooled axes before the line
+    line: AxisTaps
     run: tuple[int, ...]  # the offsets along the line that are loaded as one vector
+
+    @property
+    def channels(self) -> int:
+        """How many a thread takes."""
+        return self.grid.tile[-1]
+
+    @property
+    def singles(self) -> list[int]:
+        """The offsets along the line that are loaded one by one."""
+        return sorted(set().union(*self.line.windows) - set(self.run))
 
 
 def applies(task: WindowTask) -> bool:
     windows = [window for window in task.windows if window]
     taps = math.prod([window.size for window in windows])
-    short = taps <= MOST_TAPS and taps * len(task.load.instructions) <= _MOST_CODE
-    return short and not any(window.adaptive for window in windows)
+    is_short = taps <= MOST_TAPS and taps * len(task.load.instructions) <= _MOST_CODE
+    return is_short and not any(window.adaptive for window in windows)
 
 
-def schedule(task: WindowTask, arguments: AlignedArguments) -> Scheduled:
+def schedule(task: WindowTask, arguments: AlignedArguments) -> Scheduled[TapSchedule]:
     shape, windows, folding, load, store = task
     pooled = [(axis, window) for axis, window in enumerate(windows) if window]
-    last, (line, window) = len(shape) - 1, pooled[-1]
-    taps, tile = math.prod([w.size for _, w in pooled]), [1] * len(shape)
-    few = line == last - 1 and shape[last] <= 4 and taps * shape[last] <= _MOST_ELEMENTS
-    if few:
-        tile[line], tile[last] = _windows_at_once(task, line, window, taps // window.size), shape[last]
+    line_axis, line_window = pooled[-1]
+    last, channels = len(shape) - 1, shape[-1]
+    taps = math.prod([window.size for _, window in pooled])
+
+    tile = [1] * len(shape)  # the results of one thread
+    has_run = (
+        line_axis == last - 1 and channels <= _FEW_CHANNELS and taps * channels <= _MOST_ELEMENTS_OF_WINDOWS
+    )
+    if has_run:
+        tile[line_axis] = _windows_at_once(task, line_axis, line_window, rows=taps // line_window.size)
+        tile[last] = channels
     else:
-        most = 1 << (2 * _MOST_ELEMENTS // taps).bit_length() - 1
-        tile[last] = math.gcd(fold_lanes(load, folding, last), shape[last], most)
+        most_lanes = floor_power_of_two(_MOST_ELEMENTS_OF_CHANNELS // taps)
+        tile[last] = math.gcd(fold_lanes(load, folding, last), channels, most_lanes)
     grid, blocks = lay_out(arguments, with_parts(pooled_shape(task), 1), with_parts(tile, 1))
-    along = [_taps(axis, window, tile[axis], arguments) for axis, window in pooled]
-    run = [offset for offset in along[-1].inside if few and offset < tile[line] * along[-1].stride]
-    spanned = [line] * (len(run) > 1) + [last] * (tile[last] > 1)
-    programs = arguments.bind(load, spanned), arguments.bind(store, grid.spanned)
-    return Scheduled(write, TapSchedule(folding, *programs, grid, tuple(along), tuple(run)), blocks)
+
+    *outer, line = [_axis_taps(axis, window, tile[axis], arguments) for axis, window in pooled]
+    next_thread = tile[line_axis] * line.stride  # the offset at which its run starts
+    run = [offset for offset in line.inside if offset < next_thread] if has_run else []
+    spanned = [axis for axis, lanes in ((line_axis, len(run)), (last, tile[last])) if lanes > 1]
+    load, store = arguments.bind(load, spanned), arguments.bind(store, grid.spanned)
+    return Scheduled(write, TapSchedule(folding, load, store, grid, tuple(outer), line, tuple(run)), blocks)
 
 
-def _windows_at_once(task: WindowTask, line: int, window: Window, rows: int) -> int:
+def _windows_at_once(task: WindowTask, line_axis: int, window: Window, rows: int) -> int:
     """The fewest that make each thread start on a boundary as wide as the rows themselves do."""
     channels = task.shape[-1]
-    lanes = math.gcd(lanes_along(task.load, line), window.length * channels)
-    count = math.gcd(lanes // math.gcd(lanes, window.stride * channels), window.outputs)
-    while count > 1 and rows * channels * len(set().union(*_offsets(window, count))) > _MOST_ELEMENTS:
+    aligned_lanes = math.gcd(lanes_along(task.load, line_axis), window.length * channels)
+    count = aligned_lanes // math.gcd(aligned_lanes, window.stride * channels)
+    count = math.gcd(count, window.outputs)  # so that no thread is left with fewer
+    while count > 1:
+        columns = len(set().union(*_offsets(window, count)))
+        if rows * columns * channels <= _MOST_ELEMENTS_OF_WINDOWS:
+            break
         count //= 2
     return count
 
 
 def _offsets(window: Window, count: int) -> tuple[tuple[int, ...], ...]:
+    """The taps of each of `count` neighbouring windows."""
     starts = [i * window.stride - window.before for i in range(count)]
     return tuple([tuple(range(start, start + window.span, window.dilation)) for start in starts])
 
 
-def _taps(axis: int, window: Window, count: int, arguments: AlignedArguments) -> Taps:
+def _axis_taps(axis: int, window: Window, count: int, arguments: AlignedArguments) -> AxisTaps:
     if window.outputs == 1:  # it starts at 0 whatever the stride, so all of it can be the run
         window = window._replace(stride=window.span)
-    windows, room = _offsets(window, count), window.length - (window.outputs - count) * window.stride
+    windows = _offsets(window, count)
+    room = window.length - (window.outputs - count) * window.stride  # what is left for the last thread
     inside = sorted({offset for offsets in windows for offset in offsets if 0 <= offset < room})
-    return Taps(axis, window.stride, arguments.integer(window.length), windows, tuple(inside))
+    return AxisTaps(axis, window.stride, arguments.integer(window.length), windows, tuple(inside))
+
+
+class _Position(NamedTuple):
+    """A coordinate along one axis that is safe to read. Padding reads coordinate 0 and discards it."""
+
+    at: Vec
+    is_data: Vec | None = None  # None if it is never padding
+
+
+class _Columns(NamedTuple):
+    """Those that are one vector in each row: the run, or a single column."""
+
+    start: _Position
+    offsets: Sequence[int] = (0,)  # from `start`
+    multiple: int = 1  # `start` is a multiple of it, which lets a load be wide
+
+
+_Row = Sequence[_Position]  # one for each outer axis
+_State = Sequence[Vec]  # the values that the reducers fold
 
 
 def write(k: Kernel, s: TapSchedule) -> None:
-    *outer, line = s.axes
-    xp, channels = k.xp, s.grid.tile[-1]
-    singles = sorted(set().union(*line.windows) - set(s.run))
-    column = {offset: number for number, offset in enumerate([*s.run, *singles])}
-
-    def fold(parts: Iterable[Sequence[Vec]]) -> Sequence[Vec]:
-        return functools.reduce(functools.partial(s.folding.combine, xp), parts)
-
     with folded(k, s.grid, s.folding, s.store) as totals:
-        start = totals.site
-
-        def tap(taps: Taps, offset: int) -> tuple[Vec, Vec | None]:
-            """A coordinate that is safe to read, and whether it is the one meant, if that is in doubt."""
-            at = start.at[taps.axis] * taps.stride + offset
-            if offset in taps.inside:
-                return at, None
-            within = xp.below(at, k.size(taps.length))
-            return xp.where(within, at, 0), within
-
-        def site(row: Sequence[Any], at: Vec, offsets: Sequence[int], multiple: int) -> Site:
-            coordinates, multiples = list(start.at), dict(start.multiples)
-            for taps, (coordinate, _) in zip(outer, row):
-                coordinates[taps.axis], multiples[taps.axis] = coordinate, 1
-            coordinates[line.axis], multiples[line.axis] = at, multiple
-            deltas = dict(
-                zip((line.axis, len(start.at) - 1), zip(*itertools.product(offsets, range(channels))))
-            )
-            return Site(tuple(coordinates), len(offsets) * channels, deltas, None, multiples)
-
-        def kept(values: Sequence[Vec], *conditions: Vec | None) -> Sequence[Vec]:
-            for condition in conditions:
-                values = values if condition is None else only_if(k, s.folding, condition, values)
-            return values
-
-        rows = list(itertools.product(*[[tap(taps, offset) for offset in taps.windows[0]] for taps in outer]))
-        first = start.at[line.axis] * line.stride
-        pieces: list[Any] = [(first, None, s.run, start.multiples[line.axis] * line.stride)] * bool(s.run)
-        pieces += [(*tap(line, offset), (0,), 1) for offset in singles]
-        sites = [site(row, at, offsets, multiple) for at, _, offsets, multiple in pieces for row in rows]
-        loaded = iter(k.run_together(s.load, sites))
-        columns = [
-            kept(fold(kept(next(loaded), *(within for _, within in row)) for row in rows), within)
-            for _, within, _, _ in pieces
+        rows, groups = _rows(k, s, totals.site), _column_groups(k, s, totals.site)
+        sites = [_site(s, totals.site, row, columns) for columns in groups for row in rows]
+        loaded = k.run_together(s.load, sites)
+        states = [
+            _fold_rows(k, s, columns, rows, loaded[number * len(rows) : (number + 1) * len(rows)])
+            for number, columns in enumerate(groups)
         ]
-        joined = [concatenated(channel) for channel in zip(*columns)]
-        picks = [
-            [column[offset] * channels + lane for offset in offsets for lane in range(channels)]
-            for offsets in zip(*line.windows)
-        ]
-        totals.set(fold([x.shuffle(lanes) for x in joined] for lanes in picks))
+        totals.set(_fold_columns(k, s, states))
+
+
+def _position(k: Kernel, taps: AxisTaps, results: Site, offset: int) -> _Position:
+    """`results` is the site of the thread's results, so its coordinates are numbers of windows."""
+    at = k.b.constant(results.at[taps.axis]) * taps.stride + offset
+    if offset in taps.inside:
+        return _Position(at)
+    is_data = k.xp.below(at, k.size(taps.length))
+    return _Position(k.xp.where(is_data, at, 0), is_data)
+
+
+def _rows(k: Kernel, s: TapSchedule, results: Site) -> list[_Row]:
+    # Along an outer axis a thread has only one window.
+    by_axis = [[_position(k, taps, results, offset) for offset in taps.windows[0]] for taps in s.outer]
+    return list(itertools.product(*by_axis))
+
+
+def _column_groups(k: Kernel, s: TapSchedule, results: Site) -> list[_Columns]:
+    """The run, if there is one, and then the single columns."""
+    line = s.line
+    start = _Position(k.b.constant(results.at[line.axis]) * line.stride)
+    run = [_Columns(start, s.run, results.multiples[line.axis] * line.stride)] if s.run else []
+    return run + [_Columns(_position(k, line, results, offset)) for offset in s.singles]
+
+
+def _site(s: TapSchedule, results: Site, row: _Row, columns: _Columns) -> Site:
+    """The elements of `columns` in one row, with the channels of each column side by side."""
+    at, multiples = list(results.at), dict(results.multiples)
+    for taps, position in zip(s.outer, row):
+        at[taps.axis], multiples[taps.axis] = position.at, 1
+    at[s.line.axis], multiples[s.line.axis] = columns.start.at, columns.multiple
+    along_line, along_channels = zip(*itertools.product(columns.offsets, range(s.channels)))
+    deltas = {s.line.axis: along_line, len(at) - 1: along_channels}
+    return Site(tuple(at), len(along_line), deltas, multiples=multiples)
+
+
+def _fold_rows(
+    k: Kernel, s: TapSchedule, columns: _Columns, rows: Sequence[_Row], loaded: Sequence[_State]
+) -> _State:
+    """The state of each of `columns`, from what was `loaded` in each row."""
+    states = (_without_padding(k, s, state, row) for state, row in zip(loaded, rows))
+    return _without_padding(k, s, _fold(k, s, states), [columns.start])
+
+
+def _fold_columns(k: Kernel, s: TapSchedule, groups: Sequence[_State]) -> _State:
+    """The state of each window, from those of the groups of columns."""
+    joined = [concatenated(values) for values in zip(*groups)]
+    first_lane = {offset: number * s.channels for number, offset in enumerate([*s.run, *s.singles])}
+    # Tap t of all the windows is one shuffle of the columns.
+    lanes_by_tap = [
+        [first_lane[offset] + channel for offset in offsets for channel in range(s.channels)]
+        for offsets in zip(*s.line.windows)
+    ]
+    return _fold(k, s, ([value.shuffle(lanes) for value in joined] for lanes in lanes_by_tap))
+
+
+def _without_padding(k: Kernel, s: TapSchedule, state: _State, positions: Iterable[_Position]) -> _State:
+    """`state`, or the fold's identity if any of `positions` is padding."""
+    for position in positions:
+        if position.is_data is not None:
+            state = only_if(k, s.folding, position.is_data, state)
+    return state
+
+
+def _fold(k: Kernel, s: TapSchedule, states: Iterable[_State]) -> _State:
+    return functools.reduce(functools.partial(s.folding.combine, k.xp), states)

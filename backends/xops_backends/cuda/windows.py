@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from xops._ir.folds import Folding
-from xops._ir.program import Program
+from xops._ir.program import Program, WindowTask
 from xops._ir.windows import Window, bounds
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Vec
@@ -19,18 +20,33 @@ from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
 from xops_backends.cuda.passes import Fold, pooled_shape, with_parts
 
 
+class LoopWindow(NamedTuple):
+    """A `Window` whose sizes are known only at run time."""
+
+    length: Argument
+    outputs: Argument
+    size: Argument
+    stride: Argument
+    before: Argument
+    dilation: int
+    adaptive: bool
+
+
 class LoopSchedule(NamedTuple):
     folding: Folding
     load: Program
     store: Program
     grid: Grid
-    windows: tuple[tuple[int, Window], ...]  # by axis, with arguments for their sizes
+    windows: tuple[tuple[int, LoopWindow], ...]  # by axis
     parts: Argument
     chunks: Program | None
     chunk_bits: Argument
 
 
-def schedule(fold: Fold, arguments: AlignedArguments) -> Scheduled:
+def schedule(
+    fold: Fold, arguments: AlignedArguments
+) -> Scheduled[LoopSchedule] | Scheduled[taps.TapSchedule]:
+    assert isinstance(fold.task, WindowTask)
     shape, windows, folding, load, store = task = fold.task
     if fold.parts == 1 and not fold.chunks and taps.applies(task):
         return taps.schedule(task, arguments)
@@ -56,23 +72,28 @@ def schedule(fold: Fold, arguments: AlignedArguments) -> Scheduled:
     return Scheduled(write, bound, blocks)
 
 
-def _bound(window: Window, arguments: AlignedArguments) -> Window:
-    names = ("length", "outputs", "size", "stride", "before")
-    sizes: dict[str, Any] = {name: arguments.integer(getattr(window, name)) for name in names}
-    return window._replace(after=0, **sizes)
+def _bound(w: Window, arguments: AlignedArguments) -> LoopWindow:
+    length, outputs, size, stride, before = map(
+        arguments.integer, (w.length, w.outputs, w.size, w.stride, w.before)
+    )
+    return LoopWindow(length, outputs, size, stride, before, w.dilation, w.adaptive)
+
+
+def _read(k: Kernel, w: LoopWindow) -> Window:
+    """`w` as `bounds` takes it, with values of the kernel in place of ints."""
+    length, outputs, size, stride, before = map(k.size, (w.length, w.outputs, w.size, w.stride, w.before))
+    return Window(length, outputs, size, stride, w.dilation, before, 0, w.adaptive)  # type: ignore[arg-type]
 
 
 def write(k: Kernel, s: LoopSchedule) -> None:
-    *outer, (line, window) = [(axis, Window._make(map(k.size, window))) for axis, window in s.windows]
+    *outer, (line, window) = [(axis, _read(k, window)) for axis, window in s.windows]
     with folded(k, s.grid, s.folding, s.store) as totals, contextlib.ExitStack() as nest:
         at, multiples = list(totals.site.at), dict(totals.site.multiples)
-        first, count = bounds(k.xp, at[line], window)
-        spans = [(axis, w.dilation, *bounds(k.xp, at[axis], w)) for axis, w in outer]
+        first, count = bounds(k.xp, k.b.constant(at[line]), window)
+        spans = [(axis, w.dilation, *bounds(k.xp, k.b.constant(at[axis]), w)) for axis, w in outer]
         for axis, dilation, start, rows in spans:
-            at[axis], multiples[axis] = (
-                nest.enter_context(k.b.loop(start, start + rows * dilation, dilation)),
-                1,
-            )
+            at[axis] = nest.enter_context(k.b.loop(start, start + rows * dilation, dilation))
+            multiples[axis] = 1
         tile = [*[1] * (len(at) - 1), s.grid.tile[-1]]
         tile[line] = multiples[line] = s.grid.tile[-2]
 
@@ -86,7 +107,9 @@ def write(k: Kernel, s: LoopSchedule) -> None:
             totals.add(s.load, site_at, start, stop, k.size(s.parts) * window.dilation)
 
 
-def _add_by_chunks(k: Kernel, s: LoopSchedule, totals: Totals, site_at: Any, start: Vec, stop: Vec) -> None:
+def _add_by_chunks(
+    k: Kernel, s: LoopSchedule, totals: Totals, site_at: Callable[[Vec], Site], start: Vec, stop: Vec
+) -> None:
     """The whole chunks within a window, and the single elements on either side."""
     assert s.chunks
     bits = k.size(s.chunk_bits)

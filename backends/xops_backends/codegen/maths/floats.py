@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xops._ir import dtypes
 from xops._ir.dtypes import float32
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Operand, Vec
 
 if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors
@@ -28,7 +28,7 @@ def bits(xp: Vectors, x: Vec) -> Vec:
     return xp.bitcast(x, dtypes.integer("i", x.dtype.bits))
 
 
-def multiply_add(a: Vec, b: Any, c: Any) -> Vec:
+def multiply_add(a: Vec, b: Operand, c: Operand) -> Vec:
     """``a * b + c``, rounded once or twice as the processor prefers. Callers must be right with either."""
     return a.builder.intrinsic("fmuladd", a, b, c)
 
