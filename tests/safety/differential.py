@@ -13,7 +13,9 @@ from tests.rules.ops import unchanged
 from tests.safety import guards
 from tests.safety.large_cases import FAMILIES, strides_for
 from xops_backends.cpu import bags, elementwise, jit, launch
-from xops_backends.cpu.pool.tile import PoolSchedule
+from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
+from xops_backends.cpu.pool.passes import PoolSchedule
+from xops_backends.cpu.pool.taps import Taps
 
 
 def paths_of(scheduled):
@@ -25,13 +27,17 @@ def paths_of(scheduled):
         found |= {"uncached": s.bypasses_caches}
         found |= {"staged": s.staged, "staged once": s.staged and s.staged.shared}
     elif type(s) is PoolSchedule:
-        found |= {step.method: True for step in s.passes}
-        found |= {f"{step.method} with padding": True for step in s.passes if not step.whole}
-        found |= {"levels": any(step.levels for step in s.passes), "channels": s.lanes.channels}
-        found |= {f"{step.method} by shuffles": True for step in s.passes if step.shuffles}
-        found |= {"flat": s.flat_input, "joint taps": any(len(step.axes) > 1 for step in s.passes)}
-        found |= {"adaptive": any(window and window.adaptive for window in s.windows)}
-        found |= {"dilation": any(window and window.dilation != 1 for window in s.windows)}
+        for method in s.methods:
+            name = "line" if isinstance(method, FromPaddedLine) else type(method).__name__.lower()
+            found[name] = True
+            if not method.whole:
+                found[f"{name} with padding"] = True
+            if isinstance(method, Taps | Line) and method.shuffles:
+                found[f"{name} by shuffles"] = True
+        found |= {"levels": any(type(m) is Pieced for m in s.methods), "channels": s.pool.lanes.channels}
+        found |= {"flat": s.flat_input, "joint taps": any(len(method.axes) > 1 for method in s.methods)}
+        found |= {"adaptive": any(window and window.adaptive for window in s.pool.windows)}
+        found |= {"dilation": any(window and window.dilation != 1 for window in s.pool.windows)}
     elif type(s) is bags.BagSchedule:
         whole = type(s.tiled.axes[-1][0]) is int
         found |= {"several vectors": len(s.widths) > 1}
@@ -45,8 +51,8 @@ def cuts_of(scheduled, words):
     s = scheduled.schedule
     if type(s) is not PoolSchedule:
         return set()
-    pooled = [axis for axis, window in enumerate(s.windows) if window]
-    kinds = {**dict.fromkeys(pooled, "rows"), pooled[-1]: "line", len(s.windows) - 1: "channels"}
+    pooled = [axis for axis, window in enumerate(s.pool.windows) if window]
+    kinds = {**dict.fromkeys(pooled, "rows"), pooled[-1]: "line", len(s.pool.windows) - 1: "channels"}
     counts = [count if type(count) is int else words[count.word] for *_, count in s.tiled.axes]
     return {f"cut {kinds.get(axis, 'batch')}" for axis, count in enumerate(counts) if count > 1}
 

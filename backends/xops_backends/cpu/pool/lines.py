@@ -1,169 +1,145 @@
-"""The passes that fold the last pooled axis, the line, whose windows may cut across a vector's lanes."""
+"""The methods that fold the line from scratch with its padding written out, so that no tap needs a check."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from xops._ir.dtypes import int64
-from xops_backends.codegen.builder import Variable, Vec, concatenated
-from xops_backends.codegen.memory import Memory
-from xops_backends.codegen.sites import Lanes, Range, Site, loops, rounds, sweep
-from xops_backends.cpu.pool.tile import Pass, Scratch, Tile, Values
+from xops._ir.windows import Window
+from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.sites import Lanes, Range, Site, loops
+from xops_backends.cpu.pool.method import Method, overlaps_much
+from xops_backends.cpu.pool.scratch import Scratch
+from xops_backends.cpu.pool.shuffles import shuffled_windows
+from xops_backends.cpu.pool.tile import Pass, Tile
 
-
-def pieced(t: Tile, step: Pass) -> None:
-    line, k, window = t.line, t.k, t.windows[t.line]
-    if step.shuffles:
-        t.sweep(t.ranges, lambda site: t.keep(site, shuffled_windows(t, site, t.read, padded=True)))
-        return
-    if not step.levels:
-        _fold_pieces(t, t.ranges, [(t.read, tap) for tap in range(window.size)])
-        return
-    strides, starts = list(map(k.size, t.source.strides)), list(map(k.size, t.source.starts))
-    origin = [first for first, _ in t.ranges]
-    with loops(t.b, t.ranges[:line]) as outer:
-        starts[0] += sum([(i - first) * stride for i, first, stride in zip(outer, origin, strides)])
-        origin[: line + 1] = [*outer, t.line_origin]
-        first, stop = t.ranges[line]
-        reach = (stop - 1 - first) * window.stride + window.span
-        for level in range(step.levels):
-            gap = 4**level * window.dilation
-            reach -= 3 * gap
-            _quadruple(t, starts[level], starts[level + 1], gap * strides[line], reach * strides[line])
-        pieces, covered = [], 0
-        for level in reversed(range(step.levels + 1)):
-            read = Scratch(k, t.arrays, starts[level], strides, origin).read
-            while covered + 4**level <= window.size:
-                pieces.append((read, covered))
-                covered += 4**level
-            if t.s.folding.is_idempotent and covered < window.size:  # then pieces may overlap
-                pieces.append((read, window.size - 4**level))
-                break
-        _fold_pieces(t, t.box(outer), pieces)
+# Padding takes scratch, so it may be only this many times the data's length, and this many elements more.
+_MOST_PADDING_RATIO, _FREE_PADDING = 2, 64
+_MOST_TAPS = 16  # each is more code
+# On a line of this many vectors, runs repay their extra loops, and so take over at fewer taps.
+_LONG_LINE_VECTORS, _MOST_TAPS_ON_LONG_LINE = 8, 8
+_MOST_STRIDE = 8  # `Memory` moves lanes one by one if they are further apart
+_GROWTH = 4  # a run of one level is this many of the level below
 
 
-def _fold_pieces(
-    t: Tile, ranges: Sequence[Range], pieces: Sequence[tuple[Callable[..., Values], int]]
-) -> None:
-    """Each piece is a way to read a run of a line's taps, and the tap where it starts."""
-    line, window = t.line, t.windows[t.line]
+@dataclass(frozen=True)
+class FromPaddedLine(Method):
+    """It reads a stash whose padding holds the fold's identity, so it cannot be the first pass."""
+
+    unrolls = True
+
+
+def _can_pad(window: Window) -> bool:
+    most = _MOST_PADDING_RATIO * window.length + _FREE_PADDING
+    return not window.adaptive and window.before + window.overhang <= most
+
+
+@dataclass(frozen=True)
+class Line(FromPaddedLine):
+    """A short window, tap by tap."""
+
+    shuffles: bool  # its taps come from one read
+
+    @staticmethod
+    def choose(axis: int, window: Window, lanes: Lanes) -> Line | None:
+        overlaps, is_long = overlaps_much(window), window.outputs >= _LONG_LINE_VECTORS * lanes.width
+        most = _MOST_TAPS_ON_LONG_LINE if overlaps and is_long else _MOST_TAPS
+        if window.size > most or not _can_pad(window):
+            return None
+        if not lanes.channels:
+            return Line((axis,), window.is_whole, shuffles=False) if overlaps else None
+        if window.stride > _MOST_STRIDE or window.outputs <= 1:
+            return None
+        return Line((axis,), window.is_whole, shuffles=window.span <= lanes.step + window.stride)
+
+    def write(self, tile: Tile, step: Pass) -> None:
+        def shuffled(site: Site) -> None:
+            step.keep(site, shuffled_windows(tile, site, step.read, padded=True))
+
+        assert step.source is not None
+        if self.shuffles:
+            step.sweep(step.ranges, shuffled)
+        else:
+            taps = range(tile.unrolled(tile.line).size)
+            _fold_pieces(step, step.ranges, [_Piece(step.source, tap) for tap in taps])
+
+
+@dataclass(frozen=True)
+class Pieced(FromPaddedLine):
+    """Long windows that overlap. Every run of 4, 16, ... taps is folded once, and a window is a few runs."""
+
+    levels: int  # the longest runs have ``_GROWTH**levels`` taps
+
+    @staticmethod
+    def choose(axis: int, window: Window) -> Pieced | None:
+        if not (overlaps_much(window) and _can_pad(window)):
+            return None
+        levels = (window.size.bit_length() - 1) // (_GROWTH.bit_length() - 1)
+        return Pieced((axis,), window.is_whole, levels)
+
+    def write(self, tile: Tile, step: Pass) -> None:
+        source, line, window = step.source, tile.line, tile.unrolled(tile.line)
+        assert source is not None
+        strides, run_starts = source.strides, [tile.k.size(start) for start in source.run_starts]
+        with loops(tile.b, step.ranges[:line]) as outer:
+            skipped = sum([(i - first) * stride for i, first, stride in zip(outer, source.origin, strides)])
+            starts = [source.start + skipped, *run_starts]  # of this line's runs at each level
+            first, stop = step.ranges[line]
+            reach = (stop - 1 - first) * window.stride + window.span
+            for level in range(self.levels):
+                gap = _GROWTH**level * window.dilation
+                reach -= (_GROWTH - 1) * gap
+                _lengthen(tile, starts[level], starts[level + 1], gap * strides[line], reach * strides[line])
+            pieces = self._pieces(tile, starts, strides, [*outer, *source.origin[line:]])
+            _fold_pieces(step, step.box(outer), pieces)
+
+    def _pieces(
+        self,
+        tile: Tile,
+        starts: Sequence[int | Vec],
+        strides: Sequence[int | Vec],
+        origin: Sequence[int | Vec],
+    ) -> list[_Piece]:
+        """Runs that cover a window, the longest first."""
+        pieces, covered, size = [], 0, tile.unrolled(tile.line).size
+        for level in reversed(range(self.levels + 1)):
+            runs, taps = Scratch(tile.arrays, starts[level], strides, origin), _GROWTH**level
+            while covered + taps <= size:
+                pieces.append(_Piece(runs, covered))
+                covered += taps
+            if tile.pool.folding.is_idempotent and covered < size:  # then pieces may overlap
+                return [*pieces, _Piece(runs, size - taps)]
+        return pieces
+
+
+class _Piece(NamedTuple):
+    """The part of a window from `tap` on that one element of `runs` holds."""
+
+    runs: Scratch
+    tap: int
+
+
+def _fold_pieces(step: Pass, ranges: Sequence[Range], pieces: Sequence[_Piece]) -> None:
+    line = step.tile.line
+    window = step.tile.unrolled(line)
 
     def body(site: Site) -> None:
-        at = site.at[line] * window.stride - window.before
-        parts = [read(site.moved(line, at + tap * window.dilation, window.stride)) for read, tap in pieces]
-        t.keep(site, t.fold(parts))
+        first = window.start(site.at[line])
+        parts = [
+            piece.runs.read(site.moved(line, first + piece.tap * window.dilation, window.stride))
+            for piece in pieces
+        ]
+        step.keep(site, step.tile.fold(parts))
 
-    t.sweep(ranges, body)
+    step.sweep(ranges, body)
 
 
-def _quadruple(t: Tile, source: Any, target: Any, gap: Any, size: Any) -> None:
-    """Runs of four times the taps, over a whole line at once."""
-    short, long = t.run_at(source), t.run_at(target)
+def _lengthen(tile: Tile, source: int | Vec, target: int | Vec, gap: int | Vec, size: int | Vec) -> None:
+    """Fold runs that lie `gap` apart into those of the next level, over a whole line at once."""
+    short, long = Scratch(tile.arrays, source), Scratch(tile.arrays, target)
 
     def body(site: Site) -> None:
-        long.write(site, t.fold(short.read(site.moved(0, site.at[0] + gap * tap)) for tap in range(4)))
+        long.write(site, tile.fold(short.read(site.moved(0, site.at[0] + gap * n)) for n in range(_GROWTH)))
 
-    sweep(t.b, [(0, size)], Lanes(t.s.lanes.width, ragged=False), body)
-
-
-def shuffled_windows(t: Tile, site: Site, read: Callable[[Site], Values], padded: bool) -> Values:
-    """The windows of a round along the line, from one read of all that they cover."""
-    line, window, lanes = t.line, t.windows[t.line], t.s.lanes
-    size, stride, channels = window.size, window.stride, lanes.channels
-    pixels = (lanes.step - 1) * stride + window.span
-    pixels += -pixels % lanes.step
-    along, within = zip(*[divmod(lane, channels) for lane in range(pixels * channels)])
-    at = site.moved(line, site.at[line] * stride - (window.before if padded else 0)).at
-    count = None if padded or site.count is None else site.count * stride
-    run = Site(at, len(along), {line: along, line + 1: within}, count, {line + 1: 0})
-    values: Values = [value.splat(run.width) for value in read(run)]
-
-    def picked(starts: Iterable[int], channel: Iterable[int], tap: int) -> Values:
-        picks = [(start + tap) * channels + c for start, c in zip(starts, channel)]
-        return [value.shuffle(picks) for value in values]
-
-    while size % 2 == stride % 2 == 0 and window.dilation == 1 and size > 2:  # neighbours first
-        size, stride = size // 2, stride // 2
-        values = _paired(t, values)
-    starts = [pixel * stride for pixel in site.deltas[line]]
-    return t.fold(picked(starts, site.deltas[line + 1], tap * window.dilation) for tap in range(size))
-
-
-def _paired(t: Tile, values: Values) -> Values:
-    """Each even pixel of a run, folded with the next."""
-    channels = t.s.lanes.channels
-    even = [lane for lane in range(values[0].lanes) if lane // channels % 2 == 0]
-    return t.fold([x.shuffle([lane + step for lane in even]) for x in values] for step in (0, channels))
-
-
-def within(t: Tile, step: Pass) -> None:
-    line, channels = t.line, t.s.lanes.channels
-    # Adaptive bounds take two divisions, so there the windows' own loop is the outermost.
-    order = [line, *range(line)] if t.windows[line].adaptive else list(range(line + 1))
-    with loops(t.b, [t.ranges[axis] for axis in order]) as coordinates:
-        at = [coordinates[order.index(axis)] for axis in range(line + 1)]
-        values = _across_window(t, step, at, *t.bounds(step, line, at[line]))
-        while (half := values[0].lanes // 2) >= channels:
-            values = t.fold([x.shuffle(range(start, start + half)) for x in values] for start in (0, half))
-        t.keep(Site((*at, 0), channels, {line + 1: tuple(range(channels))}, None, {line + 1: 0}), values)
-
-
-def batched(t: Tile, step: Pass) -> None:
-    b, line, axis, size = t.b, t.line, step.batch_axis, step.together
-    partials = [_Buffer(t, x.splat(size * step.width)) for x in t.identities]
-    adaptive = t.windows[line].adaptive
-    bounds = [_Buffer(t, b.constant(0).splat(size)) for _ in range(2 * adaptive)]
-    others = [other for other in range(line + 1) if other != axis]
-    outside, inside = ([], others) if adaptive else (others, [])
-    with loops(b, [t.ranges[a] for a in outside]) as outer, b.loop(*t.ranges[axis], size) as leader:
-        count = t.xp.minimum(t.ranges[axis][1] - leader, size)
-        if adaptive:  # the bounds take two divisions, so they are found once for all rows
-            for buffer, value in zip(bounds, t.bounds(step, line, leader + b.constants(range(size), int64))):
-                buffer.put(0, value)
-        with loops(b, [t.ranges[a] for a in inside]) as inner:
-            rest = [*outer, *inner]
-            with b.loop(0, count) as number:
-                at = [*rest[:axis], leader + number, *rest[axis:]]
-                extent = [x.get(number, 1) for x in bounds] or t.bounds(step, line, at[line])
-                for buffer, value in zip(partials, _across_window(t, step, at, *extent)):
-                    buffer.put(number, value)
-            values: Values = [buffer.get(0, size * step.width) for buffer in partials]
-            while values[0].lanes > size:
-                values = _paired(t, values)
-            first = (*rest[:axis], leader, *rest[axis:], 0)
-            t.keep(Site(first, size, {axis: tuple(range(size))}, count), values)
-
-
-class _Buffer:
-    """A long vector on the stack, whose parts can be reached by a number that changes."""
-
-    def __init__(self, t: Tile, initial: Vec) -> None:
-        self._memory = Memory(t.xp, t.b.stack_slot(f"{initial.type}, align 64"), initial.dtype)
-        self.put(0, initial)
-
-    def put(self, number: Any, part: Vec) -> None:
-        self._memory.store_run(self._offset(number, part.lanes), part)
-
-    def get(self, number: Any, lanes: int) -> Vec:
-        return self._memory.load_run(self._offset(number, lanes), lanes)
-
-    def _offset(self, number: Any, lanes: int) -> Vec:
-        return self._memory.b.constant(number * (lanes * self._memory.dtype.itemsize))
-
-
-def _across_window(t: Tile, step: Pass, at: Sequence[Any], first: Any, count: Any) -> Values:
-    """One window, folded as far as vectors along it go."""
-    line, window, lanes = t.line, t.windows[t.line], Lanes(step.width, t.s.lanes.channels)
-    phases = range(lanes.step * lanes.channels // lanes.width)
-    totals = [[Variable(identity.splat(lanes.width)) for identity in t.identities] for _ in phases]
-
-    def body(sites: list[Site]) -> None:
-        for site, variables in zip(sites, totals):
-            tap = site.moved(line, first + site.at[line] * window.dilation, window.dilation)
-            values = t.only_if(site.live(), t.read(tap, masked=window.dilation > 1))
-            for variable, value in zip(variables, t.fold([[v.get() for v in variables], values])):
-                variable.set(value)
-
-    rounds(t.b, [*t.box(at[:line])[:line], (0, count), (0, lanes.channels)], lanes, body)
-    return [concatenated([variable.get() for variable in channel]) for channel in zip(*totals)]
+    tile.sweep_scratch(size, body)

@@ -1,51 +1,80 @@
-"""The code of a pool's passes over one tile. `schedule` chooses among them.
-
-==========  ==========================================================================================
-taps        A short window, unrolled, across vectors that run along other axes.
-shared      Short windows that overlap, a few at once: the taps that they share are folded once.
-accumulate  A long window: rows are added into scratch, a few at a time.
-running     Long windows that overlap: each is a suffix and a prefix around a shared row (van Herk,
-            Gil and Werman). Nothing is subtracted, so a NaN or a huge value stays in its own windows.
-line        The last pooled axis, from padded scratch. A long window is pieced from runs of 4, 16, ...
-within      The last pooled axis, with vectors along a single window.
-batched     The same for several windows, whose lanes are then folded together.
-copy        No fold: it brings the input into scratch, or scratch to the result.
-==========  ==========================================================================================
-"""
+"""A pool's kernel: a loop over tiles, and in it one pass after another, each reading what the last left."""
 
 from __future__ import annotations
 
-from xops_backends.codegen.builder import Variable
-from xops_backends.codegen.memory import Memory
-from xops_backends.cpu.kernel import Kernel
-from xops_backends.cpu.pool import lines, rows
-from xops_backends.cpu.pool.tile import PoolSchedule, Tile
+from collections.abc import Sequence
+from typing import NamedTuple
 
-_METHODS = {
-    "taps": rows.taps,
-    "shared": rows.shared,
-    "accumulate": rows.accumulate,
-    "running": rows.running,
-    "line": lines.pieced,
-    "within": lines.within,
-    "batched": lines.batched,
-    "copy": rows.copy,
-}
+from xops_backends.codegen.arguments import Size
+from xops_backends.codegen.builder import Variable, Vec
+from xops_backends.codegen.memory import Memory
+from xops_backends.codegen.sites import Range
+from xops_backends.cpu.kernel import Kernel, Tiling
+from xops_backends.cpu.pool.lines import FromPaddedLine
+from xops_backends.cpu.pool.method import Method
+from xops_backends.cpu.pool.scratch import Scratch, Stash
+from xops_backends.cpu.pool.tile import Pass, Pool, Tile
+
+
+class PoolSchedule(NamedTuple):
+    pool: Pool
+    methods: tuple[Method, ...]  # one for each pass
+    stashes: tuple[Stash, ...]  # one for each pass but the last
+    tiled: Tiling
+    flat_scratch: bool  # the line and the channels are one run in scratch,
+    flat_input: bool  # and in the input too
+    scratch: Size  # in elements, for each value of the fold's state
 
 
 def write(k: Kernel, s: PoolSchedule) -> None:
-    k.before_folding(s.store)
-    arrays: list[Memory] = []
-    if len(s.passes) > 1:
-        elements = k.size(s.scratch)
-        pointer = k.scratch(elements * sum(dtype.itemsize for dtype in s.folding.dtypes))
-        for dtype in s.folding.dtypes:
-            arrays.append(Memory(k.xp, pointer, dtype))
-            pointer = k.b.emit(f"getelementptr i8, ptr {pointer}, {elements * dtype.itemsize}")
-    if s.lanes.channels:
-        k.stream(s.load, {len(s.windows) - 2})
-    padded_for = Variable(k.b.constant(-1))
+    k.before_folding(s.pool.store)
+    arrays = _allocated(k, s) if s.stashes else []
+    if s.pool.lanes.channels:
+        k.stream(s.pool.load, {len(s.pool.windows) - 2})
+    padded_for = Variable(k.b.constant(-1))  # where along the line the tile before this one started
     with k.tiles(s.tiled) as outputs:
-        tile = Tile(k, s, arrays, outputs, padded_for)
-        for step in tile.passes():
-            _METHODS[step.method](tile, step)
+        tile = Tile(k, s.pool, arrays, outputs)
+        ranges = [tile.inputs(axis) for axis in range(len(outputs))]
+        source: Scratch | None = None
+        for number, method in enumerate(s.methods):
+            ranges = [outputs[axis] if axis in method.axes else span for axis, span in enumerate(ranges)]
+            target, is_flat = None, False
+            if number < len(s.stashes):
+                target = _opened(tile, s.stashes[number], ranges, s.methods[number + 1], padded_for)
+                is_flat = (s.flat_scratch if source else s.flat_input) and tile.line not in method.axes
+            method.write(tile, Pass(tile, ranges, source, target, is_flat))
+            source = target
+
+
+def _allocated(k: Kernel, s: PoolSchedule) -> list[Memory]:
+    """Scratch: an array for each value of the fold's state."""
+    arrays, dtypes, elements = [], s.pool.folding.dtypes, k.b.constant(k.size(s.scratch))
+    pointer = k.scratch(elements * sum(dtype.itemsize for dtype in dtypes))
+    for dtype in dtypes:
+        arrays.append(Memory(k.xp, pointer, dtype))
+        pointer = k.b.emit(f"getelementptr i8, ptr {pointer}, {elements * dtype.itemsize}")
+    return arrays
+
+
+def _opened(
+    tile: Tile, stash: Stash, ranges: Sequence[Range], reader: Method, padded_for: Variable
+) -> Scratch:
+    """`stash`, ready to be written over `ranges`, with any padding that its `reader` needs."""
+    k, line = tile.k, tile.line
+    start, origin = k.size(stash.start), [first for first, _ in ranges]
+    if isinstance(reader, FromPaddedLine):
+        origin[line] = left = tile.windows[line].start(tile.outputs[line][0])
+        if not reader.whole:
+            _pad(tile, stash, left, padded_for)
+    return Scratch(tile.arrays, start, [k.size(step) for step in stash.strides], origin, stash.run_starts)
+
+
+def _pad(tile: Tile, stash: Stash, left: Vec, padded_for: Variable) -> None:
+    """Fill `stash` with the identity if the tile's windows, which start at `left`, reach into padding."""
+    window, (first, stop) = tile.windows[tile.line], tile.outputs[tile.line]
+    is_cut = (left < 0) | (window.start(stop - 1) + window.span > window.length)
+    # Passes write only within the data, so the padding lasts while tiles stay in one column.
+    with tile.b.when(is_cut & (padded_for.get() != first)):
+        size, everything = tile.k.size(stash.size), Scratch(tile.arrays, tile.k.size(stash.start))
+        tile.sweep_scratch(size, lambda site: everything.write(site, tile.identities))
+    padded_for.set(tile.b.constant(first))

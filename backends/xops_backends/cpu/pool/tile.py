@@ -1,155 +1,98 @@
-"""A pool's schedule, and the state of one tile as its passes are written."""
+"""What a method writes its code with: the `Tile` that all passes share, and its own `Pass` over it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from xops._ir.folds import Folding
-from xops._ir.program import Program, Term
-from xops._ir.windows import Window, bounds
-from xops_backends.codegen.arguments import Size
-from xops_backends.codegen.builder import Variable, Vec
-from xops_backends.codegen.memory import Memory, offsets
+from xops._ir.program import Program
+from xops._ir.windows import bounds
+from xops_backends.codegen.arguments import Argument, Size
+from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Range, Site, point, single, sweep
-from xops_backends.cpu.kernel import Kernel, Tiling
+from xops_backends.cpu.kernel import Kernel
+from xops_backends.cpu.pool.scratch import Scratch, Values
 
-Values = Sequence[Vec]
+Count = TypeVar("Count", int, int | Vec)
 
 
-class Stash(NamedTuple):
-    """Where a pass leaves its results in scratch, in elements. Later `starts` hold a line's runs."""
+class WindowArguments(NamedTuple):
+    """A `Window` in a schedule. Its `size` and `stride` are compiled in if its method unrolls it."""
 
-    starts: tuple[Size, ...]
-    strides: tuple[Size, ...]
+    length: Argument
+    outputs: Argument
     size: Size
+    stride: Size
+    dilation: int
+    before: Argument
+    adaptive: bool
 
 
-class Pass(NamedTuple):
-    method: str
-    axes: tuple[int, ...] = ()
-    whole: bool = True  # no window is cut short
-    levels: int = 0  # line: runs go up to 4**levels taps
-    stride: int = 1  # line
-    width: int = 0  # within, batched: the lanes of a vector
-    shuffles: bool = False  # taps, line: the line's taps come from one read
-    together: int = 1  # shared, batched: how many windows
-    batch_axis: int = 0  # batched: along which they lie
-    in_order: bool = False  # taps: their positions in the pooled axes ascend
-    stash: Stash | None = None  # the last pass has none
+@dataclass(frozen=True)
+class WindowValues(Generic[Count]):
+    """The same in generated code."""
+
+    length: Vec
+    outputs: Vec
+    size: Count
+    stride: Count
+    dilation: int
+    before: Vec
+    adaptive: bool
+
+    @property
+    def span(self) -> Count:
+        return (self.size - 1) * self.dilation + 1
+
+    def start(self, i: int | Vec) -> Vec:
+        """Where window `i` starts, which may be in the padding."""
+        return i * self.stride - self.before
 
 
-class PoolSchedule(NamedTuple):
+class Pool(NamedTuple):
+    """The part of a schedule that is the same for every pass."""
+
     folding: Folding
     load: Program
     store: Program
-    windows: tuple[Window | None, ...]
-    passes: tuple[Pass, ...]
-    tiled: Tiling
+    windows: tuple[WindowArguments | None, ...]
     lanes: Lanes
-    pixel: int  # the channels, if they are compiled in and make one short vector
-    flat_scratch: bool  # the last two axes are one run in scratch,
-    flat_input: bool  # and in the input too
-    scratch: Size
-
-
-class Scratch:
-    """Partial results, one array for each channel of the fold, whose first element is at `origin`."""
-
-    def __init__(
-        self, k: Kernel, arrays: list[Memory], start: Any, strides: Sequence[Any], origin: Sequence[Any]
-    ) -> None:
-        self._k, self._arrays, self._strides = k, arrays, strides
-        self._start = start - sum([at * stride for at, stride in zip(origin, strides)])
-
-    def _places(self, site: Site) -> Iterable[tuple[Memory, Any]]:
-        for array in self._arrays:
-            size = array.dtype.itemsize
-            terms = [Term(axis, 1, stride * size) for axis, stride in enumerate(self._strides)]
-            yield array, offsets(self._k.b, site, self._start * size, terms)
-
-    def read(self, site: Site, masked: bool = False) -> Values:
-        site = site if masked else site._replace(count=None)  # scratch ends with slack
-        return [array.load(where, site) for array, where in self._places(site)]
-
-    def write(self, site: Site, values: Values) -> None:
-        for (array, where), value in zip(self._places(site), values):
-            array.store(where, site, value)
+    pixel: int  # the channels, if they are compiled in and make one short vector; else 0
 
 
 class Tile:
-    def __init__(
-        self, k: Kernel, s: PoolSchedule, arrays: list[Memory], outputs: list[Range], padded_for: Variable
-    ) -> None:
-        self.k, self.b, self.xp, self.s = k, k.b, k.xp, s
-        self.arrays, self.outputs, self.padded_for = arrays, outputs, padded_for
-        self.windows: list[Any] = [window and Window._make(map(k.size, window)) for window in s.windows]
-        self.line = max(axis for axis, window in enumerate(s.windows) if window)
-        self.identities = s.folding.identities(k.xp)
-        # What the current pass covers, where it reads, and where it writes.
-        self.ranges = [self.inputs(w, *span) if w else span for w, span in zip(self.windows, outputs)]
-        self.read: Callable[..., Values] = lambda site, masked=True: k.run(s.load, site)
-        self.keep: Callable[[Site, Values], Any]
-        self.is_flat = False
+    """The `outputs` that one turn of the kernel's loop computes. `arrays` are its scratch."""
 
-    def passes(self) -> Iterator[Pass]:
-        """Each pass, with `ranges`, `read` and `keep` set for it."""
-        k, s = self.k, self.s
-        for number, step in enumerate(s.passes):
-            for axis in step.axes:
-                self.ranges[axis] = self.outputs[axis]
-            if step.stash is None:
-                self.keep, self.is_flat = lambda site, values: k.run(s.store, site, values), False
-            else:
-                self.kept = self._open(step.stash, s.passes[number + 1])
-                self.keep = self.kept.write
-                self.is_flat = (s.flat_scratch if number else s.flat_input) and self.line not in step.axes
-            yield step
-            if step.stash is not None:
-                self.read, self.source = self.kept.read, step.stash
+    def __init__(self, k: Kernel, pool: Pool, arrays: Sequence[Memory], outputs: Sequence[Range]) -> None:
+        self.k, self.b, self.xp = k, k.b, k.xp
+        self.pool, self.arrays, self.outputs = pool, arrays, outputs
+        self.windows = {axis: _values(k, window) for axis, window in enumerate(pool.windows) if window}
+        self.line = max(self.windows)
+        self.identities: Values = pool.folding.identities(k.xp)
 
-    def inputs(self, window: Any, start: Any, stop: Any) -> Range:
-        """The elements that the windows from `start` to `stop` lie within."""
+    def unrolled(self, axis: int) -> WindowValues[int]:
+        """The window of a method that `unrolls`."""
+        w = self.windows[axis]
+        assert isinstance(w.size, int) and isinstance(w.stride, int)
+        return WindowValues(w.length, w.outputs, w.size, w.stride, w.dilation, w.before, w.adaptive)
+
+    def inputs(self, axis: int) -> Range:
+        """The elements along `axis` that the tile's windows lie within."""
+        if axis not in self.windows:
+            return self.outputs[axis]
+        window, (start, stop) = self.windows[axis], self.outputs[axis]
         if window.adaptive:
-            return bounds(self.xp, start, window)[0], sum(bounds(self.xp, stop - 1, window))
-        end = (stop - 1) * window.stride - window.before + window.span
-        return self.xp.maximum(start * window.stride - window.before, 0), self.xp.minimum(end, window.length)
+            return self.bounds(axis, start)[0], sum(self.bounds(axis, stop - 1))
+        end = window.start(stop - 1) + window.span
+        return self.xp.maximum(window.start(start), 0), self.xp.minimum(end, window.length)
 
-    def _open(self, stash: Stash, following: Pass) -> Scratch:
-        start, origin = self.k.size(stash.starts[0]), [first for first, _ in self.ranges]
-        if following.method == "line":
-            window, (first, stop) = self.windows[self.line], self.outputs[self.line]
-            origin[self.line] = self.line_origin = first * window.stride - window.before
-            if not following.whole:
-                # Passes write only within the data, so padding lasts while tiles stay in one column.
-                cut = (origin[self.line] < 0) | (
-                    (stop - 1) * window.stride - window.before + window.span > window.length
-                )
-                with self.b.when(cut & (self.padded_for.get() != first)):
-                    self._fill(start, self.k.size(stash.size))
-                self.padded_for.set(first)
-        return Scratch(self.k, self.arrays, start, list(map(self.k.size, stash.strides)), origin)
-
-    def run_at(self, start: Any) -> Scratch:
-        return Scratch(self.k, self.arrays, start, [1], [0])
-
-    def _fill(self, start: Any, size: Any) -> None:
-        run = self.run_at(start)
-        sweep(
-            self.b,
-            [(0, size)],
-            Lanes(self.s.lanes.width, ragged=False),
-            lambda site: run.write(site, self.identities),
-        )
-
-    def sweep(self, ranges: Sequence[Range], body: Callable[[Site], Any], repeatable: bool = True) -> None:
-        lanes = self.s.lanes._replace(overlaps=self.s.lanes.overlaps and repeatable)
-        if not self.is_flat:
-            sweep(self.b, ranges, Lanes(self.s.pixel, ragged=False) if self.s.pixel else lanes, body)
-            return
-        (start, stop), (_, channels) = ranges[-2:]
-        flat = [*point(ranges, self.line, start)[:-1], (0, (stop - start) * channels)]
-        sweep(self.b, flat, lanes._replace(channels=0), body)
+    def bounds(self, axis: int, i: int | Vec, whole: bool = False) -> tuple[Vec, int | Vec]:
+        """The first element of window `i`, and how many it has. `whole` promises that none is cut off."""
+        window, i = self.windows[axis], self.b.constant(i)
+        return (i * window.stride, window.size) if whole else bounds(self.xp, i, window)
 
     def fold(self, parts: Iterable[Values], in_order: bool = False) -> Values:
         """Combine in a tree, so that no step waits for all before it."""
@@ -157,20 +100,65 @@ class Tile:
         if len(parts) == 1:
             return parts[0]
         half = (len(parts) + 1) // 2
-        return self.s.folding.combine(
-            self.xp, self.fold(parts[:half], in_order), self.fold(parts[half:], in_order), in_order
-        )
+        earlier, later = self.fold(parts[:half], in_order), self.fold(parts[half:], in_order)
+        return self.pool.folding.combine(self.xp, earlier, later, in_order)
 
     def only_if(self, condition: Vec | None, values: Values) -> Values:
+        """`values`, or the fold's identity where `condition` is false."""
         if condition is None:
             return values
         # A mask, or LLVM would branch for every vector.
         condition = condition.splat(max(condition.lanes, values[0].lanes))
         return [self.xp.where(condition, value, identity) for value, identity in zip(values, self.identities)]
 
-    def bounds(self, step: Pass, axis: int, i: Any) -> tuple[Any, Any]:
-        window = self.windows[axis]
-        return (i * window.stride, window.size) if step.whole else bounds(self.xp, i, window)
+    def sweep_scratch(self, size: int | Vec, body: Callable[[Site], None]) -> None:
+        """Loop over `size` elements of scratch in whole vectors. The last may reach into the slack."""
+        sweep(self.b, [(0, size)], Lanes(self.pool.lanes.width, ragged=False), body)
 
-    def box(self, at: Sequence[Any]) -> list[Range]:
+
+def _values(k: Kernel, window: WindowArguments) -> WindowValues[int | Vec]:
+    length, outputs = k.b.constant(k.size(window.length)), k.b.constant(k.size(window.outputs))
+    size, stride, before = k.size(window.size), k.size(window.stride), k.b.constant(k.size(window.before))
+    return WindowValues(length, outputs, size, stride, window.dilation, before, window.adaptive)
+
+
+class Pass(NamedTuple):
+    """One pass over a tile: the box that it writes, where it reads, and where it writes."""
+
+    tile: Tile
+    ranges: Sequence[Range]  # of outputs along the axes folded by its end, and of inputs along the others
+    source: Scratch | None  # None is the input
+    target: Scratch | None  # None is the result
+    is_flat: bool  # whether the line and the channels are one run in both
+
+    def read(self, site: Site, masked: bool = False) -> Values:
+        """With `masked`, dead lanes touch no memory even in scratch."""
+        if self.source is None:
+            return self.tile.k.run(self.tile.pool.load, site)
+        return self.source.read(site, masked)
+
+    def keep(self, site: Site, values: Values) -> None:
+        if self.target is None:
+            self.tile.k.run(self.tile.pool.store, site, values)
+        else:
+            self.target.write(site, values)
+
+    def kept(self, site: Site) -> Values:
+        """What `keep` was given, for a method that `reads_own_results`."""
+        assert self.target is not None
+        return self.target.read(site)
+
+    def box(self, at: Sequence[int | Vec]) -> list[Range]:
+        """The part of `ranges` at these coordinates of the leading axes."""
         return [*map(single, at), *self.ranges[len(at) :]]
+
+    def sweep(self, ranges: Sequence[Range], body: Callable[[Site], None], repeatable: bool = True) -> None:
+        """Loop over a box in vectors. If `body` is `repeatable`, the last may overlap the one before."""
+        b, pool = self.tile.b, self.tile.pool
+        lanes = pool.lanes._replace(overlaps=pool.lanes.overlaps and repeatable)
+        if not self.is_flat:
+            sweep(b, ranges, Lanes(pool.pixel, ragged=False) if pool.pixel else lanes, body)
+            return
+        (start, stop), (_, channels) = ranges[-2:]
+        flat = [*point(ranges, self.tile.line, start)[:-1], (0, (stop - start) * channels)]
+        sweep(b, flat, lanes._replace(channels=0), body)

@@ -1,0 +1,113 @@
+"""Which way a pool's vectors run, and which method folds each axis.
+
+The first method that suits a window is taken. Each one's `choose` says when that is.
+
+==========  ======  ====================================  ==========================================
+method      module  axis                                  window
+==========  ======  ====================================  ==========================================
+Shared      taps    one that vectors do not run along     short, and overlaps its neighbours
+Taps        taps    likewise, or all axes at once         short
+Line        lines   the line                              short
+Pieced      lines   the line                              long, and overlaps many others
+Batched     within  the line, if vectors run along it     a few vectors long, of one channel
+Within      within  likewise                              any
+Running     rows    one that vectors do not run along     long, and overlaps many others
+Accumulate  rows    likewise                              any
+Copy        rows    none: it moves data to or from scratch
+==========  ======  ====================================  ==========================================
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from xops._ir.program import WindowTask
+from xops._ir.windows import Window
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.sites import Lanes
+from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
+from xops_backends.cpu.pool.method import Method
+from xops_backends.cpu.pool.rows import COPY, Accumulate, Running
+from xops_backends.cpu.pool.taps import Shared, Taps
+from xops_backends.cpu.pool.within import Batched, Within
+
+# So few channels would leave most lanes empty, so vectors run along the line and the channels together.
+_MOST_FEW_CHANNELS = 4
+# So do these, if a pixel is this short. Like the few, they realign with the lanes within three vectors.
+_ALIGNING_CHANNELS, _MOST_PIXEL_BYTES = (6, 8, 16), 16
+# A short row does not repay the set-up of its masks and bounds. So where there are many small planes, each
+# row is done for all planes at once.
+_SHORT_ROW_VECTORS, _SMALL_PLANE_BYTES, _MANY_PLANES = 3, 4 << 10, 16
+_HALF_VECTOR_BYTES = 32  # such a row that fits half of an AVX-512 vector gets vectors of that size
+# A load program with more operations is run once into scratch, if an element would be read more often.
+_MOST_CHEAP_OPERATIONS, _MOST_COSTLY_READS = 3, 2
+
+
+def choose_lanes(task: WindowTask, windows: dict[int, Window], machine: Machine) -> Lanes:
+    """`windows` are those of the pooled axes, in order."""
+    shape, first, line, channels = task.shape, min(windows), max(windows), task.shape[-1]
+    itemsize = max(dtype.itemsize for dtype in task.folding.dtypes)
+    width = machine.vector_bytes // itemsize
+    are_few = channels <= _MOST_FEW_CHANNELS or (
+        channels in _ALIGNING_CHANNELS and channels * itemsize <= _MOST_PIXEL_BYTES
+    )
+    if line != len(shape) - 2 or not are_few:
+        return Lanes(width, overlaps=True)
+    row, plane = shape[line] * channels, math.prod(shape[first:])
+    is_small = row <= _SHORT_ROW_VECTORS * width and plane * itemsize <= _SMALL_PLANE_BYTES
+    if not (is_small and first > 0 and shape[first - 1] >= _MANY_PLANES):
+        return Lanes(width, channels, overlaps=True)
+    if row * itemsize <= _HALF_VECTOR_BYTES < machine.vector_bytes:
+        width //= 2
+    return Lanes(width, channels, overlaps=True, innermost=first - 1)
+
+
+def choose_methods(
+    task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine: Machine
+) -> list[Method]:
+    """A method for each pass, in order."""
+    is_costly = sum(step.kind == "Apply" for step in task.load.instructions) > _MOST_CHEAP_OPERATIONS
+    if lanes.channels == 1 and machine.masks(1) and not is_costly and (direct := Taps.choose_direct(windows)):
+        return [_with_order(direct, task)]
+
+    methods: list[Method] = []
+    line = max(windows)
+    for axis, window in windows.items():
+        method = _method_for(task, axis, window, lanes, is_line=axis == line)
+        previous = methods[-1] if methods else None
+        if type(previous) is Taps and type(method) is Taps and (joint := previous.joined(method, windows)):
+            methods[-1] = joint
+        else:
+            methods.append(method)
+
+    first, window = methods[0], windows[min(windows)]
+    rereads = first.unrolls and window.size > _MOST_COSTLY_READS * window.stride
+    if isinstance(first, FromPaddedLine) or (is_costly and rereads):
+        methods.insert(0, COPY)
+    elif isinstance(first, (Taps, Shared)):
+        methods[0] = _with_order(first, task)
+    if methods[-1].reads_own_results:
+        methods.append(COPY)
+    return methods
+
+
+def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_line: bool) -> Method:
+    is_along_vectors = is_line and lanes.channels > 0
+    if not is_along_vectors and (short := Shared.choose(axis, window) or Taps.choose(axis, window)):
+        return short
+    if is_line and (padded := Line.choose(axis, window, lanes) or Pieced.choose(axis, window)):
+        return padded
+    if is_along_vectors:
+        alone = Within.choose(axis, window, lanes)
+        return Batched.choose(alone, window, lanes, task) or alone
+    return Running.choose(axis, window) or Accumulate((axis,), window.is_whole)
+
+
+def _with_order(first: Taps | Shared, task: WindowTask) -> Method:
+    """The first pass, told if it meets an argmax's positions in ascending order, which settles ties."""
+    load = task.load
+    if not task.folding.reducers[0].gains_from_order or not (positions := load.data[load.results[1]]):
+        return first
+    steps = [positions.step(axis) for axis in first.axes]
+    return dataclasses.replace(first, in_order=steps == sorted(steps, reverse=True))

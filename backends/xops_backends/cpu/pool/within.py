@@ -1,0 +1,151 @@
+"""The methods whose vectors run along a single window of the line, and are then folded across their lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xops._ir.dtypes import int64
+from xops._ir.program import WindowTask
+from xops._ir.windows import Window
+from xops_backends.codegen.builder import Variable, Vec, concatenated
+from xops_backends.codegen.memory import Memory
+from xops_backends.codegen.sites import Lanes, Site, loops, rounds
+from xops_backends.cpu.pool.method import Method
+from xops_backends.cpu.pool.scratch import Values
+from xops_backends.cpu.pool.shuffles import halved, paired
+from xops_backends.cpu.pool.tile import Pass, Tile
+
+# A window of this many vectors is folded into several totals, so that no step waits for the one before.
+_LONG_WINDOW_VECTORS, _TOTALS = 32, 4
+_MOST_CHANNELS_TO_WIDEN = 2  # three channels have three totals as it is
+# A batch is folded as one vector of all its windows' lanes, whose shuffles are all written out.
+_MOST_BATCHED_LANES = _MOST_BATCHED = 16
+_LEAST_BATCHED = 4  # fewer windows save too few shuffles
+# Beyond this many vectors, the fold across the lanes is a small part of a window's work.
+_MOST_BATCHED_VECTORS = 2
+_MOST_BATCHED_ADAPTIVE_VECTORS = 8  # there a batch also shares the divisions that find the bounds
+
+
+@dataclass(frozen=True)
+class AlongWindow(Method):
+    width: int  # the lanes of a vector
+
+    def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: int | Vec) -> Values:
+        """The window of `count` taps from `first` on, folded as far as vectors along it go."""
+        tile, line = step.tile, step.tile.line
+        dilation, lanes = tile.windows[line].dilation, Lanes(self.width, tile.pool.lanes.channels)
+        vectors = range(lanes.step * lanes.channels // lanes.width)  # of one round
+        totals = [[Variable(identity.splat(lanes.width)) for identity in tile.identities] for _ in vectors]
+
+        def body(sites: list[Site]) -> None:
+            for site, variables in zip(sites, totals):
+                taps = site.moved(line, first + site.at[line] * dilation, dilation)
+                values = tile.only_if(site.live(), step.read(taps, masked=dilation > 1))
+                for variable, value in zip(variables, tile.fold([[v.get() for v in variables], values])):
+                    variable.set(value)
+
+        rounds(tile.b, [*step.box(at[:line])[:line], (0, count), (0, lanes.channels)], lanes, body)
+        return [concatenated([variable.get() for variable in parts]) for parts in zip(*totals)]
+
+
+@dataclass(frozen=True)
+class Within(AlongWindow):
+    """One window at a time. It suits any window, so it is the last resort along the line."""
+
+    @staticmethod
+    def choose(axis: int, window: Window, lanes: Lanes) -> Within:
+        if window.size >= _LONG_WINDOW_VECTORS * lanes.width and lanes.channels <= _MOST_CHANNELS_TO_WIDEN:
+            return Within((axis,), window.is_whole, _TOTALS * lanes.width)
+        return Within((axis,), window.is_whole, min(lanes.width, _power_of_two(window.size * lanes.channels)))
+
+    def write(self, tile: Tile, step: Pass) -> None:
+        line, channels = tile.line, tile.pool.lanes.channels
+        # Adaptive bounds take two divisions, so there the windows' own loop is the outermost.
+        order = [line, *range(line)] if tile.windows[line].adaptive else list(range(line + 1))
+        with loops(tile.b, [step.ranges[axis] for axis in order]) as coordinates:
+            at = [coordinates[order.index(axis)] for axis in range(line + 1)]
+            values = self._partial(step, at, *tile.bounds(line, at[line], self.whole))
+            while values[0].lanes >= 2 * channels:
+                values = halved(tile, values)
+            pixel = Site((*at, 0), channels, {line + 1: tuple(range(channels))}, None, {line + 1: 0})
+            step.keep(pixel, values)
+
+
+@dataclass(frozen=True)
+class Batched(AlongWindow):
+    """Several short windows of one channel, whose lanes are folded by the same shuffles."""
+
+    together: int  # how many windows
+    batch_axis: int  # along which they lie
+
+    @staticmethod
+    def choose(alone: Within, window: Window, lanes: Lanes, task: WindowTask) -> Batched | None:
+        """In place of `alone`, along the innermost axis that has enough windows."""
+        vectors = _MOST_BATCHED_ADAPTIVE_VECTORS if window.adaptive else _MOST_BATCHED_VECTORS
+        if lanes.channels != 1 or alone.width > _MOST_BATCHED_LANES or window.size > vectors * alone.width:
+            return None
+        (line,) = alone.axes
+        for axis in reversed(range(line + 1)):
+            along = task.windows[axis]
+            outputs = along.outputs if along else task.shape[axis]
+            if outputs >= _LEAST_BATCHED:
+                together = min(_MOST_BATCHED, _power_of_two(outputs))
+                return Batched(alone.axes, alone.whole, alone.width, together, axis)
+            if along and along.adaptive:  # `write` finds adaptive bounds only for a batch along the line
+                break
+        return None
+
+    def group(self, axis: int, window: Window | None) -> int:
+        return self.together if axis == self.batch_axis else 1
+
+    def write(self, tile: Tile, step: Pass) -> None:
+        b, line, axis, size = tile.b, tile.line, self.batch_axis, self.together
+        partials = [_Buffer(tile, identity.splat(size * self.width)) for identity in tile.identities]
+        # Adaptive bounds take two divisions, so a batch's are found once, outside the other axes' loops.
+        adaptive = tile.windows[line].adaptive
+        bounds = [_Buffer(tile, b.constant(0).splat(size)) for _ in ("first", "count") if adaptive]
+        others = [step.ranges[other] for other in range(line + 1) if other != axis]
+        start, stop = step.ranges[axis]
+        with loops(b, [] if adaptive else others) as outer, b.loop(start, stop, size) as leader:
+            live = tile.xp.minimum(stop - leader, size)
+            if adaptive:
+                batch = leader + b.constants(range(size), int64)
+                for buffer, value in zip(bounds, tile.bounds(line, batch)):
+                    buffer.put(0, b.constant(value))
+            with loops(b, others if adaptive else []) as inner:
+                rest = [*outer, *inner]
+                with b.loop(0, live) as number:
+                    at = [*rest[:axis], leader + number, *rest[axis:]]
+                    if adaptive:
+                        partial = self._partial(step, at, *[buffer.get(number, 1) for buffer in bounds])
+                    else:
+                        partial = self._partial(step, at, *tile.bounds(line, at[line], self.whole))
+                    for buffer, value in zip(partials, partial):
+                        buffer.put(number, value)
+                values: Values = [buffer.get(0, size * self.width) for buffer in partials]
+                while values[0].lanes > size:
+                    values = paired(tile, values)
+                first = (*rest[:axis], leader, *rest[axis:], 0)
+                step.keep(Site(first, size, {axis: tuple(range(size))}, live), values)
+
+
+class _Buffer:
+    """A long vector on the stack, whose parts can be reached by a number that changes."""
+
+    def __init__(self, tile: Tile, initial: Vec) -> None:
+        self._memory = Memory(tile.xp, tile.b.stack_slot(f"{initial.type}, align 64"), initial.dtype)
+        self.put(0, initial)
+
+    def put(self, number: int | Vec, part: Vec) -> None:
+        self._memory.store_run(self._offset(number, part.lanes), part)
+
+    def get(self, number: int | Vec, lanes: int) -> Vec:
+        return self._memory.load_run(self._offset(number, lanes), lanes)
+
+    def _offset(self, number: int | Vec, lanes: int) -> Vec:
+        return self._memory.b.constant(number * (lanes * self._memory.dtype.itemsize))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
