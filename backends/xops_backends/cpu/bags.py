@@ -44,7 +44,7 @@ class BagSchedule(NamedTuple):
     bags_ahead: Size
 
 
-def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled:
+def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled[BagSchedule]:
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
     most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1

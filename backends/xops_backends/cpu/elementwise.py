@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir.graph import Shape
 from xops._ir.program import MapTask, Program
@@ -37,7 +37,7 @@ class MapSchedule(NamedTuple):
     bypasses_caches: bool
 
 
-def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled:
+def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[MapSchedule]:
     shape, program, ordered = axes.simplify_map(task)
     last, gathered = len(shape) - 1, axes.gathered_axes(program)
     large = math.prod(shape) >= _WORTH_SPECIALISING
@@ -124,7 +124,10 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
 
 
 def write(k: Kernel, s: MapSchedule) -> None:
-    body: Any = lookup.tabulated(k, s.program) if s.style == "lookup" else lambda site: k.run(s.program, site)
+    def compute(site: Site) -> None:
+        k.run(s.program, site)
+
+    body = lookup.tabulated(k, s.program) if s.style == "lookup" else compute
     k.bypasses_caches = s.bypasses_caches
     if s.style in ("plain", "unrolled"):
         k.stream(s.program, set(range(len(s.tiled.axes))))
@@ -132,8 +135,10 @@ def write(k: Kernel, s: MapSchedule) -> None:
         if s.style == "transposed":
             _write_transposed(k, s, ranges)
         elif s.style == "unrolled":  # a few elements gathered along the last axis, such as RGB to BGR
+            _, columns = ranges[-1]
+            assert isinstance(columns, int)
             with loops(k.b, ranges[:-1]) as outer:
-                for column in range(ranges[-1][1]):
+                for column in range(columns):
                     body(Site((*outer, column)))
         elif s.staged:
             gathers.write(k, s.program, s.staged, ranges, s.lanes)

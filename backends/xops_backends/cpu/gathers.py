@@ -7,7 +7,8 @@ gather instructions.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from xops._ir.program import LOADS, Program, Term
 from xops_backends.codegen import axes
@@ -104,7 +105,7 @@ class _Block:
         for number, buffer in self._buffers.items():
             buffer.store(*self._place(buffer, site), values[number])
 
-    def move(self, at: tuple[Any, ...], row: list[Range], lanes: Lanes) -> None:
+    def move(self, at: tuple[int | Vec, ...], row: list[Range], lanes: Lanes) -> None:
         k, program, given = self._k, self._program, self._values(Site(at))
         if not row:
             k.evaluate(program, program.results, Site(at), given)
@@ -114,7 +115,7 @@ class _Block:
         box = [*map(single, at), *row]
         sweep(k.b, box, lanes, lambda site: k.evaluate(program, program.results, site, given))
 
-    def move_together(self, group: list[tuple[Any, ...]]) -> None:
+    def move_together(self, group: Sequence[tuple[int | Vec, ...]]) -> None:
         """Single elements, with one store for them all."""
         k, program = self._k, self._program
         loaded = [k.evaluate(program, self.gathers, Site(at), self._values(Site(at))) for at in group]

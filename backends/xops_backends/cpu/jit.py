@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Protocol
 
 import llvmlite.binding as llvm
 
@@ -22,6 +22,13 @@ LEVELS = {"x86-64": frozenset[str](), "x86-64-v3": frozenset(_AVX2)}
 
 _LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
+
+
+class Code(Protocol):
+    """Machine code. It is unloaded once nothing refers to it."""
+
+    def __getitem__(self, name: str) -> int:
+        """The address of an exported function."""
 
 
 @functools.cache
@@ -40,15 +47,15 @@ def host() -> Machine:
 
 
 @functools.lru_cache(maxsize=1)
-def _linker(generation: int) -> Any:
+def _linker(generation: int) -> llvm.LLJIT:
     """A linker keeps 9 kB of each library that is unloaded, until it goes itself with the last of them."""
     return llvm.create_lljit_compiler(
         target_machine(host()), use_jit_link=links_in_one_block(host()), suppress_errors=True
     )
 
 
-def load(text: str, exports: Sequence[str], is_kernel: bool = True) -> Any:
-    """Machine code, indexed by the names of `exports` for their addresses."""
+def load(text: str, exports: Sequence[str], is_kernel: bool = True) -> Code:
+    """Compile and link a module, of which `exports` can then be looked up."""
     with lock:
         counters.compilations += is_kernel
         image = target_machine(host()).emit_object(optimised(text, host(), level=int(is_kernel)))

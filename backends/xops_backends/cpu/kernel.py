@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from xops._ir.dtypes import DType, int64
 from xops._ir.graph import Shape
@@ -20,12 +20,14 @@ from xops_backends.cpu import float_status
 _STREAM_AHEAD = 1536  # bytes
 NO_MEMORY = 2  # a status; 1 is a failed check
 
+Schedule = TypeVar("Schedule")
 
-class Scheduled(NamedTuple):
+
+class Scheduled(NamedTuple, Generic[Schedule]):
     """``write(kernel, schedule)`` gives the code. It sees nothing else, so equal schedules share it."""
 
-    write: Callable[[Kernel, Any], None]
-    schedule: Any
+    write: Callable[[Kernel, Schedule], None]
+    schedule: Schedule
     tiles: int
     work: int
 
@@ -41,7 +43,10 @@ def tiling(
 ) -> tuple[Tiling, int]:
     """A tiling and its number of tiles. With `fixed_last`, the last axis is compiled in, and whole."""
     counts = [-(-size // extent) for size, extent in zip(shape, extents)]
-    axes: list[Any] = [tuple(map(arguments.integer, axis)) for axis in zip(shape, extents, counts)]
+    axes: list[tuple[Size, Size, Size]] = [
+        (arguments.integer(size), arguments.integer(extent), arguments.integer(count))
+        for size, extent, count in zip(shape, extents, counts)
+    ]
     if fixed_last:
         axes[-1] = (shape[-1], shape[-1], 1)
     return Tiling(tuple(axes)), math.prod(counts)
@@ -152,7 +157,8 @@ class Kernel(Frame):
     def tiles(self, tiled: Tiling) -> Iterator[list[Range]]:
         """The loop over this call's tiles, giving each one's range along every axis."""
         with self.b.loop(Vec(self.b, "%first", int64), Vec(self.b, "%stop", int64)) as tile:
-            rest, ranges = tile, []
+            rest = tile
+            ranges: list[Range] = []
             for axis in reversed(range(len(tiled.axes))):
                 size, extent, count = map(self.size, tiled.axes[axis])
                 if type(count) is int:

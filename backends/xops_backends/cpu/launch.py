@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, assert_never
 
 from xops._ir.program import BagTask, MapTask, Task, WindowTask
 from xops._runtime.cache import BoundedCache
@@ -16,27 +16,30 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.cpu import bags, elementwise, jit
-from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Scheduled
+from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
 from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 
-_SCHEDULERS: dict[type, Callable[[Any, Arguments, Machine], Scheduled]] = {
-    MapTask: elementwise.schedule,
-    WindowTask: pool_schedule,
-    BagTask: bags.schedule,
-}
 # Work is measured in bytes moved, or in as many as would take as long.
 _WORK_PER_THREAD = 160 << 10
 _WORK_PER_CHUNK = 256 << 10
 
-_kernels: BoundedCache[Any, Any] = BoundedCache(1024)
+_kernels: BoundedCache[Hashable, jit.Code] = BoundedCache(1024)
 
 
-def schedule(task: Task, arguments: Arguments, machine: Machine) -> Scheduled:
-    return _SCHEDULERS[type(task)](task, arguments, machine)
+def schedule(task: Task, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
+    match task:
+        case MapTask():
+            return elementwise.schedule(task, arguments, machine)
+        case WindowTask():
+            return pool_schedule(task, arguments, machine)
+        case BagTask():
+            return bags.schedule(task, arguments, machine)
+        case _:
+            assert_never(task)
 
 
-def source(scheduled: Scheduled, machine: Machine) -> str:
+def source(scheduled: Scheduled[Schedule], machine: Machine) -> str:
     """The LLVM IR of a kernel."""
     kernel = Kernel(Builder(machine))
     scheduled.write(kernel, scheduled.schedule)
@@ -64,7 +67,7 @@ def _prepare(task: Task, slots: int, team: Team) -> Launch:
     job = packed_job(address, tiles, chunk, scheduled.work)
     team_size, run_together = team
 
-    def launch(operands: bytes, code: Any = code) -> int:  # `code` lives as long as it can be called
+    def launch(operands: bytes, code: jit.Code = code) -> int:  # `code` lives as long as it can be called
         counters.launches += 1
         if useful > 1 and (count := team_size()) > 1:
             status = run_together(job, operands + sizes, count if count < useful else useful)

@@ -15,7 +15,6 @@ import os
 import sys
 import time
 import weakref
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ else:
         pass
 
 
-def recycled(nbytes: int) -> Any:
+def recycled(nbytes: int) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:
     """A NumPy array of that many bytes, whose memory becomes spare once nothing refers to it."""
     block = _spare(nbytes)
     if block is None:

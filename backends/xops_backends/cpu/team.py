@@ -13,7 +13,7 @@ import os
 import struct
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xops._ir.dtypes import bool_, int64
 from xops._runtime import threads
@@ -55,26 +55,29 @@ class _Words:
         self.b = b
         self.address = address
 
-    def at(self, word: Any) -> str:
+    def at(self, word: int | Vec) -> str:
         return self.b.emit(f"inttoptr {self.address + word * 8} to ptr")
 
-    def __getitem__(self, word: Any) -> Vec:
+    def __getitem__(self, word: int | Vec) -> Vec:
         return self.b.value(f"load atomic i64, ptr {self.at(word)} acquire, align 8", int64)
 
-    def __setitem__(self, word: Any, value: Any) -> None:
+    def __setitem__(self, word: int | Vec, value: int | Vec) -> None:
         self.b.do(f"store atomic {self.b.constant(value)}, ptr {self.at(word)} release, align 8")
 
-    def update(self, how: str, word: Any, value: Any) -> Vec:
+    def update(self, how: str, word: int | Vec, value: int | Vec) -> Vec:
         return self.b.value(f"atomicrmw {how} ptr {self.at(word)}, {self.b.constant(value)} acq_rel", int64)
 
-    def replace(self, word: Any, old: int, new: int) -> Vec:
+    def replace(self, word: int | Vec, old: int, new: int) -> Vec:
         pair = self.b.emit(f"cmpxchg ptr {self.at(word)}, i64 {old}, i64 {new} acq_rel acquire")
         return self.b.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
 
 
-def _call(b: Builder, function: Any, returns: str, *args: Any) -> str:
-    """Call the function at an address: a value, or one of Python's own."""
-    address = function if type(function) is Vec else b.constant(ctypes.cast(function, ctypes.c_void_p).value)
+def _call(b: Builder, function: Vec | str, returns: str, *args: Vec | str) -> str:
+    """Call the function at an address, or the one of Python's own with that name."""
+    if isinstance(function, str):
+        address = b.constant(ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0)
+    else:
+        address = function
     text = f"call {returns} {b.emit(f'inttoptr {address} to ptr')}({', '.join(map(str, args))})"
     if returns == "void":
         b.do(text)
@@ -134,7 +137,7 @@ def _worker(b: Builder) -> str:
         for wait in (_spin, _linger):
             wait(b, lambda: line[_STATE] == _OFFERED)
         with b.when(line.replace(_STATE, _IDLE, _ASLEEP)):
-            _call(b, ctypes.pythonapi.PyThread_acquire_lock, "i32", line[_LOCK], "i32 1")
+            _call(b, "PyThread_acquire_lock", "i32", line[_LOCK], "i32 1")
         with b.when(line.replace(_STATE, _OFFERED, _WORKING)):
             b.do(f"call void @work({line[_JOB]}, {line[_NUMBER]})")
             line[_STATE] = _IDLE
@@ -163,13 +166,13 @@ def _run_own(b: Builder) -> str:
     with b.loop(_LINE, stop, _LINE) as line:
         lines[line + _JOB] = job.address
         with b.when(lines.update("xchg", line + _STATE, _OFFERED) == _ASLEEP):
-            _call(b, ctypes.pythonapi.PyThread_release_lock, "void", lines[line + _LOCK])
+            _call(b, "PyThread_release_lock", "void", lines[line + _LOCK])
     b.do(f"call void @work({job.address}, i64 0)")
     with b.loop(_LINE, stop, _LINE) as line, b.when(~lines.replace(line + _STATE, _OFFERED, _IDLE)):
         _spin(b, lambda: lines[line + _STATE] != _WORKING)
         with b.repeat() as leave_if:  # the worker may be waiting for this very core
             leave_if(lines[line + _STATE] != _WORKING)
-            _call(b, ctypes.pythonapi.PyThread_acquire_lock_timed, "i32", lines[_LOCK], "i64 20", "i32 0")
+            _call(b, "PyThread_acquire_lock_timed", "i32", lines[_LOCK], "i64 20", "i32 0")
     with b.when(has_team):
         lines[_STATE] = _IDLE
     b.do(f"ret {job[_STATUS]}")
@@ -192,21 +195,25 @@ def _run_openmp(b: Builder) -> str:
     return b.function(f"i64 @run_openmp({_JOB_PARAMETERS}, i64 %parallel, i64 %thread_number, i32 %size)")
 
 
+class _Runtime(NamedTuple):
+    worker: int  # the address at which a thread starts
+    run_own: Callable[..., int]
+    run_openmp: Callable[..., int]
+
+
 @functools.cache
-def _runtime() -> dict[str, Any]:
+def _runtime() -> _Runtime:
     declarations: set[str] = set()
     parts = (_work, _worker, _run_own, _openmp_member, _run_openmp)
     text = targets.module_text([part(Builder(jit.host(), declarations)) for part in parts], declarations)
     code = jit.load(text, ("worker", "run_own", "run_openmp"), is_kernel=False)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # workers run it until the process ends
-    return {
-        "worker": code["worker"],
-        "own": jit.function(code["run_own"]),
-        "openmp": jit.function(code["run_openmp"]),
-    }
+    return _Runtime(code["worker"], jit.function(code["run_own"]), jit.function(code["run_openmp"]))
 
 
-def _python_function(name: str, *types: Any) -> Any:
+def _python_function(
+    name: str, *types: type[ctypes.c_void_p | ctypes.c_int | ctypes.c_long]
+) -> Callable[..., int]:
     return ctypes.PYFUNCTYPE(*types)((name, ctypes.pythonapi))
 
 
@@ -234,7 +241,7 @@ class _Workers:
     def _grow(self, count: int) -> None:
         pointer = ctypes.c_void_p
         with jit.lock:
-            self._run = _runtime()["own"]
+            self._run = _runtime().run_own
             calloc = _python_function("PyMem_RawCalloc", pointer, pointer, pointer)
             self._lines.value = lines = self._lines.value or calloc(MOST_THREADS * _LINE, 8)
             while self._count < count:
@@ -247,10 +254,9 @@ class _Workers:
                 _python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(line[_LOCK], 1)
                 start = _python_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
                 self._count += 1
-                if (
-                    self._count > 1
-                ):  # a thread that fails to start takes no offer, and the others do its share
-                    start(_runtime()["worker"], address)
+                # A thread that fails to start takes no offer, and the others do its share.
+                if self._count > 1:
+                    start(_runtime().worker, address)
 
 
 _workers = _Workers()
@@ -282,7 +288,7 @@ def openmp_team(library: ctypes.CDLL, size: Callable[[], int]) -> Team:
         if threads.forked or start < avoided_until:  # GNU OpenMP hangs in a forked child
             return _workers.run(job, arguments, count)
         # The whole team is asked for, since OpenMP ends and restarts threads whenever its size changes.
-        status = _runtime()["openmp"](job, arguments, count, parallel, thread_number, size())
+        status = _runtime().run_openmp(job, arguments, count, parallel, thread_number, size())
         if (seconds := time.monotonic() - start) > _STALL_SECONDS and seconds > _longest_healthy(job):
             # OpenMP waits for every thread, so while one shares a core each call would lose a time slice.
             avoided_until = start + _AVOID_SECONDS

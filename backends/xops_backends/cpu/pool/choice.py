@@ -105,7 +105,7 @@ def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_li
 
 
 def _with_order(first: Taps | Shared, task: WindowTask) -> Method:
-    """The first pass, told if it meets an argmax's positions in ascending order, which settles ties."""
+    """The first pass, told if it meets an argmax's positions in ascending order, which makes ties cheap."""
     load = task.load
     if not task.folding.reducers[0].gains_from_order or not (positions := load.data[load.results[1]]):
         return first

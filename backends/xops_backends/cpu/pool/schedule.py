@@ -12,17 +12,17 @@ from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
-from xops_backends.cpu.pool import passes
 from xops_backends.cpu.pool.choice import choose_lanes, choose_methods
 from xops_backends.cpu.pool.extents import TILE_WORK, StashShape, choose_extents, rounded_up, stash_shapes
 from xops_backends.cpu.pool.lines import FromPaddedLine, Pieced
+from xops_backends.cpu.pool.passes import PoolSchedule, write
 from xops_backends.cpu.pool.scratch import Stash
 from xops_backends.cpu.pool.tile import Pool, WindowArguments
 
 _SLACK_MULTIPLE = 64  # elements: whole cache lines of any dtype, so that slack misaligns no stash
 
 
-def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Scheduled:
+def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Scheduled[PoolSchedule]:
     task = axes.simplify_windows(task)
     shape, windows, folding, load, store = task
     pooled = {axis: window for axis, window in enumerate(windows) if window}
@@ -51,10 +51,10 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     )
     flat_scratch = line == rank - 2 and channels > 1 and extents[-1] == channels
     flat_input = flat_scratch and axes.is_contiguous(load.accesses, line, line + 1, channels)
-    bound = passes.PoolSchedule(
+    bound = PoolSchedule(
         pool, tuple(methods), stashes, tiled, flat_scratch, flat_input, arguments.integer(scratch)
     )
-    return Scheduled(passes.write, bound, tiles, work)
+    return Scheduled(write, bound, tiles, work)
 
 
 def _placed(

@@ -92,7 +92,9 @@ class Tile:
     def bounds(self, axis: int, i: int | Vec, whole: bool = False) -> tuple[Vec, int | Vec]:
         """The first element of window `i`, and how many it has. `whole` promises that none is cut off."""
         window, i = self.windows[axis], self.b.constant(i)
-        return (i * window.stride, window.size) if whole else bounds(self.xp, i, window)
+        if whole:
+            return i * window.stride, window.size
+        return bounds(self.xp, i, window)  # type: ignore[arg-type]  # it takes values for fields
 
     def fold(self, parts: Iterable[Values], in_order: bool = False) -> Values:
         """Combine in a tree, so that no step waits for all before it."""

@@ -126,7 +126,7 @@ class Batched(AlongWindow):
                 values: Values = [buffer.get(0, size * self.width) for buffer in partials]
                 while values[0].lanes > size:
                     values = paired(tile, values)
-                first = (*rest[:axis], leader, *rest[axis:], 0)
+                first: tuple[int | Vec, ...] = (*rest[:axis], leader, *rest[axis:], 0)
                 step.keep(Site(first, size, {axis: tuple(range(size))}, live), values)
 
 
