@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xops._ir.program import LOADS, Program, Term
 from xops_backends.codegen import axes
-from xops_backends.codegen.builder import Vec, concatenated
+from xops_backends.codegen.builder import Scalar, Vec, concatenated
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
@@ -105,7 +105,7 @@ class _Block:
         for number, buffer in self._buffers.items():
             buffer.store(*self._place(buffer, site), values[number])
 
-    def move(self, at: tuple[int | Vec, ...], row: list[Range], lanes: Lanes) -> None:
+    def move(self, at: tuple[Scalar, ...], row: list[Range], lanes: Lanes) -> None:
         k, program, given = self._k, self._program, self._values(Site(at))
         if not row:
             k.evaluate(program, program.results, Site(at), given)
@@ -115,7 +115,7 @@ class _Block:
         box = [*map(single, at), *row]
         sweep(k.b, box, lanes, lambda site: k.evaluate(program, program.results, site, given))
 
-    def move_together(self, group: Sequence[tuple[int | Vec, ...]]) -> None:
+    def move_together(self, group: Sequence[tuple[Scalar, ...]]) -> None:
         """Single elements, with one store for them all."""
         k, program = self._k, self._program
         loaded = [k.evaluate(program, self.gathers, Site(at), self._values(Site(at))) for at in group]

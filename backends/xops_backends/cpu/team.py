@@ -18,7 +18,7 @@ from typing import NamedTuple
 from xops._ir.dtypes import bool_, int64
 from xops._runtime import threads
 from xops_backends.codegen import targets
-from xops_backends.codegen.builder import Builder, Variable, Vec
+from xops_backends.codegen.builder import Builder, Scalar, Variable, Vec
 from xops_backends.cpu import jit
 
 MOST_THREADS = 256
@@ -55,19 +55,19 @@ class _Words:
         self.b = b
         self.address = address
 
-    def at(self, word: int | Vec) -> str:
+    def at(self, word: Scalar) -> str:
         return self.b.emit(f"inttoptr {self.address + word * 8} to ptr")
 
-    def __getitem__(self, word: int | Vec) -> Vec:
+    def __getitem__(self, word: Scalar) -> Vec:
         return self.b.value(f"load atomic i64, ptr {self.at(word)} acquire, align 8", int64)
 
-    def __setitem__(self, word: int | Vec, value: int | Vec) -> None:
+    def __setitem__(self, word: Scalar, value: Scalar) -> None:
         self.b.do(f"store atomic {self.b.constant(value)}, ptr {self.at(word)} release, align 8")
 
-    def update(self, how: str, word: int | Vec, value: int | Vec) -> Vec:
+    def update(self, how: str, word: Scalar, value: Scalar) -> Vec:
         return self.b.value(f"atomicrmw {how} ptr {self.at(word)}, {self.b.constant(value)} acq_rel", int64)
 
-    def replace(self, word: int | Vec, old: int, new: int) -> Vec:
+    def replace(self, word: Scalar, old: int, new: int) -> Vec:
         pair = self.b.emit(f"cmpxchg ptr {self.at(word)}, i64 {old}, i64 {new} acq_rel acquire")
         return self.b.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
 

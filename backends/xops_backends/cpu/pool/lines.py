@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xops._ir.windows import Window
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Scalar
 from xops_backends.codegen.sites import Lanes, Range, Site, loops
 from xops_backends.cpu.pool.method import Method, overlaps_much
 from xops_backends.cpu.pool.scratch import Scratch
@@ -97,9 +97,9 @@ class Pieced(FromPaddedLine):
     def _pieces(
         self,
         tile: Tile,
-        starts: Sequence[int | Vec],
-        strides: Sequence[int | Vec],
-        origin: Sequence[int | Vec],
+        starts: Sequence[Scalar],
+        strides: Sequence[Scalar],
+        origin: Sequence[Scalar],
     ) -> list[_Piece]:
         """Runs that cover a window, the longest first."""
         pieces, covered, size = [], 0, tile.unrolled(tile.line).size
@@ -135,7 +135,7 @@ def _fold_pieces(step: Pass, ranges: Sequence[Range], pieces: Sequence[_Piece]) 
     step.sweep(ranges, body)
 
 
-def _lengthen(tile: Tile, source: int | Vec, target: int | Vec, gap: int | Vec, size: int | Vec) -> None:
+def _lengthen(tile: Tile, source: Scalar, target: Scalar, gap: Scalar, size: Scalar) -> None:
     """Fold runs that lie `gap` apart into those of the next level, over a whole line at once."""
     short, long = Scratch(tile.arrays, source), Scratch(tile.arrays, target)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xops_backends.codegen.arguments import Size
+from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Range
@@ -23,7 +23,7 @@ class PoolSchedule(NamedTuple):
     tiled: Tiling
     flat_scratch: bool  # the line and the channels are one run in scratch,
     flat_input: bool  # and in the input too
-    scratch: Size  # in elements, for each value of the fold's state
+    scratch: Argument  # in elements, for each value of the fold's state
 
 
 def write(k: Kernel, s: PoolSchedule) -> None:
@@ -48,7 +48,7 @@ def write(k: Kernel, s: PoolSchedule) -> None:
 
 def _allocated(k: Kernel, s: PoolSchedule) -> list[Memory]:
     """Scratch: an array for each value of the fold's state."""
-    arrays, dtypes, elements = [], s.pool.folding.dtypes, k.b.constant(k.size(s.scratch))
+    arrays, dtypes, elements = [], s.pool.folding.dtypes, k.size(s.scratch)
     pointer = k.scratch(elements * sum(dtype.itemsize for dtype in dtypes))
     for dtype in dtypes:
         arrays.append(Memory(k.xp, pointer, dtype))
@@ -77,4 +77,4 @@ def _pad(tile: Tile, stash: Stash, left: Vec, padded_for: Variable) -> None:
     with tile.b.when(is_cut & (padded_for.get() != first)):
         size, everything = tile.k.size(stash.size), Scratch(tile.arrays, tile.k.size(stash.start))
         tile.sweep_scratch(size, lambda site: everything.write(site, tile.identities))
-    padded_for.set(tile.b.constant(first))
+    padded_for.set(first)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xops._ir.program import Term
 from xops_backends.codegen.arguments import Size
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Site
 
@@ -32,9 +31,9 @@ class Scratch:
     def __init__(
         self,
         arrays: Sequence[Memory],
-        start: int | Vec,
-        strides: Sequence[int | Vec] = (1,),
-        origin: Sequence[int | Vec] = (0,),
+        start: Scalar,
+        strides: Sequence[Scalar] = (1,),
+        origin: Sequence[Scalar] = (0,),
         run_starts: Sequence[Size] = (),
     ) -> None:
         self._arrays, self.start, self.strides, self.origin = arrays, start, strides, origin
@@ -44,7 +43,7 @@ class Scratch:
     def _places(self, site: Site) -> Iterator[tuple[Memory, Offsets]]:
         for array in self._arrays:
             size = array.dtype.itemsize
-            terms = [Term(axis, 1, stride * size) for axis, stride in enumerate(self.strides)]
+            terms = [(axis, 1, stride * size) for axis, stride in enumerate(self.strides)]
             yield array, offsets(array.b, site, self._zero * size, terms)
 
     def read(self, site: Site, masked: bool = False) -> Values:

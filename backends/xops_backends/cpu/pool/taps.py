@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xops._ir.windows import Window
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.sites import Site
 from xops_backends.cpu.pool.method import Method
 from xops_backends.cpu.pool.scratch import Values
@@ -92,7 +92,7 @@ class Taps(Method):
             parts.append(values)
         return tile.fold(parts, self.in_order)
 
-    def _taps(self, tile: Tile, axis: int, i: int | Vec) -> list[_Tap]:
+    def _taps(self, tile: Tile, axis: int, i: Scalar) -> list[_Tap]:
         window, (first, count) = tile.unrolled(axis), tile.bounds(axis, i, self.whole)
         if self.whole:
             return [_Tap(axis, first + tap * window.dilation) for tap in range(window.size)]

@@ -10,13 +10,13 @@ from xops._ir.folds import Folding
 from xops._ir.program import Program
 from xops._ir.windows import bounds
 from xops_backends.codegen.arguments import Argument, Size
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Range, Site, point, single, sweep
 from xops_backends.cpu.kernel import Kernel
 from xops_backends.cpu.pool.scratch import Scratch, Values
 
-Count = TypeVar("Count", int, int | Vec)
+Count = TypeVar("Count", int, Scalar)
 
 
 class WindowArguments(NamedTuple):
@@ -47,7 +47,7 @@ class WindowValues(Generic[Count]):
     def span(self) -> Count:
         return (self.size - 1) * self.dilation + 1
 
-    def start(self, i: int | Vec) -> Vec:
+    def start(self, i: Scalar) -> Vec:
         """Where window `i` starts, which may be in the padding."""
         return i * self.stride - self.before
 
@@ -89,7 +89,7 @@ class Tile:
         end = window.start(stop - 1) + window.span
         return self.xp.maximum(window.start(start), 0), self.xp.minimum(end, window.length)
 
-    def bounds(self, axis: int, i: int | Vec, whole: bool = False) -> tuple[Vec, int | Vec]:
+    def bounds(self, axis: int, i: Scalar, whole: bool = False) -> tuple[Vec, Scalar]:
         """The first element of window `i`, and how many it has. `whole` promises that none is cut off."""
         window, i = self.windows[axis], self.b.constant(i)
         if whole:
@@ -113,14 +113,14 @@ class Tile:
         condition = condition.splat(max(condition.lanes, values[0].lanes))
         return [self.xp.where(condition, value, identity) for value, identity in zip(values, self.identities)]
 
-    def sweep_scratch(self, size: int | Vec, body: Callable[[Site], None]) -> None:
+    def sweep_scratch(self, size: Scalar, body: Callable[[Site], None]) -> None:
         """Loop over `size` elements of scratch in whole vectors. The last may reach into the slack."""
         sweep(self.b, [(0, size)], Lanes(self.pool.lanes.width, ragged=False), body)
 
 
-def _values(k: Kernel, window: WindowArguments) -> WindowValues[int | Vec]:
-    length, outputs = k.b.constant(k.size(window.length)), k.b.constant(k.size(window.outputs))
-    size, stride, before = k.size(window.size), k.size(window.stride), k.b.constant(k.size(window.before))
+def _values(k: Kernel, window: WindowArguments) -> WindowValues[Scalar]:
+    length, outputs = k.size(window.length), k.size(window.outputs)
+    size, stride, before = k.size(window.size), k.size(window.stride), k.size(window.before)
     return WindowValues(length, outputs, size, stride, window.dilation, before, window.adaptive)
 
 
@@ -150,7 +150,7 @@ class Pass(NamedTuple):
         assert self.target is not None
         return self.target.read(site)
 
-    def box(self, at: Sequence[int | Vec]) -> list[Range]:
+    def box(self, at: Sequence[Scalar]) -> list[Range]:
         """The part of `ranges` at these coordinates of the leading axes."""
         return [*map(single, at), *self.ranges[len(at) :]]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xops._ir.dtypes import int64
 from xops._ir.program import WindowTask
 from xops._ir.windows import Window
-from xops_backends.codegen.builder import Variable, Vec, concatenated
+from xops_backends.codegen.builder import Scalar, Variable, Vec, concatenated
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Site, loops, rounds
 from xops_backends.cpu.pool.method import Method
@@ -31,7 +31,7 @@ _MOST_BATCHED_ADAPTIVE_VECTORS = 8  # there a batch also shares the divisions th
 class AlongWindow(Method):
     width: int  # the lanes of a vector
 
-    def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: int | Vec) -> Values:
+    def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: Scalar) -> Values:
         """The window of `count` taps from `first` on, folded as far as vectors along it go."""
         tile, line = step.tile, step.tile.line
         dilation, lanes = tile.windows[line].dilation, Lanes(self.width, tile.pool.lanes.channels)
@@ -126,7 +126,7 @@ class Batched(AlongWindow):
                 values: Values = [buffer.get(0, size * self.width) for buffer in partials]
                 while values[0].lanes > size:
                     values = paired(tile, values)
-                first: tuple[int | Vec, ...] = (*rest[:axis], leader, *rest[axis:], 0)
+                first: tuple[Scalar, ...] = (*rest[:axis], leader, *rest[axis:], 0)
                 step.keep(Site(first, size, {axis: tuple(range(size))}, live), values)
 
 
@@ -137,13 +137,13 @@ class _Buffer:
         self._memory = Memory(tile.xp, tile.b.stack_slot(f"{initial.type}, align 64"), initial.dtype)
         self.put(0, initial)
 
-    def put(self, number: int | Vec, part: Vec) -> None:
+    def put(self, number: Scalar, part: Vec) -> None:
         self._memory.store_run(self._offset(number, part.lanes), part)
 
-    def get(self, number: int | Vec, lanes: int) -> Vec:
+    def get(self, number: Scalar, lanes: int) -> Vec:
         return self._memory.load_run(self._offset(number, lanes), lanes)
 
-    def _offset(self, number: int | Vec, lanes: int) -> Vec:
+    def _offset(self, number: Scalar, lanes: int) -> Vec:
         return self._memory.b.constant(number * (lanes * self._memory.dtype.itemsize))
 
 
