@@ -16,6 +16,7 @@ from xops._broadcast.stand_in import NotTraceable
 from xops._runtime import overlap
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import BoundedCache
+from xops._runtime.typing import HasDType
 
 _WRITING_NAMES = frozenset(["fill", "copyto", "put", "putmask", "place", "sort", "shuffle", "out"])
 
@@ -23,7 +24,7 @@ _WRITING_NAMES = frozenset(["fill", "copyto", "put", "putmask", "place", "sort",
 _names: BoundedCache[int, tuple[CodeType, tuple[str, ...] | None]] = BoundedCache(1024)
 
 
-def check(fn: Any, arguments: Sequence[Any]) -> None:
+def check(fn: Any, arguments: Sequence[HasDType]) -> None:
     code = getattr(fn, "__code__", None)
     if code is None:
         return
@@ -48,9 +49,9 @@ def _may_write(code: CodeType) -> bool:
     return any(name in _WRITING_NAMES or name.endswith("_") for name in (*code.co_names, *keywords))
 
 
-def _captured(fn: FunctionType, names: Sequence[str]) -> Iterator[Any]:
+def _captured(fn: FunctionType, names: Sequence[str]) -> Iterator[HasDType]:
     """The arrays that `fn` reaches by a name, or as an attribute of something that it does."""
-    found = [fn.__globals__.get(name) for name in names] + [getattr(fn, "__self__", None)]
+    found: list[Any] = [fn.__globals__.get(name) for name in names] + [getattr(fn, "__self__", None)]
     for cell in fn.__closure__ or ():
         with contextlib.suppress(ValueError):  # it is not yet assigned
             found.append(cell.cell_contents)
@@ -61,7 +62,7 @@ def _captured(fn: FunctionType, names: Sequence[str]) -> Iterator[Any]:
             yield from (x for x in map(attributes.get, names) if type(x) in LIBRARY_BY_TYPE)
 
 
-def _overlap(x: Any, y: Any) -> bool:
+def _overlap(x: HasDType, y: HasDType) -> bool:
     library = LIBRARY_BY_TYPE[type(x)]
     if LIBRARY_BY_TYPE.get(type(y)) is not library:
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, overload
+from typing import Literal, TypeVar, overload
 
 from xops._broadcast.calls import fused_call
 from xops._broadcast.definitions import Erf, Sigmoid
@@ -14,7 +14,7 @@ from xops._runtime.public import public
 from xops._runtime.typing import Array
 
 Result = TypeVar("Result")
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 Promotion = Literal["numpy"] | None
 
 
@@ -23,7 +23,7 @@ def _wants_numpy(op: str, promotion: Promotion) -> bool:
 
 
 def broadcast(
-    fn: Callable[..., Result], /, *args: Any, out: Any = None, promotion: Promotion = None
+    fn: Callable[..., Result], /, *args: object, out: object = None, promotion: Promotion = None
 ) -> Result:
     """Compute ``fn(*args)`` as one pass over memory.
 
@@ -68,7 +68,7 @@ def broadcast(
 def fuse(fn: Function, *, promotion: Promotion = None) -> Function: ...
 @overload
 def fuse(fn: None = None, *, promotion: Promotion = None) -> Callable[[Function], Function]: ...
-def fuse(fn: Callable[..., Any] | None = None, *, promotion: Promotion = None) -> Callable[..., Any]:
+def fuse(fn: Callable[..., object] | None = None, *, promotion: Promotion = None) -> Callable[..., object]:
     """Make every call of `fn` a `broadcast`. Write ``@fuse`` or ``@fuse(promotion="numpy")``.
 
     Parameters
@@ -96,7 +96,7 @@ def fuse(fn: Callable[..., Any] | None = None, *, promotion: Promotion = None) -
         raise TypeError(f"fuse: fn must be a function, not {fn!r}")
 
     @functools.wraps(fn)
-    def fused(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def fused(*args: object, out: object = None, **kwargs: object) -> object:
         return fused_call(fn, args, kwargs, out, by_numpy)
 
     return fused

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from xops._runtime.dialects import NUMPY_RULES, Dialect
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
+from xops._runtime.typing import HasDType
+
+Result = TypeVar("Result")
 
 _NO_ARRAYS = frozenset([Traced, QArray, float, int, type(None)])
 _current, _enter, _leave = current_trace.get, current_trace.set, current_trace.reset
@@ -29,8 +32,8 @@ _current, _enter, _leave = current_trace.get, current_trace.set, current_trace.r
 
 @public(stand_in="fused_call")
 def fused_call(
-    fn: Callable[..., Any], given: Sequence[Any], kwargs: dict[str, Any], out: Any, by_numpy: bool
-) -> Any:
+    fn: Callable[..., Result], given: Sequence[object], kwargs: dict[str, object], out: object, by_numpy: bool
+) -> Result:
     if outer := _current():
         return _inlined(outer, fn, given, kwargs, out, by_numpy)
     trace, args = Trace(), []
@@ -70,7 +73,9 @@ def _own_dialect(trace: Trace) -> Dialect:
     return NUMPY_RULES
 
 
-def _stand_in(trace: Trace, arg: Any, array: Callable[[Trace, Any], Any] = Trace.argument) -> Any:
+def _stand_in(
+    trace: Trace, arg: Any, array: Callable[[Trace, HasDType], HasDType] = Trace.argument
+) -> object:
     kind = type(arg)
     if kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
         return array(trace, arg)
@@ -82,12 +87,12 @@ def _stand_in(trace: Trace, arg: Any, array: Callable[[Trace, Any], Any] = Trace
 
 def _inlined(
     trace: Trace,
-    fn: Callable[..., Any],
-    given: Sequence[Any],
-    kwargs: dict[str, Any],
-    out: Any,
+    fn: Callable[..., Result],
+    given: Sequence[object],
+    kwargs: dict[str, object],
+    out: object,
     by_numpy: bool,
-) -> Any:
+) -> Result:
     """A fused function that another calls becomes a part of it."""
     if out is not None:
         raise TypeError("broadcast: out cannot be used inside a fused function")
@@ -96,7 +101,7 @@ def _inlined(
     return trace.speaking(NUMPY_RULES if by_numpy else _own_dialect(trace), lambda: fn(*args, **kwargs))
 
 
-def _captured_argument(trace: Trace, x: Any) -> Any:
+def _captured_argument(trace: Trace, x: HasDType) -> HasDType:
     """An array that the outer function captured, and may change once the inner one has returned."""
     is_large = math.prod(x.shape) * dtypes.resolve(x.dtype).itemsize >= SMALL_BYTES
     if is_large and id(x) not in trace.trusted and library_for(x).stamp(x) is None:
@@ -104,7 +109,7 @@ def _captured_argument(trace: Trace, x: Any) -> Any:
     return traced(trace, trace.settled_node_of(x), ARGUMENT)
 
 
-def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
+def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
     several = isinstance(returned, tuple | list)
     results = returned if several else (returned,)
     arrays = list(map(data_of, results))
@@ -116,6 +121,7 @@ def _run_trace(trace: Trace, returned: Any, out: Any) -> Any:
     reals = [q.real for q in parts if q and q.real is not None]
     trace.trust(*arrays, *reals)  # the function has returned, and can change nothing now
     nodes, real_nodes = list(map(trace.node_of, arrays)), list(map(trace.node_of, reals))
+    outs: Sequence[object]
     if out is None:
         written = trace.computed(nodes + real_nodes)
         outs, real_values = [None] * len(results), iter(written[len(results) :])

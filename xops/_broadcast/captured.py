@@ -15,6 +15,7 @@ from typing import Any
 
 from xops._ir.graph import Node
 from xops._runtime.library import Library
+from xops._runtime.typing import HasDType
 
 SMALL_BYTES = 64 << 10  # copying this much takes about as long as a tiny call
 
@@ -23,10 +24,10 @@ class Captured:
     """Those of a call's captured arrays that were not copied at once."""
 
     def __init__(self) -> None:
-        self._watched: list[tuple[Library, Any, Hashable]] = []
+        self._watched: list[tuple[Library, HasDType, Hashable]] = []
         self._exposed: list[tuple[Library, int, int]] = []  # slot and size, for the operation under way
 
-    def add(self, library: Library, x: Any, nbytes: int, slot: int) -> None:
+    def add(self, library: Library, x: HasDType, nbytes: int, slot: int) -> None:
         if (stamp := library.stamp(x)) is None:
             self._exposed.append((library, slot, nbytes))
         else:

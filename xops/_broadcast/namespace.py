@@ -6,7 +6,7 @@ import importlib
 import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from xops._ir.graph import Node
 from xops._ir.promotion import Operand
 from xops._runtime.adapters import library_of
 from xops._runtime.dialects import NUMPY_RULES, Scalar, Weak, spelled
+from xops._runtime.typing import HasDType
 
 __array_api_version__ = "2024.12"
 e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
@@ -34,7 +35,7 @@ def _trace() -> Trace:
 def _elementwise(name: str, arity: int) -> Callable[..., Traced]:
     spelling = spelled(name, "function")
 
-    def function(*args: Any, **options: Any) -> Traced:
+    def function(*args: object, **options: object) -> Traced:
         if len(args) != arity or options:
             raise NotTraceable(f"{name} with {len(args)} arguments and options {list(options)}")
         return _trace().apply(spelling, *args)
@@ -46,14 +47,14 @@ def _elementwise(name: str, arity: int) -> Callable[..., Traced]:
 globals().update({name: _elementwise(name, f.arity) for name, f in BY_ANY_NAME.items() if f is not CLIP})
 
 
-def _is_captured(x: Any) -> bool:
+def _is_captured(x: object) -> TypeGuard[HasDType]:
     """Whether `x` is a real array of the call's library. A view of it must then be a real one too."""
     trace = _trace()
     library = library_of(x)
     return library is not None and trace.dialect is not NUMPY_RULES and library.dialect(x) is trace.dialect
 
 
-def asarray(x: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
+def asarray(x: Any, /, *, dtype: object = None, device: object = None, copy: bool | None = None) -> Any:
     trace = _trace()
     if type(x) is Traced:
         array = x if dtype is None and not copy else x.astype(dtype or x.dtype, copy=bool(copy))
@@ -66,27 +67,27 @@ def asarray(x: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | No
     return trace.as_kind(trace.converted(x, outcome.dtype, True), outcome.kind)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+def astype(x: HasDType, dtype: object, /, *, copy: bool = True, device: object = None) -> HasDType:
     return _trace().converted(x, dtype, copy) if copy or type(x) is Traced else asarray(x, dtype=dtype)
 
 
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Traced:
+def clip(x: object, /, min: object = None, max: object = None) -> Traced:
     return _trace().apply(spelled("clip", "function"), x, min, max)
 
 
-def broadcast_to(x: Any, /, shape: Sequence[int]) -> Any:
+def broadcast_to(x: object, /, shape: Sequence[int]) -> HasDType:
     trace, sizes = _trace(), arguments.shape(shape, "broadcast_to: shape")
     if _is_captured(x):
         return trace.dialect.xp.broadcast_to(x, sizes)
     return asarray(x).viewed(lambda x: x._trace.moved(x, BroadcastTo.of(sizes)))
 
 
-def expand_dims(x: Any, /, axis: int = 0) -> Any:
-    x = asarray(x)
-    return x[(*[slice(None)] * arguments.axis(axis, x.ndim + 1, "expand_dims: axis"), None, ...)]
+def expand_dims(x: object, /, axis: int = 0) -> HasDType:
+    array = asarray(x)
+    return array[(*[slice(None)] * arguments.axis(axis, array.ndim + 1, "expand_dims: axis"), None, ...)]
 
 
-def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Traced:
+def full_like(x: HasDType, /, fill_value: object, *, dtype: object = None, device: object = None) -> Traced:
     trace = _trace()
     value = trace.converted(fill_value, x.dtype if dtype is None else dtype, True)
     is_weak = dtype is None and (
@@ -95,44 +96,44 @@ def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = No
     return trace.as_kind(trace.moved(value, BroadcastTo.of(tuple(x.shape))), Weak if is_weak else Node)
 
 
-def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Traced:
+def zeros_like(x: HasDType, /, *, dtype: object = None, device: object = None) -> Traced:
     return full_like(x, 0, dtype=dtype)
 
 
-def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Traced:
+def ones_like(x: HasDType, /, *, dtype: object = None, device: object = None) -> Traced:
     return full_like(x, 1, dtype=dtype)
 
 
-def real(x: Any, /) -> Any:
-    x = asarray(x)
-    if dtypes.resolve(x.dtype).kind == "c":
+def real(x: object, /) -> HasDType:
+    array = asarray(x)
+    if dtypes.resolve(array.dtype).kind == "c":
         raise NotTraceable("a part of a complex array")
-    return x[...]
+    return array[...]
 
 
-def imag(x: Any, /) -> Traced:
+def imag(x: object, /) -> Traced:
     return zeros_like(real(x))
 
 
-def _native(x: Any) -> Any:
+def _native(x: object) -> Any:
     """The library's dtype for an array, or for a dtype of any library."""
     return _trace().dialect.native(dtypes.resolve(x if isinstance(x, type) else getattr(x, "dtype", x)))
 
 
-def finfo(x: Any, /) -> Any:
+def finfo(x: object, /) -> object:
     xp, dtype = _trace().dialect.xp, _native(x)
     return (importlib.import_module("ml_dtypes") if xp is np and dtype.isbuiltin != 1 else xp).finfo(dtype)
 
 
-def iinfo(x: Any, /) -> Any:
+def iinfo(x: object, /) -> object:
     return _trace().dialect.xp.iinfo(_native(x))
 
 
-def isdtype(dtype: Any, kind: Any) -> bool:
+def isdtype(dtype: object, kind: object) -> bool:
     return _trace().dialect.xp.isdtype(_native(dtype), kind)
 
 
-def result_type(*args: Any) -> Any:
+def result_type(*args: object) -> object:
     dialect = _trace().dialect
     operands = [Operand(x._node) for x in args if type(x) is Traced]
     others = [x if type(x) in (int, float, bool) else _native(x) for x in args if type(x) is not Traced]
@@ -147,7 +148,7 @@ FOR_NUMPY = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in dtypes.BY_NAME:
         return getattr(_trace().dialect.xp, name, None) or dtypes.resolve(name).numpy
     raise NotTraceable(f"the function {name!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Definition
 from xops._runtime.dialects import NUMPY_RULES, spelled
 from xops._runtime.symbolic import Symbolic
+from xops._runtime.typing import HasDType
 
 if TYPE_CHECKING:
     from xops._broadcast.trace import Trace
@@ -41,8 +42,8 @@ ARGUMENT = Sharing("an argument", [])
 OUT_OF_PLACE = "write y = y + z in place of y += z"
 
 
-def _needs_values(what: str) -> Callable[..., Any]:
-    def refuse(self: Traced, *args: Any, **kwargs: Any) -> Any:
+def _needs_values(what: str) -> Callable[..., NoReturn]:
+    def refuse(self: Traced, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
             f"broadcast: {what} needs an array's values, which a fused function cannot see; use xp.where"
         )
@@ -62,13 +63,13 @@ class Traced(Symbolic):
     def record(self, definition: Definition, operands: Sequence[object]) -> object:
         return self._trace.record(definition, operands)
 
-    def beside(self) -> Any:
+    def beside(self) -> HasDType:
         return next(operand for operand in self._trace.operands if library_of(operand))
 
-    def sources(self) -> Sequence[Any]:
+    def sources(self) -> Sequence[HasDType | float]:
         return self._trace.operands
 
-    def concrete(self, argument: str) -> Any:
+    def concrete(self, argument: str) -> HasDType:
         if type(self._node.op) is not graph.Input:
             raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
         return self._trace.operands[self._node.op.slot]
@@ -103,7 +104,7 @@ class Traced(Symbolic):
         return self._node.ndim
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int | Callable[..., object]:
         return self._trace.dialect.size(self.shape)
 
     @property
@@ -111,7 +112,7 @@ class Traced(Symbolic):
         return self._trace.dialect.native(self._node.dtype)
 
     @property
-    def device(self) -> Any:
+    def device(self) -> object:
         return getattr(self.beside(), "device", None)
 
     @property  # type: ignore[misc]
@@ -119,13 +120,13 @@ class Traced(Symbolic):
         """What `isinstance` looks at once the real type has not matched."""
         return type(self.beside()) if is_isinstance_of_user() else Traced
 
-    def astype(self, dtype: Any, /, *, copy: bool = True) -> Traced:
+    def astype(self, dtype: object, /, *, copy: bool = True) -> Traced:
         return self._trace.converted(self, dtype, copy)
 
-    def clip(self, min: Any = None, max: Any = None) -> Traced:
+    def clip(self, min: object = None, max: object = None) -> Traced:
         return self._trace.apply(spelled("clip", "method"), self, min, max)
 
-    def __getitem__(self, key: Any) -> Traced:
+    def __getitem__(self, key: object) -> Traced:
         items = key if type(key) is tuple else (key,)
         for item in items:
             if isinstance(item, bool) or not (
@@ -145,7 +146,7 @@ class Traced(Symbolic):
     def __copy__(self) -> Traced:
         raise NotTraceable("copy.copy, whose meaning differs by library,", "use xp.asarray(x, copy=True)")
 
-    def __deepcopy__(self, memo: Any) -> Traced:
+    def __deepcopy__(self, memo: dict[int, object]) -> Traced:
         return traced(self._trace, self._node)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
@@ -206,7 +207,7 @@ def traced(trace: Trace, node: Node, sharing: Sharing | None = None) -> Traced:
 def _operator(function: Function, reflected: bool = False) -> Callable[..., Traced]:
     spelling = spelled(function.name, "operator")
 
-    def binary(self: Traced, other: Any) -> Traced:  # most of the time of a small call is spent here
+    def binary(self: Traced, other: object) -> Traced:  # most of the time of a small call is spent here
         trace = self._trace
         if reflected:
             return trace.result((spelling, trace.dialect, trace.node_of(other), self._node), (other, self))
@@ -217,7 +218,7 @@ def _operator(function: Function, reflected: bool = False) -> Callable[..., Trac
     return lambda self, *other: self._trace.apply(spelling, self, *other)
 
 
-def _in_place(function: Function) -> Callable[[Traced, Any], Traced]:
+def _in_place(function: Function) -> Callable[[Traced, object], Traced]:
     return lambda self, other: self._trace.apply(spelled(function.name, "in place"), self, other)
 
 

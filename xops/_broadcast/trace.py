@@ -29,11 +29,18 @@ from xops._runtime.dispatch import run
 from xops._runtime.library import Library
 from xops._runtime.naming import naming
 from xops._runtime.operands import HostData, library_for, node_for
+from xops._runtime.typing import HasDType
 
 MOST_OPERATIONS = 1000
 
-_interned: BoundedCache[Any, Any] = BoundedCache(16384)
-_known = _interned.get
+# A spelling and a dialect, a node or None for each argument, and then any simple exponent.
+ResultKey = tuple[Spelling, Dialect, *tuple[Any, ...]]
+
+# One cache for all kinds of key, with a look-up for each kind of value.
+_interned: BoundedCache[tuple[object, ...], Any] = BoundedCache(16384)
+_known: Callable[[tuple[object, ...]], Node | None] = _interned.get
+_known_result: Callable[[ResultKey], tuple[Node, bool] | None] = _interned.get
+_known_nodes = _interned.get  # a node or a tuple of them
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
 
 
@@ -53,7 +60,7 @@ class Trace:
     def __init__(self) -> None:
         self.operands: list[Any] = []
 
-    def speaking(self, dialect: Dialect, function: Callable[..., Answer], *args: Any) -> Answer:
+    def speaking(self, dialect: Dialect, function: Callable[..., Answer], *args: object) -> Answer:
         """``function(*args)`` in another dialect."""
         before, self.dialect = self.dialect, dialect
         try:
@@ -61,13 +68,13 @@ class Trace:
         finally:
             self.dialect = before
 
-    def trust(self, *arrays: Any) -> None:
+    def trust(self, *arrays: object) -> None:
         """Take `arrays`, which outlive the trace, to stay as they are."""
         self.trusted += tuple(map(id, arrays))
 
     # Operands.
 
-    def argument(self, x: Any) -> Traced:
+    def argument(self, x: HasDType) -> Traced:
         """The stand-in for an array that stays as it is while the function runs."""
         return traced(self, self._array_node(x), ARGUMENT)
 
@@ -79,7 +86,7 @@ class Trace:
                 raise TypeError("broadcast: an array from another call of a fused function was kept and used")
             return x._node
         slot, operand = len(self.operands), x
-        key: tuple[Any, ...]
+        key: tuple[int, type] | tuple[int, bool, int]
         if kind is float or kind is bool:
             key = (slot, kind)
         elif kind is int:
@@ -94,7 +101,7 @@ class Trace:
         self.operands.append(operand)
         return _known(key) or _interned.put(key, _operand_node(slot, x, operand))
 
-    def settled_node_of(self, x: Any) -> Node:
+    def settled_node_of(self, x: HasDType) -> Node:
         """The node of a captured array that no operation reads just yet."""
         return self._settled([self.node_of(x)])[0]
 
@@ -117,7 +124,7 @@ class Trace:
         key = (value, type(x))
         return _known(key) or _interned.put(key, marked(convert(value, dtypes.resolve(x.dtype)), Scalar))
 
-    def _protect(self, library: Library, x: Any, nbytes: int) -> None:
+    def _protect(self, library: Library, x: HasDType, nbytes: int) -> None:
         """Keep the values of the captured array `x`, which is the last operand. See `captured`."""
         if nbytes <= SMALL_BYTES and library.copies_at_once(x):
             self.operands[-1] = library.copy(x)
@@ -125,7 +132,7 @@ class Trace:
             self.captured = self.captured or Captured()
             self.captured.add(library, x, nbytes, len(self.operands) - 1)
 
-    def _array_node(self, x: Any) -> Node:
+    def _array_node(self, x: HasDType) -> Node:
         slot = len(self.operands)
         try:
             key = (slot, type(x), x.shape, x.dtype, getattr(x, "weak_type", False))
@@ -136,7 +143,7 @@ class Trace:
         self.operands.append(x)
         return _known(key) or _interned.put(key, _operand_node(slot, x, x))
 
-    def _number_of(self, x: Any) -> Any:
+    def _number_of(self, x: object) -> float | None:
         """`x` as a Python number if it acts as one, adapting to the dtypes of arrays; else None."""
         if isinstance(x, np.generic):
             return None if self.dialect.types_numpy_scalars else x.item()
@@ -144,18 +151,18 @@ class Trace:
 
     # Operations.
 
-    def apply(self, spelling: Spelling, *args: Any) -> Traced:
+    def apply(self, spelling: Spelling, *args: object) -> Traced:
         """An elementwise function. Only the bounds of `clip` may be None."""
         function = spelling.function
         nodes = [None if x is None and function is CLIP else self.node_of(x) for x in args]
-        key: tuple[Any, ...] = (spelling, self.dialect, *nodes)
+        key: ResultKey = (spelling, self.dialect, *nodes)
         if function is POW and (exponent := self._number_of(args[1])) in SIMPLE_EXPONENTS:
             key += (exponent,)
         return self.result(key, args)
 
-    def result(self, key: tuple[Any, ...], args: Sequence[Any]) -> Traced:
+    def result(self, key: ResultKey, args: Sequence[object]) -> Traced:
         """The stand-in for `key`: a spelling and a dialect, then the nodes of the `args`."""
-        known = _known(key)
+        known = _known_result(key)
         if known is None:
             operands = [node and Operand(node, self._number_of(x)) for node, x in zip(key[2:], args)]
             with naming("broadcast"):
@@ -176,7 +183,7 @@ class Trace:
         for operand in operands:
             nodes.append(None if operand is None else self.node_of(operand))
         key = (definition, self.dialect, *nodes)
-        results = _known(key)
+        results = _known_nodes(key)
         if results is None:
             with naming(definition.name):
                 found, held = definition.define(*nodes), self.dialect.held
@@ -190,7 +197,7 @@ class Trace:
             (results,) = self._settled([results])
         return traced(self, results)
 
-    def converted(self, x: Any, dtype: Any, copy: bool) -> Traced:
+    def converted(self, x: object, dtype: object, copy: bool) -> Traced:
         """`astype`."""
         target = self.dialect.canonical(dtypes.resolve(dtype, "astype: dtype"))
         if not copy and type(x) is Traced and x._node.dtype is target and type(x._node) is not Weak:
@@ -235,7 +242,7 @@ class Trace:
             return [self._array_node(x) for x in self.computed(nodes)]
         return nodes
 
-    def computed(self, nodes: Sequence[Node], outs: tuple[object, ...] | None = None) -> Sequence[Any]:
+    def computed(self, nodes: Sequence[Node], outs: tuple[object, ...] | None = None) -> Sequence[HasDType]:
         return run(Recorded((tuple(nodes), self.read_sizes)), self.operands, outs)
 
     def check(self) -> None:
@@ -246,7 +253,7 @@ class Trace:
             raise NotTraceable("changing a captured array after reading it", "change a copy of it instead")
 
 
-def _operand_node(slot: int, x: Any, operand: Any) -> Node:
+def _operand_node(slot: int, x: object, operand: Any) -> Node:
     with naming("broadcast"):
         library = library_of(operand)
         node = node_for(slot, library.admit(operand) if library else operand)

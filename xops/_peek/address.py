@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from xops._ir import dtypes
 from xops._peek import labels
+from xops._peek.arrays import Indexable, Place
 from xops._peek.tables import MISS
 from xops._peek.tensor_type import TensorType
 from xops._peek.transfer import beside
 from xops._peek.vocabulary import Vocabulary
 from xops._runtime.adapters import library_of
 from xops._runtime.operands import library_for
+from xops._runtime.typing import HasDType
+
+Address = Mapping[str, object]
+Name = TypeVar("Name")  # of a dimension: a string, or for an array an axis
 
 
 class Encoded:
@@ -25,9 +30,9 @@ class Encoded:
     Indexing selects among the labels as it would in `codes`.
     """
 
-    def __init__(self, vocabulary: Vocabulary, codes: Any) -> None:
+    def __init__(self, vocabulary: Vocabulary, codes: Indexable) -> None:
         self._vocabulary = vocabulary
-        self.codes = codes
+        self.codes: Any = codes  # users may call whatever their library's arrays have
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,7 +43,7 @@ class Encoded:
             raise TypeError("a single encoded label has no length")
         return self.shape[0]
 
-    def __getitem__(self, key: Any) -> Encoded:
+    def __getitem__(self, key: object) -> Encoded:
         codes = self.codes[key]
         return Encoded(self._vocabulary, np.asarray(codes) if isinstance(codes, np.generic) else codes)
 
@@ -63,7 +68,7 @@ class Pattern:
         self.remaining = type.without(names)
 
 
-def names_of(address: Any) -> tuple[Any, ...]:
+def names_of(address: Mapping[Name, object]) -> tuple[Name, ...]:
     if type(address) is not dict and not isinstance(address, Mapping):
         raise TypeError(f"address must be a dict from dimensions to entries, not {reprlib.repr(address)}")
     if not address:
@@ -71,7 +76,7 @@ def names_of(address: Any) -> tuple[Any, ...]:
     return tuple(address)
 
 
-def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: Any) -> Any:
+def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: HasDType) -> Place:
     """The entry of a mapped dimension as a code: an int, or an array on the host or beside `values`."""
     if type(entry) is str or type(entry) is int:
         return vocabulary.finders[type(entry)](entry)
@@ -98,7 +103,7 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: Any) -> Any:
     return vocabulary.find(_numeric(entry, what))
 
 
-def index_of(entry: Any, name: str | int, size: int, values: Any) -> Any:
+def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
     """The entry of an indexed dimension: an int in range or MISS, or an array beside `values`."""
     if type(entry) is int and 0 <= entry < size:
         return entry
@@ -121,7 +126,7 @@ def index_of(entry: Any, name: str | int, size: int, values: Any) -> Any:
     return index
 
 
-def _numeric(array: Any, what: str) -> Any:
+def _numeric(array: Indexable, what: str) -> Indexable:
     try:
         kind = dtypes.resolve(array.dtype).kind
     except TypeError:
@@ -131,7 +136,7 @@ def _numeric(array: Any, what: str) -> Any:
     return array
 
 
-def _check_beside(array: Any, what: str, values: Any) -> None:
+def _check_beside(array: HasDType, what: str, values: HasDType) -> None:
     own, other = library_for(values), library_for(array)
     if other is not own:
         raise TypeError(f"{what} is a {other.name} array, but the cells are in a {own.name} array")

@@ -5,12 +5,12 @@ import reprlib
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xops._ir.dtypes import bfloat16, float32, float64, int8
+from xops._peek.labels import Column
 from xops._peek.tensor_type import DIGITS, TensorType
 
 # A short text can name one cell of a huge block, so the zeros that it implies are limited.
@@ -18,6 +18,9 @@ MAX_IMPLIED_CELLS = 2**28
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan)", re.ASCII | re.I)
 HEX = re.compile(r"[0-9A-Fa-f]+")
+
+HostCells = NDArray[np.generic]  # bfloat16 is no `np.number`
+Numbers = float | list["Numbers"]  # a block, nested by dimension
 
 _HOST_DTYPES = {"double": float64, "float": float32, "bfloat16": bfloat16, "int8": int8}
 _INT8_VALUES = frozenset(range(-128, 128))
@@ -32,10 +35,10 @@ class Contents:
     """One label per block for each mapped dimension, and values of shape (blocks, *indexed sizes)."""
 
     type: TensorType
-    labels: Mapping[str, NDArray[Any]]
-    values: NDArray[Any]
+    labels: Mapping[str, Column]
+    values: HostCells
 
-    def blocks(self, ordered: TensorType) -> Iterator[tuple[tuple[str, ...], Any]]:
+    def blocks(self, ordered: TensorType) -> Iterator[tuple[tuple[str, ...], Numbers]]:
         """Each block's labels and its nested lists of numbers, with the dimensions as in `ordered`."""
         cells = _shortest_numbers(_reorder(self.values, self.type, ordered)).tolist()
         columns = [map(str, self.labels[name].tolist()) for name in ordered.mapped]
@@ -115,7 +118,7 @@ class ContentsBuilder:
             wrong = next(cell for cell in cells if cell not in _INT8_VALUES)
             raise ContentError(f"expected whole numbers from -128 to 127 in int8 cells, found {wrong:g}")
 
-    def _narrow(self, cells: Sequence[float]) -> NDArray[Any]:
+    def _narrow(self, cells: Sequence[float]) -> HostCells:
         with np.errstate(over="ignore", invalid="ignore"):
             numbers = np.asarray(cells, np.float64)
             if self.type.cell == "bfloat16":  # Vespa rounds to float32, and then drops the lower half
@@ -129,17 +132,17 @@ def _duplicate(address: Mapping[str, str]) -> ContentError:
     return ContentError(f"expected a new address, found the duplicate {reprlib.repr(dict(address))}")
 
 
-def _reorder(values: NDArray[Any], source: TensorType, target: TensorType) -> NDArray[Any]:
+def _reorder(values: HostCells, source: TensorType, target: TensorType) -> HostCells:
     axes = {name: axis for axis, name in enumerate(source.indexed, start=1)}
     return values.transpose(0, *(axes[name] for name in target.indexed))
 
 
-def _widen(values: NDArray[Any]) -> NDArray[np.float64]:
+def _widen(values: HostCells) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore"):  # a signalling NaN
         return values.astype(np.float64)
 
 
-def _shortest_numbers(values: NDArray[Any]) -> NDArray[Any]:
+def _shortest_numbers(values: HostCells) -> HostCells:
     """Numbers that print briefly (0.1, not 0.10000000149011612) and still read back as `values`."""
     if values.dtype.kind == "i":
         return values

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from xops._peek.arrays import Place
 from xops._peek.definitions import FindPairs
 from xops._peek.labels import Column
 from xops._peek.tables import MISS, IntegerTable, Positions, build_table, distinct
 from xops._peek.vocabulary import Vocabulary, build_vocabulary
 from xops._runtime.dispatch import run
+from xops._runtime.typing import HasDType
 
 
 class Grouping:
@@ -46,7 +47,7 @@ class Grouping:
             group = MISS if code == MISS else table.find_one(group * count + code)
         return group
 
-    def find(self, codes: Sequence[Any], like: Any) -> Any:
+    def find(self, codes: Sequence[Place], like: HasDType) -> Place:
         """The groups of codes that are integers or arrays beside `like`, and broadcast together."""
         group = codes[0]
         for code, (count, table) in zip(codes[1:], self._steps):

@@ -4,11 +4,11 @@ import json
 import math
 import reprlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xops._peek.contents import HEX, NUMBER, ContentError, Contents, ContentsBuilder
+from xops._peek.contents import HEX, NUMBER, ContentError, Contents, ContentsBuilder, Numbers
 from xops._peek.decoding import as_text
 from xops._peek.tensor_type import TensorType, parse_type
 
@@ -16,9 +16,10 @@ _OP = "Tensor.from_json"
 _WRAPPERS = ("cells", "values", "blocks")
 
 Path = tuple[str | int, ...]
+Json = str | float | Sequence["Json"] | Mapping[str, "Json"]  # what is written; what is read may be anything
 
 
-def read_json(source: Any, type_text: str | None) -> Contents:
+def read_json(source: object, type_text: str | None) -> Contents:
     given = None if type_text is None else parse_type(type_text, _OP)
     type, document = _split_type(_load(source, given), given)
     return _Reader(type).read(document)
@@ -29,7 +30,7 @@ def write_json(contents: Contents) -> str:
     names = type.by_name.mapped
     blocks = [(labels, _spell_non_finite(cells)) for labels, cells in contents.blocks(type.by_name)]
     wrapper, key = ("blocks", "values") if type.indexed else ("cells", "value")
-    body: Any
+    body: Json
     if type.indexed and not names:
         wrapper, body = "values", blocks[0][1]
     elif len(names) == 1:
@@ -39,13 +40,13 @@ def write_json(contents: Contents) -> str:
     return json.dumps({"type": str(type), wrapper: body})
 
 
-def _spell_non_finite(cells: Any) -> Any:
+def _spell_non_finite(cells: Numbers) -> Json:
     if isinstance(cells, list):
         return [_spell_non_finite(each) for each in cells]
     return cells if math.isfinite(cells) else str(cells)
 
 
-def _load(source: Any, given: TensorType | None) -> Any:
+def _load(source: object, given: TensorType | None) -> object:
     if isinstance(source, dict | list):
         return source
     if not isinstance(source, str | bytes | bytearray):
@@ -61,7 +62,7 @@ def _load(source: Any, given: TensorType | None) -> Any:
         raise ValueError(f"{_OP}: json is not valid: {problem}") from None
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     result = dict(pairs)
     if len(result) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -69,7 +70,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _split_type(document: Any, given: TensorType | None) -> tuple[TensorType, Any]:
+def _split_type(document: Any, given: TensorType | None) -> tuple[TensorType, object]:
     """The type, and the document without its "type" key."""
     text = document.get("type") if isinstance(document, dict) else None
     # "type" can also be a label, but then its cells are not text that starts with "tensor".
@@ -87,7 +88,7 @@ def _error(path: Path, problem: object) -> ValueError:
     return ValueError(f"{_OP}: at ${''.join(f'[{reprlib.repr(step)}]' for step in path)}: {problem}")
 
 
-def _expected(path: Path, description: str, found: Any) -> ValueError:
+def _expected(path: Path, description: str, found: object) -> ValueError:
     return _error(path, f"expected {description}, found {reprlib.repr(found)}")
 
 
@@ -99,18 +100,18 @@ def _blaming(path: Path) -> Iterator[None]:
         raise _error(path, problem) from None
 
 
-def _holds_entries(content: Any) -> bool:
+def _holds_entries(content: object) -> bool:
     """Whether this is a list of addressed objects, as opposed to a list of numbers."""
     return isinstance(content, list) and (not content or isinstance(content[0], dict))
 
 
-def _label(label: Any, path: Path) -> str:
+def _label(label: object, path: Path) -> str:
     if isinstance(label, bool) or not isinstance(label, str | int):
         raise _expected(path, "a string or an integer", label)
     return str(label)
 
 
-def _number(value: Any, path: Path) -> float:
+def _number(value: object, path: Path) -> float:
     if value is None:
         return math.nan
     if isinstance(value, str) and NUMBER.fullmatch(value.strip()):
@@ -149,7 +150,7 @@ class _Reader:
         with _blaming(path):
             return self._builder.finish()
 
-    def _wrapper(self, document: Any) -> str | None:
+    def _wrapper(self, document: object) -> str | None:
         """The key that holds the cells, if there is one. Vespa ignores the keys beside it."""
         if not isinstance(document, dict):
             return None
@@ -160,13 +161,13 @@ class _Reader:
             raise _expected((), 'only one of "cells", "values" and "blocks"', keys)
         return keys[0] if keys else None
 
-    def _could_be_block(self, content: Any) -> bool:
+    def _could_be_block(self, content: object) -> bool:
         """Tells a label that is called "cells" from the wrapper of that name."""
         if isinstance(content, list):
             return bool(self._type.indexed) and not _holds_entries(content)
         return not isinstance(content, dict)
 
-    def _entry(self, entry: Any, path: Path) -> None:
+    def _entry(self, entry: object, path: Path) -> None:
         if not isinstance(entry, dict) or "address" not in entry or ("value" in entry) == ("values" in entry):
             raise _expected(path, 'an object with "address" and either "value" or "values"', entry)
         where = (*path, "address")
@@ -179,7 +180,7 @@ class _Reader:
             else:
                 self._block(self._builder.labels_of(address), entry["values"], (*path, "values"))
 
-    def _block(self, labels: tuple[str, ...], content: Any, path: Path) -> None:
+    def _block(self, labels: tuple[str, ...], content: object, path: Path) -> None:
         shape = self._type.block_shape
         with _blaming(path):
             if isinstance(content, list):
@@ -193,7 +194,7 @@ class _Reader:
                 raise _expected(path, "a list of numbers or a hex string", content)
             self._builder.add_block(labels, cells)
 
-    def _list(self, content: Any, shape: tuple[int, ...], path: Path) -> list[float]:
+    def _list(self, content: object, shape: tuple[int, ...], path: Path) -> list[float]:
         if not isinstance(content, list):
             raise _expected(path, f"a list of {shape[0]}", content)
         if len(content) != shape[0]:

@@ -30,7 +30,7 @@ def is_sequence(entry: object) -> bool:
     return isinstance(entry, list | tuple | range) or _is_pandas(entry)
 
 
-def text_chunks(entry: Any) -> Iterator[Any] | None:
+def text_chunks(entry: Any) -> Iterator[object] | None:
     """A long column of strings in pieces, so that each string is fetched from memory once for all passes."""
     if not getattr(entry, "ndim", 1) or len(entry) <= _CHUNK:
         return None
@@ -39,7 +39,7 @@ def text_chunks(entry: Any) -> Iterator[Any] | None:
     return (getattr(entry, "iloc", entry)[at : at + _CHUNK] for at in range(0, len(entry), _CHUNK))
 
 
-def stored_column(labels: Any, what: str) -> Column:
+def stored_column(labels: object, what: str) -> Column:
     """The labels of blocks, from a sequence or a NumPy array. Floats and missing values are refused."""
     column = _host_array(labels, what)
     if column.dtype.kind not in "iuO":
@@ -49,13 +49,13 @@ def stored_column(labels: Any, what: str) -> Column:
     return _uniform(column, what, is_query=False) if column.dtype == object else column
 
 
-def query_column(labels: Any, what: str) -> Column:
+def query_column(labels: object, what: str) -> Column:
     """Labels to look for. A numeric array stays as it is; floats among objects truncate."""
     column = _host_array(labels, what)
     return _uniform(column, what, is_query=True) if column.dtype == object else column
 
 
-def index_column(indexes: Any, what: str) -> Column:
+def index_column(indexes: object, what: str) -> Column:
     """A sequence of indexes as a numeric array, with -1 for those that can only miss."""
     column = query_column(indexes, what)
     if column.dtype != object:
@@ -67,7 +67,7 @@ def index_column(indexes: Any, what: str) -> Column:
     return np.array([int(text) if len(text) <= 18 else -1 for text in texts]).reshape(column.shape)
 
 
-def scalar_label(label: Any, what: str, is_query: bool = True) -> str | int | None:
+def scalar_label(label: object, what: str, is_query: bool = True) -> str | int | None:
     """One label as a plain `str` or `int`, or None where a query can only miss."""
     if isinstance(label, str):
         return str.__str__(label)  # an enum's or NumPy's subclass would print and hash in its own way

@@ -2,16 +2,18 @@
 
 from typing import Any
 
-from xops._peek.contents import Contents
+from xops._peek.contents import Contents, Numbers
 from xops._peek.literal_tokens import write_address, write_label, write_numbers
+
+Tree = Numbers | dict[str, "Tree"]  # a level for each mapped dimension
 
 
 def write_literal(contents: Contents) -> str:
     type = contents.type
     blocks = contents.blocks(type)
     if not type.mapped:
-        cells = write_numbers(next(blocks)[1])
-        body = cells if type.indexed else f"{{{cells}}}"
+        numbers = write_numbers(next(blocks)[1])
+        body = numbers if type.indexed else f"{{{numbers}}}"
     elif len(type.mapped) > 1 and not type.indexed:
         entries = (f"{write_address(type.mapped, labels)}:{write_numbers(cell)}" for labels, cell in blocks)
         body = "{" + ", ".join(entries) + "}"
@@ -26,7 +28,7 @@ def write_literal(contents: Contents) -> str:
     return f"{type}:{body}"
 
 
-def _write_tree(tree: Any) -> str:
+def _write_tree(tree: Tree) -> str:
     if not isinstance(tree, dict):
         return write_numbers(tree)
     return (

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from xops._ir import arguments, dtypes, graph
-from xops._peek.address import Pattern, code_of, index_of, names_of
+from xops._peek.address import Address, Pattern, code_of, index_of, names_of
+from xops._peek.arrays import Indexable, Place
 from xops._peek.definitions import Peek
 from xops._peek.index import BlockIndex
 from xops._peek.tables import MISS, Positions
@@ -16,9 +17,12 @@ from xops._peek.transfer import beside, to_host
 from xops._runtime.control import Explanation, current_route
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
+from xops._runtime.typing import HasDType
+
+Copy = Callable[[Any], Indexable]  # takes the arrays of just one library
 
 
-def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any) -> list[Any]:
+def full_address(index: BlockIndex, values: HasDType, pattern: Pattern, address: Address) -> list[Place]:
     """The block and then the indexes of an address that names every mapped dimension."""
     codes, indexes = _entries(index, values, pattern, address)
     if not codes:
@@ -36,7 +40,7 @@ def full_address(index: BlockIndex, values: Any, pattern: Pattern, address: Any)
 
 
 def partial_address(
-    index: BlockIndex, values: Any, pattern: Pattern, address: Any
+    index: BlockIndex, values: HasDType, pattern: Pattern, address: Address
 ) -> tuple[Positions | None, list[int]]:
     """The blocks (None for all) and the indexes of an address that leaves a mapped dimension."""
     codes, indexes = _entries(index, values, pattern, address)
@@ -61,7 +65,7 @@ def partial_address(
     return grouping.blocks_of(grouping.find_one(codes)), indexes
 
 
-def peek_array(x: Any, address: Any, default: Any) -> Any:
+def peek_array(x: Indexable, address: Mapping[int, object], default: complex) -> Indexable:
     keys = {arguments.axis(key, x.ndim, "address: axis"): key for key in names_of(address)}
     if len(keys) < len(address):
         raise ValueError(f"address names an axis twice: {list(address)}, for {x.ndim} dimensions")
@@ -72,9 +76,9 @@ def peek_array(x: Any, address: Any, default: Any) -> Any:
     return read_cells(x, axes, indexes, default)
 
 
-def read_cells(x: Any, axes: tuple[int, ...], indexes: Sequence[Any], default: Any) -> Any:
+def read_cells(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], default: complex) -> Indexable:
     """`x` at one int or array for each of `axes`."""
-    key: list[Any] = [slice(None)] * (axes[-1] + 1)
+    key: list[int | slice] = [slice(None)] * (axes[-1] + 1)
     for axis, index in zip(axes, indexes):
         if type(index) is not int or index == MISS:
             break
@@ -86,7 +90,7 @@ def read_cells(x: Any, axes: tuple[int, ...], indexes: Sequence[Any], default: A
     return run(Peek.of(axes, default), (x, *indexes))
 
 
-def copier(x: Any) -> Callable[[Any], Any] | None:
+def copier(x: Any) -> Copy | None:
     """How to copy a slice of `x`, for libraries where that takes less than the launch of a kernel."""
     if type(x) is np.ndarray:
         return np.ndarray.copy if x.dtype.isnative else None
@@ -101,7 +105,10 @@ def _may_slice() -> bool:
     return route == "auto"
 
 
-def _entries(index: BlockIndex, values: Any, pattern: Pattern, address: Any) -> tuple[list[Any], list[Any]]:
+def _entries(
+    index: BlockIndex, values: HasDType, pattern: Pattern, address: Address
+) -> tuple[list[Any], list[Any]]:
+    # Not `Place`: callers tell ints from arrays by exact type, which is quicker but narrows no union.
     codes = [code_of(address[name], name, index.vocabulary(name), values) for name in pattern.mapped]
     indexes = [index_of(address[name], name, size, values) for name, _, size in pattern.indexed]
     return codes, indexes

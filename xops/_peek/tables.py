@@ -8,8 +8,8 @@ host by NumPy, in time linear in the number of keys.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,17 +20,32 @@ from xops._ir.element import element, flat
 from xops._ir.functions import where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
+from xops._peek.arrays import Indexable
 from xops._peek.transfer import beside
 from xops._runtime.operands import library_for
+from xops._runtime.typing import HasDType
 
 MISS = -1
 
 Positions = NDArray[np.intp]
+Integers = NDArray[np.signedinteger]
 
 _DIRECT_SLOTS_PER_KEY = 6  # about where a direct table grows larger than a hash table
 _SLOTS_PER_KEY = 1.15  # on each side; two-slot cuckoo hashing breaks down at 1
 _MOST_TURNS = 400
 _CHUNK = 1 << 14
+
+
+class Table(Protocol):
+    """Of integers or of strings."""
+
+    @property
+    def owners(self) -> Positions | None: ...
+
+
+Key = TypeVar("Key", bound=np.generic)
+Built = TypeVar("Built", bound=Table)
+Word = TypeVar("Word", Integers, Value)  # the host that builds a table hashes as the graph that probes it
 
 
 class IntegerTable:
@@ -40,7 +55,7 @@ class IntegerTable:
     all differ. `probe` is the graph of a look-up, over the nodes of the keys and of `operands`.
     """
 
-    slots: NDArray[Any]
+    slots: Integers
     owners: Positions | None = None
     probe: Callable[..., Node]
     find_one: Callable[[int], int]
@@ -48,9 +63,9 @@ class IntegerTable:
     def __init__(self, low: int, high: int, *numbers: int) -> None:
         self.low, self.high = low, high
         self._numbers = (low, high, *numbers)
-        self._copies: dict[Any, Any] = {}
+        self._copies: dict[Hashable, Indexable] = {}
 
-    def operands(self, like: Any) -> tuple[Any, ...]:
+    def operands(self, like: HasDType) -> tuple[Indexable, *tuple[int, ...]]:
         """The slots beside `like`, copied there once, and the numbers that go with them."""
         if type(like) is np.ndarray:
             return self.slots, *self._numbers
@@ -70,7 +85,7 @@ class IntegerTable:
         return slots, *self._numbers
 
 
-def build_table(keys: NDArray[Any], members: Positions | None = None) -> IntegerTable:
+def build_table(keys: Integers, members: Positions | None = None) -> IntegerTable:
     held = keys if members is None else keys[members]
     low, high = (int(held.min()), int(held.max())) if len(held) else (0, 0)
     if high - low <= _DIRECT_SLOTS_PER_KEY * len(held):
@@ -78,7 +93,9 @@ def build_table(keys: NDArray[Any], members: Positions | None = None) -> Integer
     return _CuckooTable(keys, members, low, high)
 
 
-def distinct(keys: NDArray[Any], build: Callable[[Any], Any]) -> tuple[NDArray[Any], Positions | None, Any]:
+def distinct(
+    keys: NDArray[Key], build: Callable[[NDArray[Key]], Built]
+) -> tuple[NDArray[Key], Positions | None, Built]:
     """The distinct keys, each key's position among them (None if all differ), and their table."""
     table = build(keys)
     if table.owners is None:
@@ -91,9 +108,7 @@ def distinct(keys: NDArray[Any], build: Callable[[Any], Any]) -> tuple[NDArray[A
 
 
 class _DirectTable(IntegerTable):
-    def __init__(
-        self, keys: NDArray[Any], members: Positions | None, count: int, low: int, high: int
-    ) -> None:
+    def __init__(self, keys: Integers, members: Positions | None, count: int, low: int, high: int) -> None:
         word = np.int32 if count <= int32.max else np.int64
         places = np.subtract(keys, low, dtype=np.intp)
         self.slots = np.full(high - low + 1, MISS, word)
@@ -116,7 +131,7 @@ class _CuckooTable(IntegerTable):
     bits and the position plus one. So one read both finds a key and proves that it is the key.
     """
 
-    def __init__(self, keys: NDArray[Any], members: Positions | None, low: int, high: int) -> None:
+    def __init__(self, keys: Integers, members: Positions | None, low: int, high: int) -> None:
         bits = int(len(keys) * _SLOTS_PER_KEY + 4).bit_length()
         word = int32 if int32.min <= low and high <= int32.max and bits < 31 else int64
         keys = keys.astype(word.numpy, copy=False)
@@ -128,7 +143,7 @@ class _CuckooTable(IntegerTable):
         super().__init__(low, high, bits, *factors)
         self.find_one = _scalar_probe(self.slots, low, high, bits, *factors)
 
-    def _fill(self, keys: NDArray[Any], members: Positions | None, bits: int, factors: list[int]) -> bool:
+    def _fill(self, keys: Integers, members: Positions | None, bits: int, factors: list[int]) -> bool:
         """Keys try the two sides in turn, many at once, until none is left without a slot."""
         # Not `zeros`, whose pages would fault twice: when first read, and again when first written.
         self.slots, self.owners = np.full((2, 1 << bits), 0, keys.dtype), None
@@ -145,8 +160,8 @@ class _CuckooTable(IntegerTable):
         return False
 
     def _settle(
-        self, keys: NDArray[Any], positions: Any, side: Any, bits: int, factors: list[int], evicts: bool
-    ) -> NDArray[Any]:
+        self, keys: Integers, positions: Integers, side: Integers, bits: int, factors: list[int], evicts: bool
+    ) -> Integers:
         """Put the keys at `positions` in `side`. Returns the positions that lost or were pushed out."""
         word, mask = dtypes.resolve(keys.dtype), (1 << bits) - 1
         hashed = _hash(keys.take(positions), factors[0], factors[1], word)
@@ -176,18 +191,18 @@ class _CuckooTable(IntegerTable):
         return graph.apply(_position, word, inside, *marks, options=(word,))
 
 
-def _hash(key: Any, first: Any, second: Any, word: DType) -> Any:
+def _hash(key: Word, first: Word | int, second: Word | int, word: DType) -> Word:
     """One to one, since the factors are odd. Multiplying alone fails on evenly spaced keys."""
     half = word.bits // 2
     mixed = key * first
     return (((mixed >> half) & ((1 << half) - 1)) ^ mixed) * second
 
 
-def _place(hashed: Any, bits: Any, word: DType) -> Any:
+def _place(hashed: Word, bits: Word | int, word: DType) -> Word:
     return (hashed >> (word.bits - bits)) & ((1 << bits) - 1)
 
 
-def _scalar_probe(slots: NDArray[Any], low: int, high: int, bits: int, *factors: int) -> Callable[[int], int]:
+def _scalar_probe(slots: Integers, low: int, high: int, bits: int, *factors: int) -> Callable[[int], int]:
     """`_CuckooTable.probe` for one key in Python's integers, which takes far less than a launch."""
     width = 8 * slots.itemsize
     everything, half, rest, size = (1 << width) - 1, width // 2, width - bits, 1 << bits

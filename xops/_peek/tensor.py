@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from xops._cast.api import cast
 from xops._ir import arguments, dtypes
 from xops._peek import labels as label_forms
 from xops._peek import lookup
-from xops._peek.address import Encoded, Pattern, code_of, names_of
+from xops._peek.address import Address, Encoded, Pattern, code_of, names_of
+from xops._peek.arrays import Indexable
 from xops._peek.contents import Contents
 from xops._peek.decoding import as_text
 from xops._peek.definitions import Contains
@@ -23,6 +24,7 @@ from xops._peek.literal_reader import NESTINGS, read_literal
 from xops._peek.literal_writer import write_literal
 from xops._peek.tensor_type import TensorType, parse_type
 from xops._peek.transfer import beside, to_host
+from xops._peek.vocabulary import Finders
 from xops._runtime.adapters import library_of
 from xops._runtime.control import current_route
 from xops._runtime.dispatch import run
@@ -50,18 +52,18 @@ class Tensor:
     __slots__ = ("__weakref__", "_dtype", "_index", "_patterns", "_shape", "_shortcut", "_type", "_values")
     _type: TensorType
     _index: BlockIndex
-    _values: Any
+    _values: Indexable
     # What `_values` had when it was checked. Its owner can change both in place, so `_cells` compares.
-    _shape: Any
-    _dtype: Any
+    _shape: tuple[int, ...]
+    _dtype: object
     _patterns: dict[tuple[str, ...], Pattern]
-    _shortcut: tuple[str, Any, Any] | None  # the only mapped dimension, its `finders`, and the `copier`
+    _shortcut: tuple[str, Finders, lookup.Copy] | None  # for the only mapped dimension
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("Tensor: make one with Tensor.parse, Tensor.from_json or Tensor.from_blocks")
 
     @classmethod
-    def parse(cls, literal: str | bytes, *, nesting: str = "as_written", like: Any = None) -> Tensor:
+    def parse(cls, literal: str | bytes, *, nesting: str = "as_written", like: object = None) -> Tensor:
         """Read a tensor in Vespa's literal form.
 
         Parameters
@@ -81,7 +83,7 @@ class Tensor:
             return _from_contents(read_literal(as_text(literal, "literal"), nesting), like)
 
     @classmethod
-    def from_json(cls, json: Any, type: str | None = None, *, like: Any = None) -> Tensor:
+    def from_json(cls, json: object, type: str | None = None, *, like: object = None) -> Tensor:
         """Read a tensor in any of Vespa's JSON forms.
 
         Parameters
@@ -97,7 +99,7 @@ class Tensor:
             return _from_contents(read_json(json, type), like)
 
     @classmethod
-    def from_blocks(cls, type: str, labels: Mapping[str, Any], values: Any) -> Tensor:
+    def from_blocks(cls, type: str, labels: Mapping[str, object], values: object) -> Tensor:
         """Make a tensor of the rows of `values`, and index their labels.
 
         Parameters
@@ -123,7 +125,7 @@ class Tensor:
             index.check_distinct()
             return _tensor(parsed, index, cells)
 
-    def with_values(self, values: Any) -> Tensor:
+    def with_values(self, values: object) -> Tensor:
         """A tensor of the same type and labels with other `values`. It shares the index, so it is quick."""
         with naming("Tensor.with_values"):
             cells = _checked_values(values, self._type)
@@ -148,7 +150,7 @@ class Tensor:
         """The cells, of shape ``(blocks, *indexed sizes)``. With no mapped dimension there is one block."""
         return self._values
 
-    def contains(self, address: Mapping[str, Any]) -> Any:
+    def contains(self, address: Mapping[str, object]) -> Any:
         """A bool array of the batch's shape: where `peek` would find cells at `address`."""
         with naming("contains"):
             cells, pattern = self._cells(), self._pattern(address)
@@ -159,7 +161,7 @@ class Tensor:
             indexes = lookup.full_address(self._index, cells, pattern, address)
             return run(Contains.of((0, *pattern.axes)), (cells, *indexes))
 
-    def encode(self, dim: str, labels: Any) -> Encoded:
+    def encode(self, dim: str, labels: object) -> Encoded:
         """Look `labels` of a mapped dimension up once, for use in many addresses.
 
         Returns
@@ -178,7 +180,7 @@ class Tensor:
             if dim not in self._type.mapped:
                 raise ValueError(f"dim {dim!r} is no mapped dimension of {self._type}")
             vocabulary = self._index.vocabulary(dim)
-            codes = code_of(labels, dim, vocabulary, self._values)
+            codes: Any = code_of(labels, dim, vocabulary, self._values)
             return Encoded(
                 vocabulary, beside(np.asarray(codes) if type(codes) is int else codes, self._values)
             )
@@ -211,7 +213,7 @@ class Tensor:
             parts.append(f"{name}: {', '.join(shown)}")
         return f"<Tensor {'; '.join(parts)}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[str, dict[str, Column], Indexable]]:
         # The index is built again, which keeps pickles small and free of its inner form.
         with naming("Tensor"):
             return Tensor.from_blocks, (self.type, self.labels, self._cells())
@@ -219,7 +221,7 @@ class Tensor:
     def _is_intact(self) -> bool:
         return bool(self._values.shape == self._shape and self._values.dtype == self._dtype)
 
-    def _cells(self) -> Any:
+    def _cells(self) -> Indexable:
         """The values, provided that the type and the index still describe them."""
         if not self._is_intact():
             raise ValueError(
@@ -239,7 +241,7 @@ class Tensor:
             )
         return Contents(self._type, self._index.columns, cells)
 
-    def _pattern(self, address: Any) -> Pattern:
+    def _pattern(self, address: Address) -> Pattern:
         names = names_of(address)
         if names not in self._patterns:
             self._patterns[names] = Pattern(self._type, names)
@@ -247,7 +249,7 @@ class Tensor:
 
 
 @public()
-def peek(t: Any, address: Mapping[Any, Any], *, default: complex = 0) -> Any:
+def peek(t: object, address: Mapping[Any, object], *, default: complex = 0) -> Any:
     """Look cells up by label and index. The addressed dimensions disappear.
 
     Parameters
@@ -294,12 +296,14 @@ def peek(t: Any, address: Mapping[Any, Any], *, default: complex = 0) -> Any:
         if pattern.remaining.mapped:
             return _peek_part(t._index, cells, pattern, address, default)
         indexes = lookup.full_address(t._index, cells, pattern, address)
-        if t._shortcut is None and len(pattern.mapped) == 1 and (copy := lookup.copier(cells)):
-            t._shortcut = (pattern.mapped[0], t._index.vocabulary(pattern.mapped[0]).finders, copy)
+        if t._shortcut is None and len(pattern.mapped) == 1 and (copier := lookup.copier(cells)):
+            t._shortcut = (pattern.mapped[0], t._index.vocabulary(pattern.mapped[0]).finders, copier)
         return lookup.read_cells(cells, (0, *pattern.axes), indexes, default)
 
 
-def _peek_part(index: BlockIndex, cells: Any, pattern: Pattern, address: Any, default: Any) -> Tensor:
+def _peek_part(
+    index: BlockIndex, cells: Indexable, pattern: Pattern, address: Address, default: complex
+) -> Tensor:
     blocks, indexes = lookup.partial_address(index, cells, pattern, address)
     if blocks is None:
         return _tensor(pattern.remaining, index, lookup.read_cells(cells, pattern.axes, indexes, default))
@@ -307,7 +311,7 @@ def _peek_part(index: BlockIndex, cells: Any, pattern: Pattern, address: Any, de
     return _tensor(pattern.remaining, index.select(pattern.remaining.mapped, blocks), values)
 
 
-def _tensor(type: TensorType, index: BlockIndex, values: Any) -> Tensor:
+def _tensor(type: TensorType, index: BlockIndex, values: Indexable) -> Tensor:
     t = object.__new__(Tensor)
     t._type, t._index, t._values, t._patterns, t._shortcut = type, index, values, {}, None
     t._shape, t._dtype = values.shape, values.dtype
@@ -315,7 +319,7 @@ def _tensor(type: TensorType, index: BlockIndex, values: Any) -> Tensor:
 
 
 def _from_contents(contents: Contents, like: Any) -> Tensor:
-    values = contents.values
+    values: Indexable = contents.values
     if like is not None:
         library, dtype = library_for(like, "like"), dtypes.named(contents.type.dtype)
         if not library.has(dtype, like):
@@ -325,7 +329,7 @@ def _from_contents(contents: Contents, like: Any) -> Tensor:
     return _tensor(contents.type, index, values)
 
 
-def _checked_values(values: Any, type: TensorType) -> Any:
+def _checked_values(values: Any, type: TensorType) -> Indexable:
     if library_of(values) is None:
         values = HostData(values).array.copy()
     values = library_for(values).admit(values)
@@ -345,7 +349,7 @@ def _checked_values(values: Any, type: TensorType) -> Any:
     return cast(values, cell.name, overflow=None if cell.is_float else "raise")
 
 
-def _checked_labels(labels: Any, type: TensorType, blocks: int) -> dict[str, Column]:
+def _checked_labels(labels: object, type: TensorType, blocks: int) -> dict[str, Column]:
     if not isinstance(labels, Mapping):
         raise TypeError(f"labels must be a dict from dimensions to labels, not {reprlib.repr(labels)}")
     if labels.keys() != set(type.mapped):

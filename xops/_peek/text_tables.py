@@ -85,7 +85,7 @@ def _look_up(positions: dict[str, int], labels: Column) -> Positions:
     return np.fromiter(map(positions.get, labels.tolist(), repeat(MISS)), np.intp, len(labels))
 
 
-def _pack(labels: list[Any], words: int | None = None) -> tuple[Column, Column]:
+def _pack(labels: list[str | None], words: int | None = None) -> tuple[Column, Column]:
     """Each label's bytes, padded with zeros to a row of 64-bit words, and which labels do not fit.
 
     Those are None, too long, or hold a zero byte. Their rows are all ones, which is not UTF-8.

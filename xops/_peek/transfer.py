@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
+from xops._peek.arrays import Indexable, Place
 from xops._runtime.operands import library_for
+from xops._runtime.typing import HasDType
 
 
-def beside(x: Any, like: Any) -> Any:
+@overload
+def beside(x: Indexable, like: HasDType) -> Indexable: ...
+@overload
+def beside(x: Place, like: HasDType) -> Place: ...
+def beside(x: Place, like: HasDType) -> Place:
     """`x` in the library and on the device of `like`, if it is a NumPy array."""
     if type(x) is not np.ndarray or type(like) is np.ndarray:
         return x
@@ -18,6 +25,6 @@ def beside(x: Any, like: Any) -> Any:
     return library.elements([like]).asarray(x) if type(x) is np.ndarray else x  # Dask leaves it as it is
 
 
-def to_host(x: Any) -> Any:
+def to_host(x: HasDType) -> NDArray[Any]:
     library = library_for(x)
     return library.to_host(library.admit(x))

@@ -10,11 +10,14 @@ import numpy as np
 
 from xops._ir import dtypes
 from xops._ir.dtypes import DType, int32, int64, uint32, uint64
+from xops._peek.arrays import Indexable
 from xops._peek.definitions import FindLabels
 from xops._peek.labels import Column, integer_of
 from xops._peek.tables import MISS, IntegerTable, Positions, build_table, distinct
 from xops._peek.text_tables import build_text_table
 from xops._runtime.dispatch import run
+
+Finders = dict[type, Callable[[Any], int]]  # for `int` and for `str`, the code of one label of that type
 
 
 class Vocabulary:
@@ -22,12 +25,12 @@ class Vocabulary:
 
     codes: Positions | None
     labels: Column
-    finders: dict[type, Callable[[Any], int]]  # the code of one `int` or one `str`
+    finders: Finders
 
     def __init__(self) -> None:
         self._tables: dict[DType, IntegerTable] = {}
 
-    def find(self, labels: Any) -> Any:
+    def find(self, labels: Indexable) -> Indexable:
         """The codes of an array of labels, in its library and on its device."""
         if isinstance(labels, np.ndarray) and labels.dtype == object:
             return self._find_text(labels.ravel()).reshape(labels.shape)
