@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Literal
+from typing import Literal
 
 from xops._ir import arguments
 from xops._runtime import threadpools, threads
@@ -53,7 +53,7 @@ def route(name: Route) -> contextlib.AbstractContextManager[None]:
     return _routed(arguments.choice(name, "route: name", ("auto", "kernel", "portable")))
 
 
-def explain(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+def explain(op: Callable[..., object], /, *args: object, **kwargs: object) -> str:
     """Describe how ``op(*args, **kwargs)`` runs: the route and why, the kernels and their programs.
 
     The call is made and its result dropped. An ``out`` array is checked but not written.

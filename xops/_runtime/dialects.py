@@ -22,6 +22,7 @@ from xops._ir.dtypes import DType, bool_, float16, float32
 from xops._ir.functions import BY_ANY_NAME, MAXIMUM, MINIMUM, Family, where
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import NUMPY_EXPONENTS, Operand, by_numpy, check_real, computed
+from xops._runtime.typing import HasDType
 
 Answer = TypeVar("Answer")
 Form = Literal["operator", "in place", "function", "method"]
@@ -36,7 +37,7 @@ class Spelling:
         self.form = form
         self.function = BY_ANY_NAME[name]
 
-    def __call__(self, xp: ModuleType, *args: object) -> Any:
+    def __call__(self, xp: ModuleType, *args: object) -> HasDType:
         if self.form == "function":
             return getattr(xp, self.name)(*args)
         if self.form == "method":
@@ -90,12 +91,12 @@ class Dialect:
     def __init__(self, xp: ModuleType) -> None:
         self.xp = xp
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> object:
         """What ``x.dtype`` is."""
         found = getattr(self.xp, dtype.name, None)
         return dtype.numpy if found is None or isinstance(found, type) else found
 
-    def size(self, shape: Shape) -> Any:
+    def size(self, shape: Shape) -> int | Callable[..., object]:
         """What ``x.size`` is."""
         return math.prod(shape)
 
@@ -122,10 +123,12 @@ class Dialect:
                 *[x and (self._sample(x.node) if x.number is None else x.number) for x in operands]
             )
 
-    def outcome(self, spelling: Callable[..., Any], operands: Sequence[Operand | None]) -> Outcome | None:
+    def outcome(
+        self, spelling: Callable[..., HasDType], operands: Sequence[Operand | None]
+    ) -> Outcome | None:
         """What the library makes of an operation, or None if it refuses."""
 
-        def tried(*samples: Any) -> Outcome:
+        def tried(*samples: object) -> Outcome:
             result = spelling(self.xp, *samples)
             kind = self._kind_of(result)  # there is only one `np.True_`, so a scalar's identity says nothing
             return Outcome(dtypes.resolve(result.dtype), kind, kind is not Scalar and result is samples[0])
@@ -135,7 +138,7 @@ class Dialect:
         except Exception:  # each library has errors of its own
             return None
 
-    def outcome_of_numbers(self, numbers: Any) -> Outcome:
+    def outcome_of_numbers(self, numbers: object) -> Outcome:
         """What ``asarray(numbers)`` gives, for a number or a list of them."""
         host = np.asarray(numbers)
         one: Any = numbers if not host.ndim else [np.zeros((), host.dtype).item()]
@@ -169,11 +172,11 @@ class Dialect:
 
     # What a library may do in its own way.
 
-    def _sample(self, node: Node) -> Any:
+    def _sample(self, node: Node) -> HasDType:
         sample = self.xp.ones((0,) if node.shape else (), dtype=self.native(node.dtype))
         return sample[()] if type(node) is Scalar else sample
 
-    def _kind_of(self, result: Any) -> type[Node]:
+    def _kind_of(self, result: HasDType) -> type[Node]:
         return Scalar if isinstance(result, np.generic) else Node
 
     def _narrows_through_float32(self, dtype: DType) -> bool:
@@ -227,7 +230,9 @@ class Dialect:
 class NumPyDialect(Dialect):
     """NumPy under array-api-compat, which takes too long to import. Of what is fused, it changes `clip`."""
 
-    def outcome(self, spelling: Callable[..., Any], operands: Sequence[Operand | None]) -> Outcome | None:
+    def outcome(
+        self, spelling: Callable[..., HasDType], operands: Sequence[Operand | None]
+    ) -> Outcome | None:
         if spelling is not spelled("clip", "function"):
             return super().outcome(spelling, operands)
         nodes = [x.node for x in operands if x is not None]

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
 from xops._ir import dtypes
 from xops._ir.dtypes import DType
 from xops._runtime import maths
+from xops._runtime.typing import Native
 
 if TYPE_CHECKING:
     from xops._ir.graph import Require, Shape
 
 
-class Elements:
+class Elements(Generic[Native]):
     differentiated = False  # whether gradients may be taken
     flushed_dtypes: tuple[DType, ...] = ()
 
-    def __init__(self, xp: Any, device: Any) -> None:
+    def __init__(self, xp: ModuleType, device: Hashable) -> None:
         self.xp = xp
         self.device = device
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Native]:
         return getattr(self.xp, name)
 
     def has(self, dtype: DType) -> bool:
@@ -38,41 +40,41 @@ class Elements:
         # The ways round it are bit operations, which have no gradient.
         return dtype in self.flushed_dtypes and not self.differentiated
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> object:
         """The library's dtype. A small float that it lacks is carried as its bits."""
         if dtype.is_small_float and not self.has(dtype):
             dtype = dtypes.integer("u", 8 * dtype.itemsize)
         return getattr(self.xp, dtype.name)
 
-    def operand(self, x: Any) -> Any:
+    def operand(self, x: Native) -> Native:
         """An input, ready to compute on."""
         return x
 
-    def result(self, x: Any, copy: bool) -> Any:
+    def result(self, x: Native, copy: bool) -> Native:
         """A value as it is returned: an array, and with `copy` one that has memory of its own."""
         return self.xp.asarray(x, copy=True) if copy else x
 
-    def rounded(self, x: Any) -> Any:
+    def rounded(self, x: Native) -> Native:
         """The value of a node, which a library that compiles must not merge with the next operation."""
         return x
 
-    def quietly(self) -> AbstractContextManager[Any]:
+    def quietly(self) -> AbstractContextManager[object]:
         """Overflow and NaN have defined results in xops, and the kernels do not warn either."""
         return np.errstate(all="ignore")
 
-    def constant(self, value: Any, dtype: DType) -> Any:
+    def constant(self, value: float, dtype: DType) -> Native:
         return self.xp.full((), value, dtype=self.native(dtype), device=self.device)
 
-    def zeros(self, shape: Shape, dtype: DType) -> Any:
+    def zeros(self, shape: Shape, dtype: DType) -> Native:
         return self.xp.zeros(shape, dtype=self.native(dtype), device=self.device)
 
-    def arange(self, size: int) -> Any:
+    def arange(self, size: int) -> Native:
         return self.xp.arange(size, dtype=self.native(dtypes.int64), device=self.device)
 
-    def astype(self, x: Any, dtype: DType) -> Any:
+    def astype(self, x: Native, dtype: DType) -> Native:
         return self.xp.astype(x, self.native(dtype), copy=False)
 
-    def bitcast(self, x: Any, dtype: DType) -> Any:
+    def bitcast(self, x: Native, dtype: DType) -> Native:
         if x.dtype == self.native(dtype):
             return x
         if hasattr(x, "view"):
@@ -81,33 +83,33 @@ class Elements:
             return self._float32_from_bits(x)
         return self._bits_of_float32(x) if x.dtype == self.xp.float32 else self.astype(x, dtype)
 
-    def take(self, x: Any, positions: Any, axis: int) -> Any:
+    def take(self, x: Native, positions: Native, axis: int) -> Native:
         """`x` at `positions`, which are 1-D and in range."""
         return self.xp.take(x, positions, axis=axis)
 
-    def clip(self, x: Any, low: Any, high: Any) -> Any:
+    def clip(self, x: Native, low: Native, high: Native) -> Native:
         if self.differentiated:  # `maximum` would halve the gradient of a value on a bound
             x = self.where(self.less(x, low), low, x)
             return self.where(self.greater(x, high), high, x)
         return self.minimum(self.maximum(x, low), high)
 
-    def as_integer(self, x: Any, dtype: DType) -> Any:
+    def as_integer(self, x: Native, dtype: DType) -> Native:
         wide = dtype if dtype.bits >= 32 else dtypes.int32
         return self.astype(self.where(self.isnan(x), self.constant(0, wide), self.astype(x, wide)), dtype)
 
-    def divide_for_rounding(self, x: Any, scale: Any, low: Any, high: Any) -> Any:
+    def divide_for_rounding(self, x: Native, scale: Native, low: Native, high: Native) -> Native:
         return self.clip(self.divide(x, scale), low, high)
 
-    def erf(self, x: Any) -> Any:
+    def erf(self, x: Native) -> Native:
         return maths.erf(self, x)
 
-    def sigmoid(self, x: Any) -> Any:
+    def sigmoid(self, x: Native) -> Native:
         return maths.sigmoid(self, x)
 
-    def below(self, x: Any, limit: Any) -> Any:
+    def below(self, x: Native, limit: Native) -> Native:
         return (x >= 0) & (x < limit)
 
-    def where_rare(self, condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+    def where_rare(self, condition: Native, compute: Callable[[], Native], otherwise: Native) -> Native:
         return self.where(condition, compute(), otherwise)
 
     def checks_at_once(self) -> bool:
@@ -118,11 +120,11 @@ class Elements:
         """Whether a CUDA graph is recording the calls, so that none of them runs yet."""
         return False
 
-    def largest(self, counts: Any, bound: int) -> int:
+    def largest(self, counts: Native, bound: int) -> int:
         """The largest of `counts`, or `bound` where their values cannot be seen."""
         return bound if self.is_capturing() else int(self.xp.max(counts))
 
-    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+    def require(self, requirement: Require, value: Native, ok: Native, *witnesses: Native) -> Native:
         """`value`, or the requirement's error for the first place where `ok` is false."""
         if self.is_capturing():
             raise ValueError(
@@ -134,19 +136,19 @@ class Elements:
         position, values = self.first_failure(ok, *witnesses)
         raise requirement.error(position, *values)
 
-    def first_failure(self, ok: Any, *witnesses: Any) -> tuple[tuple[int, ...], list[Any]]:
+    def first_failure(self, ok: Native, *witnesses: Native) -> tuple[tuple[int, ...], list[float]]:
         """The first position where `ok` is false, and the witnesses' values there."""
         first = int(self.xp.argmin(self.astype(self.xp.reshape(ok, (-1,)), dtypes.int8)))
         position = tuple(int(i) for i in np.unravel_index(first, ok.shape))
         return position, [self.number(witness[position]) for witness in witnesses]
 
-    def number(self, x: Any) -> Any:
+    def number(self, x: Any) -> float:
         """A 0-d array as a Python number."""
         if hasattr(x, "item"):
             return x.item()
         return float(x) if dtypes.resolve(x.dtype).is_float else int(x)
 
-    def last_writer(self, places: Any, size: int) -> Any:
+    def last_writer(self, places: Native, size: int) -> Native:
         """For each place below `size`, the last position in `places` that names it, or -1."""
         xp, every = self.xp, self.arange(size)
         order = xp.argsort(places, stable=True)
@@ -156,7 +158,7 @@ class Elements:
 
     # The array API has no bitcast, so for a library with no `view` it is arithmetic, exact in float64.
 
-    def _bits_of_float32(self, x: Any) -> Any:
+    def _bits_of_float32(self, x: Native) -> Native:
         xp = self.xp
         size = xp.where(xp.isfinite(x), xp.abs(self.astype(x, dtypes.float64)), 2.0**128)
         exponent = xp.floor(xp.log2(xp.maximum(size, 2.0**-126)) + 1e-10)
@@ -164,7 +166,7 @@ class Elements:
         bits = xp.where(xp.isnan(x), bits + 2**22, bits)
         return self.astype(xp.where(xp.signbit(x), bits - 2**31, bits), dtypes.int32)
 
-    def _float32_from_bits(self, bits: Any) -> Any:
+    def _float32_from_bits(self, bits: Native) -> Native:
         xp = self.xp
         code = self.astype(bits & 0x7FFFFFFF, dtypes.float64) / 2**23
         exponent = xp.maximum(xp.floor(code), 1.0)

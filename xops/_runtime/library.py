@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsIndex
 
 import array_api_compat
 import numpy as np
@@ -13,6 +13,7 @@ from xops._ir.element import Unsupported
 from xops._ir.program import Allocation, Program, Task
 from xops._runtime.dialects import Dialect
 from xops._runtime.elements import Elements
+from xops._runtime.typing import Native
 
 if TYPE_CHECKING:
     from xops._ir.dtypes import DType
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Launch = Callable[[bytes], int]
 
 
-class Library:
+class Library(Generic[Native]):
     _dialect: Dialect | None = None
 
     def __init__(self, name: str) -> None:
@@ -34,48 +35,48 @@ class Library:
         """The state of the library that a plan depends on."""
         return self
 
-    def inspect(self, x: Any) -> tuple[Hashable, int]:
+    def inspect(self, x: Native) -> tuple[Hashable, int]:
         """All about `x` that a plan depends on, and the address of its first element if it has one."""
         return (tuple(x.shape), x.dtype, self.device(x)), 0
 
-    def is_writable(self, x: Any) -> bool:
+    def is_writable(self, x: Native) -> bool:
         return array_api_compat.is_writeable_array(x)
 
-    def is_eager_on_cpu(self, x: Any) -> bool:
+    def is_eager_on_cpu(self, x: Native) -> bool:
         """Whether `x` is in the host's memory and nothing traces the call. Only then is `extended` used."""
         return False
 
-    def extended(self, x: Any, count: int, value: int) -> Any:
+    def extended(self, x: Native, count: int, value: int) -> Native:
         """1-D `x`, followed by `count` times `value`."""
         raise NotImplementedError
 
     # The portable route.
 
-    def admit(self, x: Any) -> Any:
+    def admit(self, x: Native) -> Native:
         """`x` as a plain array that shares its memory, or a `TypeError` if that would lose meaning."""
         return x
 
-    def readable(self, x: Any) -> Any:
+    def readable(self, x: Native) -> Native:
         """An admitted input in a form that kernels can read, which may be a copy."""
         return x
 
-    def device(self, x: Any) -> Any:
+    def device(self, x: Native) -> Hashable:
         """The device of `x`, or None where it is not yet decided."""
         return array_api_compat.device(x)
 
-    def stream(self, like: Any) -> Hashable:
+    def stream(self, like: Native) -> Hashable:
         """The queue that work on `like` now goes to. A copy made on one is not safe to use on another."""
         return None
 
-    def is_concrete(self, x: Any) -> bool:
+    def is_concrete(self, x: Native) -> bool:
         """Whether the values of `x`, and of arrays made beside it, can be read and kept."""
         return not array_api_compat.is_lazy_array(x)
 
-    def fixed_integer(self, x: Any) -> int:
+    def fixed_integer(self, x: SupportsIndex) -> int:
         """The integer that `x` holds, for use as an option, which a plan cannot vary."""
         return operator.index(x)
 
-    def is_learned(self, x: Any) -> bool:
+    def is_learned(self, x: Native) -> bool:
         """Whether training may change `x` in place, so that a copy of it would go stale."""
         return False
 
@@ -83,41 +84,45 @@ class Library:
         """Whether calls are being recorded in a graph that may be saved, and run without xops."""
         return False
 
-    def is_differentiated(self, x: Any) -> bool:
+    def is_differentiated(self, x: Native) -> bool:
         """Whether the gradient of what is computed from `x` may be taken."""
         return False
 
     def own_plan(
-        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+        self,
+        portable: PortablePlan,
+        operands: Sequence[Native | float | None],
+        outs: Sequence[Native],
+        route: str,
     ) -> PortablePlan:
         """The library's own way to run the graph of `portable`, if it has one for this call."""
         return portable
 
-    def elements(self, arrays: Sequence[Any]) -> Elements:
+    def elements(self, arrays: Sequence[Native]) -> Elements[Native]:
         """The namespace that computes on `arrays`."""
         return Elements(array_api_compat.array_namespace(arrays[0]), self.device(arrays[0]))
 
-    def has(self, dtype: DType, like: Any) -> bool:
+    def has(self, dtype: DType, like: Native) -> bool:
         return self.elements([like]).has(dtype)
 
-    def from_host(self, values: Any, like: Any) -> Any:
+    def from_host(self, values: np.ndarray, like: Native) -> Native:
         """A NumPy array's values, beside `like`."""
         return array_api_compat.array_namespace(like).asarray(values, device=self.device(like))
 
-    def to_host(self, x: Any) -> Any:
+    def to_host(self, x: Any) -> np.ndarray:
         """The values of `x` as a NumPy array, which may share its memory."""
         return np.from_dlpack(x, device="cpu")
 
-    def assign(self, out: Any, values: Any) -> None:
+    def assign(self, out: Native, values: Native) -> None:
         out[...] = values
 
-    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+    def strides(self, x: Native) -> tuple[tuple[int, ...], bool]:
         """The strides of `x` in bytes, if it has any, and whether its bytes are swapped."""
         return (), False
 
     # Fused functions.
 
-    def dialect(self, like: Any) -> Dialect:
+    def dialect(self, like: Native) -> Dialect:
         """How the library now computes on arrays such as `like`."""
         if self._dialect is None:
             self._dialect = Dialect(array_api_compat.array_namespace(like))
@@ -127,35 +132,35 @@ class Library:
         """The operator, such as "add" or "iadd", for which the library hands an override this `function`."""
         return None
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: Native) -> Native:
         return array_api_compat.array_namespace(x).asarray(x, copy=True)
 
-    def copies_at_once(self, x: Any) -> bool:
+    def copies_at_once(self, x: Native) -> bool:
         """Whether copying a small `x` costs no more than a call of Python, as a GPU's launch does."""
         return False
 
-    def stamp(self, x: Any) -> Hashable | None:
+    def stamp(self, x: Native) -> Hashable | None:
         """Something that changes whenever `x` is written to, or None if the library cannot tell."""
         return None
 
     # The kernel route.
 
-    def kernels_for(self, arrays: Sequence[Any], forced: bool) -> Device:
+    def kernels_for(self, arrays: Sequence[Native], forced: bool) -> Device[Native]:
         """Raises `Unsupported` unless kernels may touch `arrays`. `forced` is ``route("kernel")``."""
         raise Unsupported(f"xops has no kernels for {self.name} arrays")
 
 
-class Device(Protocol):
+class Device(Protocol[Native]):
     """What the kernel route needs for the arrays of one library."""
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+    def compile(self, tasks: Sequence[Task], slots: int, like: Native) -> Launch:
         """Kernels for the processor of `like`, which take `slots` packed operands."""
 
-    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]: ...
+    def allocator(self, allocation: Allocation, like: Native) -> Callable[[], Native]: ...
 
-    def pointer(self, x: Any, /) -> int: ...
+    def pointer(self, x: Native, /) -> int: ...
 
-    def mark_written(self, outs: Sequence[Any]) -> None:
+    def mark_written(self, outs: Sequence[Native]) -> None:
         """Tell the library that a kernel is about to change `outs`."""
 
     def platform_functions(self, programs: Sequence[Program]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xops._ir import dtypes
 from xops._ir.dtypes import float64
@@ -10,9 +10,10 @@ from xops._ir.polynomials import ERF, ERF_IS_ONE
 
 if TYPE_CHECKING:
     from xops._runtime.elements import Elements
+    from xops._runtime.typing import Native
 
 
-def erf(xp: Elements, x: Any) -> Any:
+def erf(xp: Elements[Native], x: Native) -> Native:
     dtype, negative = dtypes.resolve(x.dtype), x < 0
     size = xp.minimum(xp.where(negative, -x, x), xp.constant(ERF_IS_ONE[dtype], dtype))
     exponent = xp.constant(0, dtype)
@@ -22,7 +23,7 @@ def erf(xp: Elements, x: Any) -> Any:
     return xp.where(negative, result, -result)
 
 
-def sigmoid(xp: Elements, x: Any) -> Any:
+def sigmoid(xp: Elements[Native], x: Native) -> Native:
     wide, negative = xp.astype(x, float64), x < 0  # a library's float32 exp alone may take most of 4 ULP
     small = xp.exp(xp.where(negative, wide, -wide))  # never overflows, and keeps the tail's relative accuracy
     result = xp.where(negative, small, xp.constant(1, float64)) / (small + 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from xops._ir.graph import Node
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.library import Library
 from xops._runtime.symbolic import Symbolic
+from xops._runtime.typing import Native
 
 NUMBER_DTYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool_}
 INT64 = range(dtypes.int64.min, dtypes.int64.max + 1)
@@ -20,7 +21,7 @@ INT64 = range(dtypes.int64.min, dtypes.int64.max + 1)
 class HostData:
     """Numbers from Python, which may join the arrays of any library on any device."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: object) -> None:
         try:
             array = np.array(values)
         except ValueError:
@@ -34,9 +35,9 @@ class HostData:
         self.array = array if array.size or isinstance(values, np.ndarray) else array.astype(np.int64)
         self.array.flags.writeable = False
         self.shape, self.dtype = array.shape, self.array.dtype
-        self._copies: dict[Any, Any] = {}
+        self._copies: dict[Hashable, Any] = {}
 
-    def beside(self, library: Library, like: Any) -> Any:
+    def beside(self, library: Library[Native], like: Native) -> Native:
         """These numbers in the library and on the device of `like`."""
         if not library.is_concrete(like):
             return library.from_host(self.array, like)
@@ -45,22 +46,22 @@ class HostData:
             self._copies[key] = library.from_host(self.array, like)
         return self._copies[key]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[HostData], tuple[np.ndarray]]:
         return HostData, (self.array,)
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def is_plain(operand: Any) -> bool:
+def is_plain(operand: object) -> bool:
     """Whether `operand` is None or a Python number that a kernel takes as it is."""
     kind = type(operand)
     return operand is None or kind is float or kind is bool or (kind is int and operand in INT64)
 
 
-def library_for(x: Any, argument: str = "x") -> Library:
+def library_for(x: object, argument: str = "x") -> Library:
     """The library of an argument that has to be an array."""
     if isinstance(x, Symbolic):
         raise TypeError("this is not supported inside a fused function")
@@ -80,7 +81,7 @@ def shape_of(x: Any) -> tuple[int, ...]:
         return ()
 
 
-def unify(operands: Sequence[Any], outs: Sequence[Any]) -> tuple[Library, list[Any], list[Any]]:
+def unify(operands: Sequence[object], outs: Sequence[object]) -> tuple[Library, list[Any], list[Any]]:
     """The call's one library, and its operands and `outs` as plain arrays of it on one device."""
     if not operands:
         raise TypeError("at least one argument must be an array")

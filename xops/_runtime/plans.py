@@ -18,6 +18,7 @@ from xops._ir.emitter import Buffer
 from xops._ir.graph import Node
 from xops._ir.program import Allocation, MapTask, WindowTask
 from xops._passes.differentiable import differentiable
+from xops._passes.kinds.arrays import Shaped
 from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
 from xops._runtime import forks, overlap
@@ -25,12 +26,14 @@ from xops._runtime.definitions import Definition
 from xops._runtime.library import Device, Launch, Library
 from xops._runtime.naming import naming
 from xops._runtime.operands import check_operands, is_plain, node_for
+from xops._runtime.typing import HasDType
 
 _MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
 _LARGE_BYTES = 1 << 30
 
 Words = list[float]  # what a kernel gets for each operand and out: an address, or a number
-Run = Callable[[Sequence[Any], Words, Sequence[Any]], Any]  # takes the operands, the words and the outs
+# Takes the operands, the words and the outs.
+Run = Callable[[Sequence[object], Words, Sequence[object]], object]
 
 Way = Callable[[Node], Node]  # to resolve a shortcut
 
@@ -52,7 +55,7 @@ class PortablePlan:
         self._evaluations: dict[tuple[Way, bool], Evaluation] = {}
         self.reason = ""
 
-    def run(self, operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+    def run(self, operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         with naming(self.op):
             results = self.compute(operands)
         for out, result in zip(outs, results):
@@ -65,7 +68,7 @@ class PortablePlan:
             raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
         self.reason = obstacle
 
-    def compute(self, operands: Sequence[Any]) -> list[Any]:
+    def compute(self, operands: Sequence[object]) -> list[Shaped]:
         xp = self.library.elements([operand for operand in operands if not is_plain(operand)])
         if self.has_checked_shortcuts and xp.checks_at_once():
             with contextlib.suppress(shortcuts.ShortcutFailed):
@@ -110,7 +113,7 @@ def _runner(
     fallback: Run,
     launch: Launch,
     pack: Callable[..., bytes],
-    allocators: Sequence[Callable[[], Any]],
+    allocators: Sequence[Callable[[], HasDType]],
     results: Sequence[int],
 ) -> Run:
     """A warm call's work, as a closure since attributes are slower. `results` index `allocators`.
@@ -119,14 +122,14 @@ def _runner(
     """
     pointer, single = device.pointer, portable.single
 
-    def run_for_one(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+    def run_for_one(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         result = allocate()
         words.append(pointer(result))
         if launch(pack(*words)):
             return fallback(operands, words[:-1], outs)
         return result if single else (result,)
 
-    def run(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+    def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         arrays = list(map(operator.call, allocators))
         if launch(pack(*words, *map(pointer, arrays))):
             return fallback(operands, words, outs)
@@ -146,8 +149,8 @@ class KernelPlan:
         self,
         portable: PortablePlan,
         device: Device,
-        operands: Sequence[Any],
-        outs: Sequence[Any],
+        operands: Sequence[object],
+        outs: Sequence[object],
         takes_shortcuts: bool = True,
     ) -> None:
         self.portable, self._device = portable, device
@@ -194,13 +197,13 @@ class KernelPlan:
         ]
         indirect: KernelPlan | None = None
 
-        def run(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> None:
+        def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> None:
             nonlocal indirect
             for out, slot, least, most, in_place in pairs:
                 distance = words[out] - words[slot]
                 if least < distance < most and not (in_place and distance == 0):
                     indirect = indirect or KernelPlan(portable, device, operands, ())
-                    results = indirect.run(operands, words[: len(operands)], ())
+                    results: Any = indirect.run(operands, words[: len(operands)], ())
                     for array, result in zip(outs, [results] if portable.single else results):
                         library.assign(array, result)
                     return
@@ -226,7 +229,7 @@ def _without_shortcuts(portable: PortablePlan, device: Device) -> Run:
     """Runs a call again, with kernels that are planned only once a shortcut has failed."""
     careful: KernelPlan | None = None
 
-    def run(operands: Sequence[Any], words: Words, outs: Sequence[Any]) -> Any:
+    def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         nonlocal careful
         if careful is None:
             with forks.lock:
@@ -252,7 +255,7 @@ def _signature(plan: PortablePlan) -> str:
 
 
 def make_plan(
-    definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any], route: str
+    definition: Definition, library: Library, operands: Sequence[object], outs: Sequence[Any], route: str
 ) -> Plan:
     """Check a call and prepare it, on the kernel route where `route` and the arrays allow."""
     given = [node_for(slot, operand) for slot, operand in enumerate(operands)]
@@ -304,7 +307,7 @@ def _check_room(plan: PortablePlan) -> None:
                 raise MemoryError(f"{plan.op}: no memory for a {node.dtype} result of {node.shape}") from None
 
 
-def _check_outs(library: Library, outs: Sequence[Any], results: Sequence[Node]) -> None:
+def _check_outs(library: Library, outs: Sequence[HasDType], results: Sequence[Node]) -> None:
     if len(outs) != len(results):
         raise ValueError(f"out must be {len(results)} arrays, one for each result, not {len(outs)}")
     for out, node in zip(outs, results):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from xops._runtime.definitions import Definition
+    from xops._runtime.typing import HasDType
 
 
 class Symbolic:
@@ -17,14 +18,14 @@ class Symbolic:
     def record(self, definition: Definition, operands: Sequence[object]) -> object:
         raise NotImplementedError
 
-    def beside(self) -> Any:
+    def beside(self) -> HasDType:
         """A real array of the library and device that the call will run on."""
         raise NotImplementedError
 
-    def sources(self) -> Sequence[Any]:
+    def sources(self) -> Sequence[object]:
         """The real arrays and numbers that this may be computed from."""
         raise NotImplementedError
 
-    def concrete(self, argument: str) -> Any:
+    def concrete(self, argument: str) -> HasDType:
         """The real array that this stands for, or a `TypeError` if it is yet to be computed."""
         raise NotImplementedError

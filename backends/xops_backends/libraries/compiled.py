@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from xops._ir.program import Program
 from xops._runtime.library import Device, Library
+from xops._runtime.typing import Native
 from xops_backends.codegen import compiler
 from xops_backends.codegen.vectors import platform_functions
 
 
-class CompiledLibrary(Library, Device):
-    def kernels_for(self, arrays: Sequence[Any], forced: bool) -> Device:
+class CompiledLibrary(Library[Native], Device[Native]):
+    def kernels_for(self, arrays: Sequence[Native], forced: bool) -> Device[Native]:
         compiler.check()  # first, since removing any other obstacle would not help
         self.check_arrays(arrays, forced)
         return self
 
-    def check_arrays(self, arrays: Sequence[Any], forced: bool) -> None:
+    def check_arrays(self, arrays: Sequence[Native], forced: bool) -> None:
         """Raise `Unsupported` unless kernels may touch `arrays`."""
 
-    def mark_written(self, outs: Sequence[Any]) -> None:
+    def mark_written(self, outs: Sequence[Native]) -> None:
         pass
 
     def platform_functions(self, programs: Sequence[Program]) -> list[str]:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import array_api_compat.cupy
 import cupy
@@ -22,6 +22,8 @@ from xops_backends import cuda
 from xops_backends.libraries.compiled import CompiledLibrary
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from xops._ir.program import Allocation
 
 
@@ -42,7 +44,7 @@ _hypot = cupy.ElementwiseKernel(
 
 
 @functools.cache
-def _logarithm(name: str) -> Any:
+def _logarithm(name: str) -> cupy.ElementwiseKernel:
     """CUDA's tests half of a float64 as a float32, so flushing turns the smallest negative ones into zero."""
     return cupy.ElementwiseKernel("T x", "T result", f"result = {name}(x < 0 ? T(-1) : x)", f"xops_{name}")
 
@@ -57,7 +59,7 @@ def _has_bfloat16() -> bool:
     return f"{bfloat16.numpy.char}->{bfloat16.numpy.char}" in cupy.negative.types
 
 
-class CuPyElements(Elements):
+class CuPyElements(Elements[cupy.ndarray]):
     flushed_dtypes = (float32,)  # CuPy compiles every kernel with -ftz=true, and has no option against it
 
     def __init__(self, ordinal: int) -> None:
@@ -67,7 +69,7 @@ class CuPyElements(Elements):
     def has(self, dtype: DType) -> bool:
         return _has_bfloat16() if dtype is bfloat16 else super().has(dtype)
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> object:
         return dtype.numpy if self.has(dtype) else super().native(dtype)
 
     @contextlib.contextmanager
@@ -81,41 +83,41 @@ class CuPyElements(Elements):
     def is_capturing(self) -> bool:
         return _is_capturing(self._ordinal)
 
-    def operand(self, x: Any) -> Any:
+    def operand(self, x: cupy.ndarray) -> cupy.ndarray:
         return self.bitcast(
             x, dtypes.resolve(x.dtype)
         )  # CuPy can hold small floats that it cannot compute on
 
-    def result(self, x: Any, copy: bool) -> Any:
+    def result(self, x: cupy.ndarray, copy: bool) -> cupy.ndarray:
         with cupy.cuda.Device(self._ordinal):
             return x.copy("K") if copy else x
 
-    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    def where(self, condition: cupy.ndarray, chosen: cupy.ndarray, otherwise: cupy.ndarray) -> cupy.ndarray:
         if dtypes.resolve(chosen.dtype) is not bfloat16:
             return cupy.where(condition, chosen, otherwise)
         bits = (x.view(cupy.uint16) for x in (chosen, otherwise))  # CuPy's would widen them to float32
         return cupy.where(condition, *bits).view(chosen.dtype)
 
-    def round(self, x: Any) -> Any:
+    def round(self, x: cupy.ndarray) -> cupy.ndarray:
         return cupy.rint(x)
 
-    def remainder(self, x: Any, divisor: Any) -> Any:
+    def remainder(self, x: cupy.ndarray, divisor: cupy.ndarray) -> cupy.ndarray:
         """Of CuPy's two functions, each is exact for one kind of number."""
         return (cupy.fmod if x.dtype.kind == "f" else cupy.remainder)(x, divisor)
 
-    def erf(self, x: Any) -> Any:
+    def erf(self, x: cupy.ndarray) -> cupy.ndarray:
         return _erf(x)
 
-    def hypot(self, x: Any, y: Any) -> Any:
+    def hypot(self, x: cupy.ndarray, y: cupy.ndarray) -> cupy.ndarray:
         return _hypot(x, y)
 
-    def log(self, x: Any) -> Any:
+    def log(self, x: cupy.ndarray) -> cupy.ndarray:
         return _logarithm("log")(x)
 
-    def log2(self, x: Any) -> Any:
+    def log2(self, x: cupy.ndarray) -> cupy.ndarray:
         return _logarithm("log2")(x)
 
-    def log10(self, x: Any) -> Any:
+    def log10(self, x: cupy.ndarray) -> cupy.ndarray:
         return _logarithm("log10")(x)
 
 
@@ -123,60 +125,60 @@ class CuPyDialect(Dialect):
     views_elements = True
 
 
-class CuPy(CompiledLibrary):
+class CuPy(CompiledLibrary[cupy.ndarray]):
     _dialect = CuPyDialect(array_api_compat.cupy)
 
-    def inspect(self, x: Any) -> tuple[Hashable, int]:
+    def inspect(self, x: cupy.ndarray) -> tuple[Hashable, int]:
         data = x.data
         return (x.shape, x.strides, x.dtype, data.device_id), data.ptr
 
-    def is_writable(self, x: Any) -> bool:
+    def is_writable(self, x: cupy.ndarray) -> bool:
         return True
 
-    def device(self, x: Any) -> Any:
+    def device(self, x: cupy.ndarray) -> str:
         return f"cuda:{x.data.device_id}"
 
-    def stream(self, like: Any) -> Hashable:
+    def stream(self, like: cupy.ndarray) -> Hashable:
         handle = cupy.cuda.get_current_stream(like.data.device_id).ptr
         return (handle, threading.get_ident()) if handle == cupy.cuda.runtime.streamPerThread else handle
 
-    def is_concrete(self, x: Any) -> bool:
+    def is_concrete(self, x: cupy.ndarray) -> bool:
         return True
 
-    def elements(self, arrays: Sequence[Any]) -> Elements:
+    def elements(self, arrays: Sequence[cupy.ndarray]) -> Elements[cupy.ndarray]:
         return CuPyElements(arrays[0].data.device_id)
 
-    def from_host(self, values: Any, like: Any) -> Any:
+    def from_host(self, values: np.ndarray, like: cupy.ndarray) -> cupy.ndarray:
         with like.device:
             cuda.check_copy(_is_capturing(like.data.device_id))
             return cupy.asarray(values)
 
-    def to_host(self, x: Any) -> Any:
+    def to_host(self, x: cupy.ndarray) -> np.ndarray:
         return x.get()
 
-    def assign(self, out: Any, values: Any) -> None:
+    def assign(self, out: cupy.ndarray, values: cupy.ndarray) -> None:
         with out.device:
             out[...] = values
 
-    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+    def strides(self, x: cupy.ndarray) -> tuple[tuple[int, ...], bool]:
         return x.strides, False
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: cupy.ndarray) -> cupy.ndarray:
         with x.device:
             return x.copy("K")
 
-    def check_arrays(self, arrays: Sequence[Any], forced: bool) -> None:
+    def check_arrays(self, arrays: Sequence[cupy.ndarray], forced: bool) -> None:
         if cupy.cuda.runtime.is_hip:
             raise Unsupported("xops has no kernels for AMD GPUs")
         cuda.check_route(forced)
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+    def compile(self, tasks: Sequence[Task], slots: int, like: cupy.ndarray) -> Launch:
         from xops_backends.cuda import launch
 
         ordinal, current = like.data.device_id, cupy.cuda.get_current_stream
         return launch.prepare(tasks, slots, self, like, ordinal, lambda: current(ordinal).ptr)
 
-    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
+    def allocator(self, allocation: Allocation, like: cupy.ndarray) -> Callable[[], cupy.ndarray]:
         shape, dtype, strides, nbytes = (
             allocation.shape,
             allocation.dtype,
@@ -185,7 +187,7 @@ class CuPy(CompiledLibrary):
         )
         ordinal, current = like.data.device_id, cupy.cuda.runtime.getDevice
 
-        def allocate() -> Any:
+        def allocate() -> cupy.ndarray:
             if current() == ordinal:
                 return cupy.ndarray(shape, dtype.numpy, cupy.cuda.alloc(nbytes), strides)
             with cupy.cuda.Device(ordinal):
@@ -193,7 +195,7 @@ class CuPy(CompiledLibrary):
 
         return allocate
 
-    def pointer(self, x: Any) -> int:
+    def pointer(self, x: cupy.ndarray) -> int:
         return x.data.ptr
 
 

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import mmap
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,78 +28,78 @@ _DATA = object.__basicsize__
 _ALIGNED_FROM = 512 << 10
 
 
-class NumPyElements(Elements):
+class NumPyElements(Elements[np.ndarray]):
     def has(self, dtype: DType) -> bool:
         return not dtype.is_packed
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> np.dtype:
         return dtype.numpy if self.has(dtype) else np.dtype(np.uint8)
 
-    def operand(self, x: Any) -> Any:
+    def operand(self, x: np.ndarray) -> np.ndarray:
         return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
-    def result(self, x: Any, copy: bool) -> Any:
+    def result(self, x: np.ndarray, copy: bool) -> np.ndarray:
         return np.array(x, copy=copy or None)
 
-    def astype(self, x: Any, dtype: DType) -> Any:
+    def astype(self, x: np.ndarray, dtype: DType) -> np.ndarray:
         return x.astype(self.native(dtype), copy=False)
 
-    def last_writer(self, places: Any, size: int) -> Any:
+    def last_writer(self, places: np.ndarray, size: int) -> np.ndarray:
         writer = self.xp.full(size, -1)
         self.xp.maximum.at(writer, places, self.arange(len(places)))
         return writer
 
 
-class NumPy(CompiledLibrary):
+class NumPy(CompiledLibrary[np.ndarray]):
     def __init__(self) -> None:
         super().__init__("numpy")
         self._elements = NumPyElements(np, "cpu")
         self._dialect = NumPyDialect(np)
 
-    def inspect(self, x: Any) -> tuple[Hashable, int]:
+    def inspect(self, x: np.ndarray) -> tuple[Hashable, int]:
         return (x.shape, x.strides, x.dtype), _word_at(id(x) + _DATA).value
 
-    def is_writable(self, x: Any) -> bool:
+    def is_writable(self, x: np.ndarray) -> bool:
         return x.flags.writeable
 
-    def is_eager_on_cpu(self, x: Any) -> bool:
+    def is_eager_on_cpu(self, x: np.ndarray) -> bool:
         return True
 
-    def extended(self, x: Any, count: int, value: int) -> Any:
+    def extended(self, x: np.ndarray, count: int, value: int) -> np.ndarray:
         longer = np.empty(len(x) + count, x.dtype)
         longer[: len(x)], longer[len(x) :] = x, value
         return longer
 
-    def admit(self, x: Any) -> Any:
+    def admit(self, x: np.ndarray) -> np.ndarray:
         if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; pass x.filled(...) instead")
         return np.asarray(x)
 
-    def device(self, x: Any) -> Any:
+    def device(self, x: np.ndarray) -> str:
         return "cpu"
 
-    def is_concrete(self, x: Any) -> bool:
+    def is_concrete(self, x: np.ndarray) -> bool:
         return True
 
-    def elements(self, arrays: Sequence[Any]) -> Elements:
+    def elements(self, arrays: Sequence[np.ndarray]) -> Elements[np.ndarray]:
         return self._elements
 
-    def from_host(self, values: Any, like: Any) -> Any:
+    def from_host(self, values: np.ndarray, like: np.ndarray) -> np.ndarray:
         return values
 
-    def to_host(self, x: Any) -> Any:
+    def to_host(self, x: np.ndarray) -> np.ndarray:
         return x
 
-    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+    def strides(self, x: np.ndarray) -> tuple[tuple[int, ...], bool]:
         return x.strides, not x.dtype.isnative
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: np.ndarray) -> np.ndarray:
         return x.copy("K")
 
-    def copies_at_once(self, x: Any) -> bool:
+    def copies_at_once(self, x: np.ndarray) -> bool:
         return True
 
-    def stamp(self, x: Any) -> Hashable | None:
+    def stamp(self, x: object) -> Hashable | None:
         while isinstance(x, np.ndarray):
             if x.flags.writeable:
                 return None
@@ -107,12 +107,12 @@ class NumPy(CompiledLibrary):
         is_fixed = x is None or (isinstance(x, bytes | mmap.mmap) and memoryview(x).readonly)
         return "read-only" if is_fixed else None
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+    def compile(self, tasks: Sequence[Task], slots: int, like: np.ndarray) -> Launch:
         from xops_backends.cpu import launch, team
 
         return launch.prepare(tasks, slots, team.own_team)
 
-    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
+    def allocator(self, allocation: Allocation, like: np.ndarray) -> Callable[[], np.ndarray]:
         shape, dtype, order = allocation
         nbytes, strides = allocation.nbytes, allocation.strides
         if nbytes < _ALIGNED_FROM and list(order) == sorted(order):
@@ -121,13 +121,13 @@ class NumPy(CompiledLibrary):
         if nbytes >= pages.RECYCLED_FROM:
             return lambda: np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
 
-        def allocate() -> Any:
+        def allocate() -> np.ndarray:
             memory = np.empty(nbytes + 64, np.uint8)
             return np.ndarray(shape, dtype.numpy, memory, -self.pointer(memory) % 64, strides)
 
         return allocate
 
-    def pointer(self, x: Any) -> int:
+    def pointer(self, x: np.ndarray) -> int:
         return _word_at(id(x) + _DATA).value
 
 

@@ -12,16 +12,19 @@ from xops._runtime.adapters import library_of
 from xops._runtime.naming import naming
 from xops._runtime.operands import library_for
 
+Chunk = np.ndarray  # or an array that NumPy's functions dispatch on, such as CuPy's
+Key = tuple[str, *tuple[int, ...]]  # of a task: a name, and an index
+
 
 class Declared(NamedTuple):
     """One chunk, as the op `op` expects it. With no `dtype`, any will do."""
 
     op: str
-    key: tuple[Any, ...]
+    key: Key
     shape: Shape
     dtype: DType | None
 
-    def checked(self, chunk: Any) -> Any:
+    def checked(self, chunk: Any) -> Chunk:
         """`chunk` as a plain array of the declared shape and dtype, with the same values, or an error."""
         with naming(self.op), naming(f"chunk {self.key}"):
             chunk = chunk if library_of(chunk) else np.asarray(chunk)
@@ -37,7 +40,7 @@ class Declared(NamedTuple):
             return _without_loss(chunk, self.dtype)
 
 
-def _without_loss(chunk: Any, dtype: DType) -> Any:
+def _without_loss(chunk: Chunk, dtype: DType) -> Chunk:
     with np.errstate(all="ignore"):
         converted = _as(chunk, dtype.numpy)
         # Comparing alone would round a large integer, and a round trip alone would wrap a negative one.
@@ -51,5 +54,5 @@ def _without_loss(chunk: Any, dtype: DType) -> Any:
     return converted
 
 
-def _as(x: Any, dtype: np.dtype[Any]) -> Any:
+def _as(x: Chunk, dtype: np.dtype) -> Chunk:
     return (x if dtype.kind == "c" else x.real).astype(dtype)

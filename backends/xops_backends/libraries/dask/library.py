@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import array_api_compat.dask.array
 import dask.array as da
@@ -29,7 +28,7 @@ class DaskPlan(PortablePlan):
         if route != "portable" and (obstacle := compiler.why_missing()):
             self.fall_back(obstacle, route)  # tasks still choose, since a worker may have a compiler
 
-    def compute(self, operands: Sequence[Any]) -> list[Any]:
+    def compute(self, operands: Sequence[da.Array | float | None]) -> list[da.Array]:
         cast = self.definition if isinstance(self.definition, Cast) else None
         return TaskBuilder(self.op, self._route, operands, cast).arrays(self.results)
 
@@ -41,48 +40,52 @@ class DaskPlan(PortablePlan):
 class DaskElements(NumPyElements):
     """For what little happens outside a plan, such as the transposes of `unpool`."""
 
-    def result(self, x: Any, copy: bool) -> Any:
+    def result(self, x: da.Array, copy: bool) -> da.Array:
         return x
 
 
-class Dask(Library):
-    def inspect(self, x: Any) -> tuple[Hashable, int]:
+class Dask(Library[da.Array]):
+    def inspect(self, x: da.Array) -> tuple[Hashable, int]:
         return (x.shape, x.dtype, type(x._meta).__name__), 0
 
-    def admit(self, x: Any) -> Any:
+    def admit(self, x: da.Array) -> da.Array:
         if any(map(math.isnan, x.shape)):
             raise ValueError(f"a Dask array of shape {x.shape} needs compute_chunk_sizes() first")
         if isinstance(x._meta, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; pass dask.array.ma.filled(x) instead")
         return x
 
-    def device(self, x: Any) -> Any:
+    def device(self, x: da.Array) -> None:
         return None
 
-    def is_concrete(self, x: Any) -> bool:
+    def is_concrete(self, x: da.Array) -> bool:
         return False
 
     def own_plan(
-        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+        self,
+        portable: PortablePlan,
+        operands: Sequence[da.Array | float | None],
+        outs: Sequence[da.Array],
+        route: str,
     ) -> PortablePlan:
         return DaskPlan(portable, route)
 
-    def elements(self, arrays: Sequence[Any]) -> Elements:
+    def elements(self, arrays: Sequence[da.Array]) -> Elements[da.Array]:
         return DaskElements(array_api_compat.dask.array, None)
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: da.Array) -> da.Array:
         return x.copy()
 
-    def stamp(self, x: Any) -> Hashable | None:
+    def stamp(self, x: da.Array) -> Hashable | None:
         return x.name
 
-    def copies_at_once(self, x: Any) -> bool:
+    def copies_at_once(self, x: da.Array) -> bool:
         return True
 
-    def from_host(self, values: Any, like: Any) -> Any:
+    def from_host(self, values: np.ndarray, like: da.Array) -> da.Array:
         return da.from_array(values, chunks=-1)
 
-    def to_host(self, x: Any) -> Any:
+    def to_host(self, x: da.Array) -> np.ndarray:
         return np.asarray(x)
 
     def assign(self, out: da.Array, values: da.Array) -> None:

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -23,22 +23,25 @@ from xops._passes.kinds import kind_of
 from xops._passes.kinds.windows import cuts_of_elements
 from xops._runtime.definitions import FinishedGraph
 from xops_backends.libraries.dask import work
-from xops_backends.libraries.dask.declared import Declared
+from xops_backends.libraries.dask.declared import Declared, Key
 from xops_backends.libraries.dask.partial import partial_fold
 
 _MOST_PARTS = 8  # that one task merges, so that a long window never holds all its parts in memory
 
+Stored: TypeAlias = "da.Array | np.ndarray | float"  # the value of a node that tasks read rather than compute
+
 
 class TaskBuilder:
-    def __init__(self, op: str, route: str, operands: Sequence[Any], cast: Cast | None) -> None:
+    def __init__(
+        self, op: str, route: str, operands: Sequence[da.Array | float | None], cast: Cast | None
+    ) -> None:
         """`cast` is the call, if that is a plain cast."""
         self._op, self._route, self._operands, self._cast = op, route, operands, cast
         self._cuts: dict[Node, Cuts] = {}
-        # The nodes that tasks read rather than compute: a Dask array, a NumPy array or a number for each.
-        self._stored: dict[Node, Any] = {}
+        self._stored: dict[Node, Stored] = {}
         self._grids: dict[Node, Grid] = {}
         # By name, the arrays whose chunks are one item of the tuples that another's tasks give.
-        self._zipped: dict[str, tuple[Any, int]] = {}
+        self._zipped: dict[str, tuple[da.Array, int]] = {}
         self._meta = next(x for x in operands if isinstance(x, da.Array))._meta
 
     def _crosses_chunks(self, nodes: Sequence[Node]) -> bool:
@@ -48,7 +51,7 @@ class TaskBuilder:
             cuts[node] = _cuts(x.chunks) if isinstance(x, da.Array) else kind_of(node).cuts(node, cuts)
         return any(kind_of(node).crosses_chunks(node, cuts) for node in nodes)
 
-    def arrays(self, results: Sequence[Node]) -> list[Any]:
+    def arrays(self, results: Sequence[Node]) -> list[da.Array]:
         if self._crosses_chunks(graph.in_order(results)):  # only a task that has all of a sum can do it again
             results = shortcuts.resolved(results, shortcuts.unchecked)
         nodes = graph.in_order(results)
@@ -63,13 +66,13 @@ class TaskBuilder:
                 if kind_of(node).crosses_chunks(node, self._cuts):
                     self._fold(node, nodes) if type(node.op) is graph.Windows else self._take(node)
         # Results of one shape share their tasks, and so the work that they have in common.
-        arrays: dict[Node, Any] = {}
+        arrays: dict[Node, da.Array] = {}
         for shape in dict.fromkeys(node.shape for node in results):
             group = list(dict.fromkeys(node for node in results if node.shape == shape))
             arrays.update(zip(group, self._computed(group)))
         return [arrays[node].copy() for node in results]
 
-    def _store(self, node: Node, x: Any, uncut: bool = False) -> None:
+    def _store(self, node: Node, x: Stored, uncut: bool = False) -> None:
         cuts: Cuts = ((),) * node.ndim
         if isinstance(x, da.Array):
             sizes = tuple(
@@ -79,10 +82,10 @@ class TaskBuilder:
             cuts = _cuts(sizes)
         self._stored[node], self._cuts[node], self._grids[node] = x, cuts, Grid(cuts, node.shape)
 
-    def _declared(self, node: Node, key: tuple[Any, ...], shape: Shape) -> Declared:
+    def _declared(self, node: Node, key: Key, shape: Shape) -> Declared:
         return Declared(self._op, key, shape, None if self._cast else node.dtype)
 
-    def _checked(self, node: Node, x: Any) -> Any:
+    def _checked(self, node: Node, x: da.Array) -> da.Array:
         """`x` with its chunks checked, for Dask's own functions, which would crop them."""
         name, tasks = next(self._names), {}
         for index in np.ndindex(x.numblocks):
@@ -91,7 +94,7 @@ class TaskBuilder:
             tasks[name, *index] = Task((name, *index), Declared.checked, declared, TaskRef(declared.key))
         return da.Array(HighLevelGraph.from_collections(name, tasks, [x]), name, x.chunks, meta=x._meta)
 
-    def _computed(self, nodes: Sequence[Node]) -> list[Any]:
+    def _computed(self, nodes: Sequence[Node]) -> list[da.Array]:
         """Dask arrays for `nodes`, which have one shape."""
         if len(nodes) == 1 and nodes[0].args and nodes[0] in self._stored:
             return [self._stored[nodes[0]]]
@@ -101,7 +104,7 @@ class TaskBuilder:
         return self._unzipped(name, tasks, nodes, grid)
 
     def _task(
-        self, key: Any, wanted: Sequence[Piece], finish: Callable[[list[Node]], list[Node]] = list
+        self, key: Key, wanted: Sequence[Piece], finish: Callable[[list[Node]], list[Node]] = list
     ) -> Task:
         """A task that gives a tuple: the `wanted` pieces, or what `finish` makes of their nodes."""
         nodes, pieces = restricted(wanted, self._stored)
@@ -112,19 +115,21 @@ class TaskBuilder:
             return Task(key, work.cast_as_found, definition, self._route, declared, self._cast, *operands)
         return Task(key, work.computed, definition, self._route, *operands)
 
-    def _piece(self, node: Node, box: Box) -> Any:
+    def _piece(self, node: Node, box: Box) -> Task | DataNode:
         x = self._stored[node]
         if not isinstance(x, da.Array):
             return DataNode(None, _cut(x, box))
         indices, held = zip(*self._grids[node].meeting(box))
         declared = [self._declared(node, (x.name, *i), boxes.shape_of(b)) for i, b in zip(indices, held)]
-        chunks: list[Any] = [TaskRef(chunk.key) for chunk in declared]
+        chunks: list[Task | TaskRef] = [TaskRef(chunk.key) for chunk in declared]
         if x.name in self._zipped:  # picking it here spares a task for each chunk and channel
             zipped, number = self._zipped[x.name]
             chunks = [Task(None, operator.getitem, TaskRef((zipped.name, *i)), number) for i in indices]
         return Task(None, work.assembled, box, held, declared, *chunks)
 
-    def _array(self, name: str, tasks: Sequence[Task], node: Node, grid: Grid, reads: Sequence[Any]) -> Any:
+    def _array(
+        self, name: str, tasks: Sequence[Task], node: Node, grid: Grid, reads: Sequence[Stored]
+    ) -> da.Array:
         read = {key[0] for task in tasks for key in task.dependencies}
         reads = [*reads, *(zipped for zipped, _ in self._zipped.values())]
         sources = [x for x in reads if isinstance(x, da.Array) and x.name in read]
@@ -133,7 +138,9 @@ class TaskBuilder:
         meta = np.empty_like(self._meta, node.dtype.numpy, shape=(0,) * node.ndim)
         return da.Array(layer, name, chunks, meta=meta)
 
-    def _unzipped(self, name: str, tasks: Sequence[Task], nodes: Sequence[Node], grid: Grid) -> list[Any]:
+    def _unzipped(
+        self, name: str, tasks: Sequence[Task], nodes: Sequence[Node], grid: Grid
+    ) -> list[da.Array]:
         """An array for each of `nodes`, from the tasks called `name`, which give a tuple for each chunk."""
         reads = list(self._stored.values())
         if len(nodes) == 1:
@@ -153,7 +160,7 @@ class TaskBuilder:
         name, grid = next(self._names), Grid(self._cuts[fold], fold.shape)
         keys = ((f"part-{name}", number) for number in itertools.count())
         tasks: list[Task] = []
-        parts: dict[tuple[int, ...], list[tuple[Box, Any]]] = {index: [] for index, _ in grid}
+        parts: dict[tuple[int, ...], list[tuple[Box, Key]]] = {index: [] for index, _ in grid}
         for _, chunk in Grid(cuts_of_elements(fold, self._cuts), fold.args[0].shape):
             outputs = tuple(boxes.readers(w, part) if w else part for w, part in zip(windows, chunk))
             if all(outputs):
@@ -164,7 +171,7 @@ class TaskBuilder:
                 for index, _ in grid.meeting(outputs):
                     parts[index].append((outputs, tasks[-1].key))
 
-        def merge(key: Any, box: Box, some: Sequence[tuple[Box, Any]]) -> tuple[Box, Any]:
+        def merge(key: Key, box: Box, some: Sequence[tuple[Box, Key]]) -> tuple[Box, Key]:
             refs = (TaskRef(part) for _, part in some)
             tasks.append(Task(key, work.merged_folds, folding, box, tuple(held for held, _ in some), *refs))
             return box, key
@@ -215,7 +222,7 @@ class TaskBuilder:
             ]
         self._store(take, self._array(name, tasks, take, grid, list(self._stored.values())))
 
-    def _known(self, nodes: Sequence[Node]) -> Sequence[Any] | None:
+    def _known(self, nodes: Sequence[Node]) -> Sequence[np.ndarray] | None:
         """The values of `nodes`, if they need no task. A gather at those can skip unread chunks."""
         results, pieces = restricted([(node, boxes.whole(node.shape)) for node in nodes], self._stored)
         operands = [_literal(self._stored[node]) for node, _ in pieces]
@@ -241,7 +248,7 @@ def _cuts(chunks: Sequence[Sequence[int]]) -> Cuts:
     return tuple(tuple(itertools.accumulate(axis[:-1])) for axis in chunks)
 
 
-def _literal(x: Any) -> Any:
+def _literal(x: Stored) -> Stored:
     """The NumPy array that is all of the graph of `x`, or else `x`."""
     if isinstance(x, da.Array) and x.npartitions == 1 and len(x.dask.layers) == 1:
         chunk = x.dask[(x.name, *[0] * x.ndim)]
@@ -249,5 +256,5 @@ def _literal(x: Any) -> Any:
     return x
 
 
-def _cut(x: Any, box: Box) -> Any:
+def _cut(x: Stored, box: Box) -> Stored:
     return x[boxes.within(box, boxes.whole(x.shape))] if isinstance(x, np.ndarray) else x

@@ -22,7 +22,9 @@ from xops._runtime import control, threads
 from xops._runtime.definitions import FinishedGraph, Op
 from xops._runtime.dispatch import run
 from xops._runtime.operands import is_plain, library_for
-from xops_backends.libraries.dask.declared import Declared
+from xops_backends.libraries.dask.declared import Chunk, Declared
+
+Taken = tuple[np.ndarray, Chunk]  # some entries of a gather, and their values
 
 
 @contextlib.contextmanager
@@ -36,7 +38,7 @@ def _as_task(route: Any) -> Iterator[None]:
         threads.alone.reset(token)
 
 
-def computed(definition: FinishedGraph, route: str, *operands: Any) -> tuple[Any, ...]:
+def computed(definition: FinishedGraph, route: str, *operands: Chunk | float) -> tuple[Chunk, ...]:
     if all(map(is_plain, operands)):  # coordinates, say: an unread array gives the call a library
         operands = (*operands, np.empty(()))
     with _as_task(route):
@@ -44,8 +46,8 @@ def computed(definition: FinishedGraph, route: str, *operands: Any) -> tuple[Any
 
 
 def cast_as_found(
-    definition: FinishedGraph, route: str, declared: DType, cast: Cast, chunk: Any
-) -> tuple[Any, ...]:
+    definition: FinishedGraph, route: str, declared: DType, cast: Cast, chunk: Chunk
+) -> tuple[Chunk, ...]:
     """A plain cast. It fixes the result's dtype, so it can be made anew for any dtype of `chunk`."""
     if chunk.dtype.name == declared.name:
         return computed(definition, route, chunk)
@@ -53,7 +55,7 @@ def cast_as_found(
         return (run(cast, (chunk,)),)
 
 
-def assembled(box: Box, boxes: Sequence[Box], declared: Sequence[Declared], *chunks: Any) -> Any:
+def assembled(box: Box, boxes: Sequence[Box], declared: Sequence[Declared], *chunks: Chunk) -> Chunk:
     """The piece `box` of an array, from the `chunks` that hold `boxes`."""
     chunks = tuple(map(Declared.checked, declared, chunks))
     if len(chunks) == 1:
@@ -65,7 +67,7 @@ def assembled(box: Box, boxes: Sequence[Box], declared: Sequence[Declared], *chu
     return piece
 
 
-def merged_folds(folding: Folding, box: Box, boxes: Sequence[Box], *parts: Sequence[Any]) -> list[Any]:
+def merged_folds(folding: Folding, box: Box, boxes: Sequence[Box], *parts: Sequence[Chunk]) -> list[Chunk]:
     """The channels of `box` of a fold, from `parts` that each folded some of the elements of `boxes`."""
     xp = library_for(parts[0][0]).elements(parts[0])
     with xp.quietly():
@@ -82,13 +84,13 @@ def merged_folds(folding: Folding, box: Box, boxes: Sequence[Box], *parts: Seque
     return totals
 
 
-def inside(addressed: Box, *positions: Any) -> Any:
+def inside(addressed: Box, *positions: np.ndarray) -> np.ndarray:
     """Which of a gather's `positions`, in row-major order, lie in a chunk that holds `addressed`."""
     tests = [(x >= part.start) & (x < part.stop) for x, part in zip(positions, addressed)]
     return np.flatnonzero(np.logical_and.reduce(tests))
 
 
-def taken_from(route: str, axis: int, addressed: Box, chunk: Any, *positions: Any) -> tuple[Any, Any] | None:
+def taken_from(route: str, axis: int, addressed: Box, chunk: Chunk, *positions: np.ndarray) -> Taken | None:
     """The entries of a gather that lie in `chunk`, and their values. Their axes become one."""
     entries = inside(addressed, *positions)
     if not len(entries):
@@ -106,7 +108,7 @@ class _Take(Op):
         return graph.take(x, self.axis, positions)
 
 
-def merged_takes(shape: Shape, dtype: DType, axis: int, rank: int, *parts: tuple[Any, Any] | None) -> Any:
+def merged_takes(shape: Shape, dtype: DType, axis: int, rank: int, *parts: Taken | None) -> Chunk:
     """A chunk of a gather, whose `rank` axes from `axis` on are those of the positions."""
     found = [part for part in parts if part is not None]
     entries = sum(len(part[0]) for part in found)
@@ -114,5 +116,5 @@ def merged_takes(shape: Shape, dtype: DType, axis: int, rank: int, *parts: tuple
         found[0][1], dtype.numpy, "C", shape=(*shape[:axis], entries, *shape[axis + rank :])
     )
     for places, values in found:
-        result[(*[slice(None)] * axis, places)] = values
+        result[(slice(None),) * axis + (places,)] = values
     return result.reshape(shape)

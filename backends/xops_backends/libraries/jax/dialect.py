@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Container, Sequence
-from typing import Any
 
 import jax
 
@@ -45,18 +44,18 @@ class JaxDialect(Dialect):
         """On abstract arrays, since JAX would compile each operation on real ones."""
         answers = []
 
-        def traced(arrays: Sequence[Any]) -> None:
+        def traced(arrays: Sequence[jax.Array | None]) -> None:
             answers.append(question(*[x and x.number if y is None else y for x, y in zip(operands, arrays)]))
 
         jax.eval_shape(traced, [self._sample(x.node) if x and x.number is None else None for x in operands])
         return answers[0]
 
-    def _sample(self, node: Node) -> Any:
+    def _sample(self, node: Node) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(
             node.shape, self.canonical(node.dtype).numpy, weak_type=type(node) is Weak
         )
 
-    def _kind_of(self, result: Any) -> type[Node]:
+    def _kind_of(self, result: jax.Array) -> type[Node]:
         return Weak if result.weak_type else Node
 
     def _simple_exponents(self, dtype: DType) -> Container[float]:

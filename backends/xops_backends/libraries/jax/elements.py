@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,17 +23,17 @@ if TYPE_CHECKING:
 class Outcome(NamedTuple):
     """What a check found: whether it passed, and if not, where it first failed and the witnesses there."""
 
-    passed: Any
-    position: list[Any]
-    witnesses: list[Any]
+    passed: jax.Array
+    position: list[jax.Array]
+    witnesses: list[jax.Array]
 
 
-def _index_dtype(size: int) -> Any:
+def _index_dtype(size: int) -> jax.typing.DTypeLike:
     """`vmap` and `grad` make more indices of this dtype later, when 64 bits may be disabled again."""
     return jnp.int32 if size < 1 << 31 else jnp.int64
 
 
-class JaxElements(Elements):
+class JaxElements(Elements[jax.Array]):
     """Plans use 64-bit dtypes inside, so they run with those enabled.
 
     JAX transposes a gradient later, when float64 may be gone again. So `differentiated` code,
@@ -47,59 +48,61 @@ class JaxElements(Elements):
         self._narrows = differentiated and not has_float64
         self.requirements: list[Require] = []
         self.outcomes: list[Outcome] = []
-        self.shortcuts_held: Any = True
+        self.shortcuts_held: jax.Array | bool = True
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., jax.Array]:
         if name in jax_maths.FUNCTIONS and not self.differentiated:
             return functools.partial(jax_maths.accurately, name)
         return getattr(jnp, name)
 
-    def erf(self, x: Any) -> Any:
+    def erf(self, x: jax.Array) -> jax.Array:
         return jax.lax.erf(x) if self.differentiated else jax_maths.accurately("erf", x)
 
-    def quietly(self) -> AbstractContextManager[Any]:
+    def quietly(self) -> AbstractContextManager[object]:
         return jax.enable_x64(True)
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> object:
         return super().native(dtypes.float32 if self._narrows and dtype is dtypes.float64 else dtype)
 
     def converts(self, dtype: DType) -> bool:
         return self.differentiated and self.has(dtype)  # XLA drops a narrowing that is widened again
 
-    def operand(self, x: Any) -> Any:
+    def operand(self, x: jax.Array) -> jax.Array:
         return jnp.asarray(x, self.native(dtypes.resolve(x.dtype)))  # no longer weakly typed
 
-    def result(self, x: Any, copy: bool) -> Any:
+    def result(self, x: jax.Array, copy: bool) -> jax.Array:
         return x
 
-    def detach(self, x: Any) -> Any:
+    def detach(self, x: jax.Array) -> jax.Array:
         return jax.lax.stop_gradient(x)
 
-    def rounded(self, x: Any) -> Any:
+    def rounded(self, x: jax.Array) -> jax.Array:
         return x if self.differentiated or x.dtype not in (jnp.float32, jnp.float64) else jax_maths.opaque(x)
 
-    def divide(self, x: Any, divisor: Any) -> Any:
+    def divide(self, x: jax.Array, divisor: jax.Array) -> jax.Array:
         """XLA would multiply by the reciprocal of a divisor that is constant or broadcast."""
         return x / (divisor if self.differentiated else jnp.where(jnp.isnan(x), x, divisor))
 
-    def remainder(self, x: Any, divisor: Any) -> Any:
+    def remainder(self, x: jax.Array, divisor: jax.Array) -> jax.Array:
         rest = jnp.remainder(x, divisor)
         return jax_maths.zeroed(rest) if rest.dtype.kind == "f" and not self.differentiated else rest
 
-    def abs(self, x: Any) -> Any:
+    def abs(self, x: jax.Array) -> jax.Array:
         size = jnp.abs(x)
         return jnp.where(x == 0, self.detach(size), size) if self.differentiated else size  # torch's slope
 
-    def bitcast(self, x: Any, dtype: DType) -> Any:
+    def bitcast(self, x: jax.Array, dtype: DType) -> jax.Array:
         return jax.lax.bitcast_convert_type(self.detach(x), self.native(dtype))
 
-    def take(self, x: Any, positions: Any, axis: int) -> Any:
+    def take(self, x: jax.Array, positions: jax.Array, axis: int) -> jax.Array:
         return jnp.take(x, positions.astype(_index_dtype(x.shape[axis])), axis=axis, mode="clip")
 
-    def largest(self, counts: Any, bound: int) -> int:
+    def largest(self, counts: jax.Array, bound: int) -> int:
         return bound
 
-    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+    def require(
+        self, requirement: Require, value: jax.Array, ok: jax.Array, *witnesses: jax.Array
+    ) -> jax.Array:
         if shortcuts.is_check(requirement):
             self.shortcuts_held &= ok.all()
         elif ok.size:
@@ -110,5 +113,5 @@ class JaxElements(Elements):
             self.outcomes.append(Outcome(passed, position, found))
         return value
 
-    def last_writer(self, places: Any, size: int) -> Any:
+    def last_writer(self, places: jax.Array, size: int) -> jax.Array:
         return jnp.full(size, -1).at[places.astype(_index_dtype(size))].max(self.arange(len(places)))

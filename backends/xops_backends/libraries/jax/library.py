@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
 
 from xops._cast.qarray import QArray, flattened, unflattened
 from xops._cast.qtype import QType, assembled, parts_of
+from xops._cast.quantized import Form
 from xops._ir import dtypes, shortcuts
 from xops._ir.graph import Require
 from xops._runtime.dialects import Dialect
@@ -22,8 +23,12 @@ from xops._runtime.plans import PortablePlan, Way
 from xops_backends.libraries.jax.dialect import dialect_for
 from xops_backends.libraries.jax.elements import JaxElements, Outcome
 
+Operands: TypeAlias = "Sequence[jax.Array | np.ndarray | float | None]"
+Computed = tuple[list[jax.Array], list[Outcome]]  # the results, and what each check found
+Static = tuple[Form, tuple[float | None, ...]]  # of a QType: its form, and the parts that are numbers
 
-def _is_traced(x: Any) -> bool:
+
+def _is_traced(x: object) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
@@ -36,8 +41,8 @@ class JaxPlan(PortablePlan):
         self._for_gradient = functools.partial(shortcuts.for_gradient, has_float64=self._has_x64)
         self._exact = jax.jit(self._evaluate)
 
-    def _evaluate(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
-        def by(way: Way) -> tuple[tuple[list[Any], list[Outcome]], Any]:
+    def _evaluate(self, operands: Operands) -> Computed:
+        def by(way: Way) -> tuple[Computed, jax.Array | bool]:
             xp = JaxElements(False, True)
             results = self.evaluation(way, False)(xp, operands)
             self._requirements = xp.requirements
@@ -48,11 +53,11 @@ class JaxPlan(PortablePlan):
             quick if held is True else jax.lax.cond(held, lambda: quick, lambda: by(shortcuts.unchecked)[0])
         )
 
-    def _run(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
+    def _run(self, operands: Operands) -> Computed:
         with jax.enable_x64(True):
             return self._exact(operands)
 
-    def compute(self, operands: Sequence[Any]) -> list[Any]:
+    def compute(self, operands: Operands) -> list[jax.Array]:
         operands = [np.asarray(x) if isinstance(x, int | float) else x for x in operands]
         results, outcomes = (self._transformable if any(map(_is_traced, operands)) else self._run)(operands)
         for requirement, outcome in zip(self._requirements, outcomes):
@@ -67,21 +72,21 @@ class JaxPlan(PortablePlan):
                 check(outcome)
         return results
 
-    def _transformable(self, operands: Sequence[Any]) -> tuple[list[Any], list[Outcome]]:
+    def _transformable(self, operands: Operands) -> Computed:
         """The exact values, with the derivative of the graph in which a tie has one winner."""
         concrete = [None if _is_traced(x) else x for x in operands]
 
-        def merged(traced: Sequence[Any]) -> list[Any]:
+        def merged(traced: Operands) -> Operands:
             return [x if x is not None else other for x, other in zip(traced, concrete)]
 
         @jax.custom_jvp  # type: ignore[untyped-decorator]
-        def values(traced: Sequence[Any]) -> Any:
+        def values(traced: Operands) -> Computed:
             return self._run(merged(traced))
 
-        def smooth(traced: Sequence[Any]) -> list[Any]:
+        def smooth(traced: Operands) -> list[jax.Array]:
             return self.evaluation(self._for_gradient, True)(JaxElements(True, self._has_x64), merged(traced))
 
-        def derivative(primals: Any, tangents: Any) -> Any:
+        def derivative(primals: tuple[Operands], tangents: tuple[Operands]) -> tuple[Computed, Computed]:
             results, outcomes = values(*primals)
             return (results, outcomes), (
                 jax.jvp(smooth, primals, tangents)[1],
@@ -93,7 +98,7 @@ class JaxPlan(PortablePlan):
         return results, jax.lax.stop_gradient(outcomes)
 
 
-def _no_change(x: Any) -> Any:
+def _no_change(x: jax.Array) -> np.ndarray:
     return np.zeros(x.shape, x.dtype if dtypes.resolve(x.dtype).is_float else jax.dtypes.float0)
 
 
@@ -103,45 +108,45 @@ def _check(op: str, requirement: Require, outcome: Outcome) -> None:
             raise requirement.error(tuple(map(int, outcome.position)), *(x.item() for x in outcome.witnesses))
 
 
-class Jax(Library):
+class Jax(Library[jax.Array]):
     def context(self) -> Hashable:
         return self, jax.config.jax_enable_x64
 
-    def is_writable(self, x: Any) -> bool:
+    def is_writable(self, x: jax.Array) -> bool:
         return False
 
-    def device(self, x: Any) -> Any:
+    def device(self, x: jax.Array) -> None:
         return None  # JAX places the computation, and objects to a mix of devices itself
 
-    def is_concrete(self, x: Any) -> bool:
+    def is_concrete(self, x: jax.Array) -> bool:
         return not _is_traced(x)
 
-    def is_differentiated(self, x: Any) -> bool:
+    def is_differentiated(self, x: jax.Array) -> bool:
         return _is_traced(x)  # a traced function may be differentiated later
 
     def own_plan(
-        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+        self, portable: PortablePlan, operands: Operands, outs: Sequence[jax.Array], route: str
     ) -> PortablePlan:
         return JaxPlan(portable)
 
-    def elements(self, arrays: Sequence[Any]) -> Elements:
+    def elements(self, arrays: Sequence[jax.Array]) -> Elements[jax.Array]:
         return JaxElements(any(map(_is_traced, arrays)), jax.config.jax_enable_x64)
 
-    def dialect(self, like: Any) -> Dialect:
+    def dialect(self, like: jax.Array) -> Dialect:
         return dialect_for(jax.config.jax_enable_x64)
 
-    def stamp(self, x: Any) -> Hashable | None:
+    def stamp(self, x: jax.Array) -> Hashable | None:
         return "immutable"
 
-    def from_host(self, values: Any, like: Any) -> Any:
+    def from_host(self, values: np.ndarray, like: jax.Array) -> jax.Array:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             return jax.numpy.asarray(values)
 
-    def to_host(self, x: Any) -> Any:
+    def to_host(self, x: jax.Array) -> np.ndarray:
         return np.asarray(x)
 
 
-def _flatten_qtype(qtype: QType) -> tuple[list[Any], Any]:
+def _flatten_qtype(qtype: QType) -> tuple[list[object], Static]:
     form, *numbers = parts_of(qtype)
     # A number stays a number: as a traced array it would be rounded to 32 bits, and weakly typed.
     fixed = tuple(x if isinstance(x, int | float) else None for x in numbers)
@@ -149,7 +154,7 @@ def _flatten_qtype(qtype: QType) -> tuple[list[Any], Any]:
     return leaves, (form, fixed)
 
 
-def _unflatten_qtype(static: Any, leaves: Sequence[Any]) -> QType:
+def _unflatten_qtype(static: Static, leaves: Sequence[object]) -> QType:
     (form, fixed), arrays = static, (HostData(x) if type(x) is np.ndarray else x for x in leaves)
     return assembled(form, *(next(arrays) if x is None else x for x in fixed))
 

@@ -3,51 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 
-def opaque(x: Any) -> Any:
+def opaque(x: jax.Array) -> jax.Array:
     """`x`, hidden from XLA, which would fuse a product into a sum and regroup constants."""
     return jnp.where(jnp.isnan(x), jnp.copysign(jnp.nan, x), x)
 
 
-def zeroed(x: Any) -> Any:
+def zeroed(x: jax.Array) -> jax.Array:
     """`x` with true zeros for its subnormals, for code that both compares them and reads their bits."""
     return jnp.where(jnp.abs(x) < jnp.finfo(x.dtype).smallest_normal, jnp.copysign(0, x), x)
 
 
-def _half_exp(size: Any) -> Any:
+def _half_exp(size: jax.Array) -> jax.Array:
     root = opaque(jnp.exp(size / 2))  # exp itself overflows a factor of two too soon
     return opaque(root / 2) * root
 
 
-def _expm1(x: Any) -> Any:
+def _expm1(x: jax.Array) -> jax.Array:
     half = _small_tanh(x / 2)
     series = 2 * half / (1 - half)
     return jnp.where(jnp.abs(x) < 2.0**-54, x, jnp.where(jnp.abs(x) < 0.7, series, opaque(jnp.exp(x)) - 1))
 
 
-def _sinh(x: Any) -> Any:
+def _sinh(x: jax.Array) -> jax.Array:
     size = jnp.abs(x)
     grown = _expm1(size)
     return jnp.copysign(jnp.where(size > 700, _half_exp(size), (grown + grown / (grown + 1)) / 2), x)
 
 
-def _cosh(x: Any) -> Any:
+def _cosh(x: jax.Array) -> jax.Array:
     size = jnp.abs(x)
     grown = opaque(jnp.exp(size))
     return jnp.where(size > 700, _half_exp(size), (grown + 1 / grown) / 2)
 
 
-def _tanh(x: Any) -> Any:
+def _tanh(x: jax.Array) -> jax.Array:
     size = jnp.abs(x)
     return jnp.copysign(jnp.where(size < 0.55, _small_tanh(size), 1 - 2 / (jnp.exp(2 * size) + 1)), x)
 
 
-def _small_tanh(x: Any) -> Any:
+def _small_tanh(x: jax.Array) -> jax.Array:
     """Lambert's continued fraction, as a small correction to `x`."""
     square, fraction = x * x, 19.0
     for odd in range(17, 1, -2):
@@ -55,23 +54,23 @@ def _small_tanh(x: Any) -> Any:
     return x - x * square / (fraction + square)
 
 
-def _log1p(x: Any) -> Any:
+def _log1p(x: jax.Array) -> jax.Array:
     total = opaque(1 + x)
     lost = jnp.where((total > 0) & (x < 2.0**53), (x - (total - 1)) / total, 0)
     return jnp.where(total == 1, x, jnp.log(total) + lost)
 
 
-def _atanh(x: Any) -> Any:
+def _atanh(x: jax.Array) -> jax.Array:
     size = jnp.abs(x)
     return jnp.copysign(_log1p(2 * size / (1 - size)) / 2, x)
 
 
-def _asin(x: Any) -> Any:
+def _asin(x: jax.Array) -> jax.Array:
     return jnp.where(jnp.abs(x) < 2.0**-54, x, jnp.asin(x))  # XLA's halves `x`, which may flush it
 
 
 _AS_THEY_ARE = "exp log log2 log10 asinh acosh sin cos tan acos atan hypot logaddexp"
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     **{name: getattr(jnp, name) for name in _AS_THEY_ARE.split()},
     "expm1": _expm1,
     "sinh": _sinh,
@@ -86,5 +85,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def accurately(name: str, *args: Any) -> Any:
+def accurately(name: str, *args: jax.Array) -> jax.Array:
     return opaque(FUNCTIONS[name](*(x.astype(jnp.float64) for x in args))).astype(args[0].dtype)

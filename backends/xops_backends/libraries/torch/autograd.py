@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -21,13 +21,15 @@ from xops._runtime.definitions import FinishedGraph
 from xops._runtime.dispatch import run
 from xops._runtime.plans import PortablePlan
 
+Argument: TypeAlias = "torch.Tensor | float | None"
+
 
 class TrainingPlan(PortablePlan):
     """Raises `Unsupported` if the gradient has no kernels or, unless `forced`, torch is as quick."""
 
     is_final = True
 
-    def __init__(self, portable: PortablePlan, operands: Sequence[Any], forced: bool) -> None:
+    def __init__(self, portable: PortablePlan, operands: Sequence[Argument], forced: bool) -> None:
         super().__init__(portable.definition, portable.library, portable.results, portable.single)
         # A linear shortcut stays, for the forward pass to resolve. Any other decides the gradient too.
         checks = self.library.elements([x for x in operands if torch.is_tensor(x)]).checks_at_once()
@@ -50,7 +52,7 @@ class TrainingPlan(PortablePlan):
         self.winners = [_add_winners(results, fold) for fold in argmaxes]
         count = len(operands) + len(seeds)
         saved = [as_input(results[number], count + i) for i, number in enumerate(self.winners)]
-        x = operands[slots[0]]
+        x: torch.Tensor = operands[slots[0]]
         steps = [int(step) if size > 1 else math.inf for step, size in zip(x.stride(), x.shape)]
         innermost = steps.index(min(steps)) if steps else 0
         found = gradients(
@@ -60,7 +62,7 @@ class TrainingPlan(PortablePlan):
         self.forward = FinishedGraph(self.op, results)
         self.backward = _Steps(self.op, list(found.values()), count + len(saved))
 
-    def compute(self, operands: Sequence[Any]) -> list[Any]:
+    def compute(self, operands: Sequence[Argument]) -> list[torch.Tensor]:
         try:
             return list(_Kernels.apply(self, *operands)[: len(self.results)])
         except shortcuts.ShortcutFailed:
@@ -82,7 +84,7 @@ def _add_winners(results: list[Node], fold: Node) -> int:
 
 class _Kernels(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, plan: TrainingPlan, *operands: Any) -> Any:
+    def forward(ctx: Any, plan: TrainingPlan, *operands: Argument) -> tuple[torch.Tensor, ...]:
         results = run(plan.forward, operands)
         ctx.plan = plan
         ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in operands]
@@ -93,7 +95,7 @@ class _Kernels(torch.autograd.Function):  # type: ignore[misc]
         return results
 
     @staticmethod
-    def backward(ctx: Any, *seeds: Any) -> Any:
+    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         plan, saved, count = ctx.plan, ctx.saved_tensors, len(ctx.numbers)
         operands = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
         seeds = tuple(seeds[number] for number in plan.varying)
@@ -121,7 +123,7 @@ class _Steps:
 
         self._results = _Values(op, rewritten(results, as_operand))
 
-    def __call__(self, operands: list[Any], likes: Sequence[Any] | None) -> list[Any]:
+    def __call__(self, operands: list[Argument], likes: Sequence[torch.Tensor] | None) -> list[Argument]:
         for (routine, options), args in self._externals:
             operands.append(ROUTINES[routine](*args(operands), *options))
         return self._results(operands, likes)
@@ -137,7 +139,9 @@ class _Values:
             node.op.slot for node in graph.in_order(nodes) if type(node.op) in (graph.Input, graph.Number)
         }
 
-    def __call__(self, operands: Sequence[Any], likes: Sequence[Any] | None = None) -> list[Any]:
+    def __call__(
+        self, operands: Sequence[Argument], likes: Sequence[torch.Tensor] | None = None
+    ) -> list[Argument]:
         # An input that is not read may have been freed since the forward pass. The last operand is newer.
         operands = [x if slot in self._read else operands[-1] for slot, x in enumerate(operands)]
         outs = likes and tuple(torch.empty_like(x) for x, slot in zip(likes, self._slots) if slot is None)
@@ -145,7 +149,9 @@ class _Values:
         return [next(computed) if slot is None else operands[slot] for slot in self._slots]
 
 
-def _added_at(values: Any, positions: Any, shape: Shape, axes: tuple[int, ...]) -> Any:
+def _added_at(
+    values: torch.Tensor, positions: torch.Tensor, shape: Shape, axes: tuple[int, ...]
+) -> torch.Tensor:
     # The memory order of `positions`, which is the input's, but with the pooled axes side by side.
     kept = sorted(set(range(len(shape))) - set(axes), key=lambda axis: -positions.stride(axis))
     first = sum(positions.stride(axis) > max(map(positions.stride, axes)) for axis in kept)
@@ -157,12 +163,12 @@ def _added_at(values: Any, positions: Any, shape: Shape, axes: tuple[int, ...]) 
     return added.permute([order.index(axis) for axis in range(len(shape))])
 
 
-def _run_starts(keys: Any, size: int) -> Any:
+def _run_starts(keys: torch.Tensor, size: int) -> torch.Tensor:
     keys = keys.reshape(-1)
     return keys.new_zeros(size + 1).index_add_(0, keys + 1, torch.ones_like(keys)).cumsum(0)
 
 
-def _run_of_entry(starts: Any, entries: int) -> Any:
+def _run_of_entry(starts: torch.Tensor, entries: int) -> torch.Tensor:
     return _run_starts(starts, entries + 1)[1:-1] - 1
 
 

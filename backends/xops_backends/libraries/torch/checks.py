@@ -6,7 +6,7 @@ The check becomes an op of its own, which raises when it runs on real tensors.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import torch
@@ -14,6 +14,8 @@ import torch
 from xops_backends.libraries.torch.elements import TorchElements
 
 if TYPE_CHECKING:
+    from torch._functorch.autograd_function import VmapInfo
+
     from xops._ir.graph import Require
 
 # An op's arguments cannot be functions. A traced graph may outlive its entry, or this process.
@@ -24,17 +26,19 @@ class HiddenElements(TorchElements):
     def checks_at_once(self) -> bool:
         return False
 
-    def largest(self, counts: Any, bound: int) -> int:
+    def largest(self, counts: torch.Tensor, bound: int) -> int:
         return int(bound)  # a size is a tensor under jit.trace
 
-    def require(self, requirement: Require, value: Any, ok: Any, *witnesses: Any) -> Any:
+    def require(
+        self, requirement: Require, value: torch.Tensor, ok: torch.Tensor, *witnesses: torch.Tensor
+    ) -> torch.Tensor:
         key = f"{requirement.error.__qualname__} at {id(requirement.error):#x}"
         _errors[key] = requirement.error
         passed = torch.ops.xops.require(ok, [x.detach() for x in witnesses], requirement.argument, key)
         return self.where(passed, value, torch.zeros_like(value))  # a compiler drops an unused op
 
 
-def _require(ok: Any, witnesses: list[Any], argument: str, key: str) -> Any:
+def _require(ok: torch.Tensor, witnesses: list[torch.Tensor], argument: str, key: str) -> torch.Tensor:
     if not ok.all():
         position, values = TorchElements(ok.device, False).first_failure(ok, *witnesses)
         if error := _errors.get(key):
@@ -43,7 +47,14 @@ def _require(ok: Any, witnesses: list[Any], argument: str, key: str) -> Any:
     return ok.new_ones(())
 
 
-def _require_batch(info: Any, dims: Any, ok: Any, witnesses: list[Any], argument: str, key: str) -> Any:
+def _require_batch(
+    info: VmapInfo,
+    dims: tuple[int | None, list[int | None], None, None],
+    ok: torch.Tensor,
+    witnesses: list[torch.Tensor],
+    argument: str,
+    key: str,
+) -> tuple[torch.Tensor, None]:
     ok, *witnesses = (
         x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
         for x, dim in zip([ok, *witnesses], [dims[0], *dims[1]])

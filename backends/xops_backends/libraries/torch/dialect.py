@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Container, Sequence
-from typing import Any
 
 import array_api_compat.torch
 import torch
@@ -34,14 +33,14 @@ class TorchDialect(Dialect):
         self._is_cuda = is_cuda
         self._sample_device = "cuda" if autocasts else "cpu"  # only autocast makes dtypes differ by device
 
-    def size(self, shape: Shape) -> Any:
+    def size(self, shape: Shape) -> Callable[..., torch.Size | int]:
         return lambda dim=None: torch.Size(shape) if dim is None else shape[dim]
 
     def ask(self, question: Callable[..., Answer], operands: Sequence[Operand | None]) -> Answer:
         with unseen_by_tracers():
             return super().ask(question, operands)
 
-    def _sample(self, node: Node) -> Any:
+    def _sample(self, node: Node) -> torch.Tensor:
         return torch.ones(
             (0,) if node.shape else (), dtype=self.native(node.dtype), device=self._sample_device
         )
@@ -116,7 +115,7 @@ def _signed_power(xp: Namespace, x: Value, exponent: Value, dtype: DType) -> Val
 
 
 @functools.cache
-def dialect_for(is_cuda: bool, autocasts: bool, default_dtype: Any) -> TorchDialect:
+def dialect_for(is_cuda: bool, autocasts: bool, default_dtype: torch.dtype) -> TorchDialect:
     """One for each state of torch, since a trace remembers a dialect's answers."""
     return TorchDialect(is_cuda, autocasts)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import array_api_compat.torch
 import torch
@@ -25,24 +25,24 @@ _MODULAR |= {"bitwise_invert", "bitwise_left_shift"}
 _ORDERED = {"less", "less_equal", "greater", "greater_equal", "maximum", "minimum"}
 
 
-def _shift_right(x: Any, count: Any) -> Any:
+def _shift_right(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
     return torch.where(count == 0, x, ((x >> 1) & ~_TOP_BIT) >> (count - 1))
 
 
-def _divide(x: Any, divisor: Any) -> Any:
+def _divide(x: torch.Tensor, divisor: torch.Tensor) -> torch.Tensor:
     """uint64 division on the bits in int64: divide half of x, then correct by at most one."""
     quotient = torch.where(divisor < 0, 0, (((x >> 1) & ~_TOP_BIT) // divisor) << 1)
     return quotient + (((x - quotient * divisor) ^ _TOP_BIT) >= (divisor ^ _TOP_BIT))
 
 
-_UNSIGNED: dict[str, Callable[..., Any]] = {
+_UNSIGNED: dict[str, Callable[..., torch.Tensor]] = {
     "bitwise_right_shift": _shift_right,
     "floor_divide": _divide,
     "remainder": lambda x, divisor: x - _divide(x, divisor) * divisor,
 }
 
 
-def _for_any_dtype(name: str, *args: Any) -> Any:
+def _for_any_dtype(name: str, *args: torch.Tensor) -> torch.Tensor:
     function, dtype = getattr(array_api_compat.torch, name), args[0].dtype
     if dtype not in _SIGNED:
         return function(*args)
@@ -53,14 +53,16 @@ def _for_any_dtype(name: str, *args: Any) -> Any:
     return result if result.dtype is torch.bool else (result ^ _TOP_BIT).to(dtype)
 
 
-def _without_early_overflow(function: Callable[[Any], Any], x: Any) -> Any:
+def _without_early_overflow(
+    function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor
+) -> torch.Tensor:
     """torch's sinh and cosh overflow where exp does, a factor of two too soon."""
     large = x.abs() > 88
     result = function(torch.where(large, x - x.sign(), x))
     return torch.where(large, result * math.e, result)
 
 
-def _nearest_sqrt(x: Any) -> Any:
+def _nearest_sqrt(x: torch.Tensor) -> torch.Tensor:
     """Tuckerman's test on the exact ``x - root**2`` says whether a neighbour of a float64 root is nearer."""
     root = x.sqrt()
     scale = torch.where(x < 1, x.new_tensor(2.0**100), 2.0**-100)  # away from overflow and subnormals
@@ -74,14 +76,16 @@ def _nearest_sqrt(x: Any) -> Any:
     return torch.where(step == 0, root, root + step)
 
 
-class TorchElements(Elements):
-    def __init__(self, device: Any, differentiated: bool, channels_last: int | None = None) -> None:
+class TorchElements(Elements[torch.Tensor]):
+    device: torch.device
+
+    def __init__(self, device: torch.device, differentiated: bool, channels_last: int | None = None) -> None:
         """Results of the rank `channels_last` get that layout."""
         super().__init__(array_api_compat.torch, device)
         self.differentiated = differentiated
         self._channels_last = channels_last
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., torch.Tensor]:
         if name in _MODULAR or name in _ORDERED or name in _UNSIGNED:
             return functools.partial(_for_any_dtype, name)
         return getattr(self.xp, name)
@@ -98,62 +102,62 @@ class TorchElements(Elements):
     def has(self, dtype: DType) -> bool:
         return not dtype.is_packed and hasattr(torch, dtype.name)
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: DType) -> torch.dtype:
         return getattr(torch, dtype.name) if self.has(dtype) else torch.uint8
 
-    def result(self, x: Any, copy: bool) -> Any:
+    def result(self, x: torch.Tensor, copy: bool) -> torch.Tensor:
         if x.ndim == self._channels_last:
             return x.to(memory_format=CHANNELS_LAST[x.ndim], copy=copy)
         return x.clone() if copy else x
 
-    def broadcast_to(self, x: Any, shape: Sequence[int]) -> Any:
+    def broadcast_to(self, x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
         return x.expand(shape)  # which, unlike its alias, works on a batch of gradients
 
-    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+    def concat(self, arrays: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
         return torch.cat(arrays, axis)  # likewise
 
-    def detach(self, x: Any) -> Any:
+    def detach(self, x: torch.Tensor) -> torch.Tensor:
         return x.detach()
 
-    def bitcast(self, x: Any, dtype: DType) -> Any:
+    def bitcast(self, x: torch.Tensor, dtype: DType) -> torch.Tensor:
         return x.detach().view(self.native(dtype))
 
-    def take(self, x: Any, positions: Any, axis: int) -> Any:
+    def take(self, x: torch.Tensor, positions: torch.Tensor, axis: int) -> torch.Tensor:
         if x.dtype in _SIGNED:
             return x.view(_SIGNED[x.dtype]).index_select(axis, positions).view(x.dtype)
         return x.index_select(axis, positions)
 
-    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    def where(self, condition: torch.Tensor, chosen: torch.Tensor, otherwise: torch.Tensor) -> torch.Tensor:
         if chosen.dtype in _SIGNED:
             signed = _SIGNED[chosen.dtype]
             return torch.where(condition, chosen.view(signed), otherwise.view(signed)).view(chosen.dtype)
         return torch.where(condition, chosen, otherwise)
 
-    def erf(self, x: Any) -> Any:
+    def erf(self, x: torch.Tensor) -> torch.Tensor:
         return torch.erf(x)
 
-    def sqrt(self, x: Any) -> Any:
+    def sqrt(self, x: torch.Tensor) -> torch.Tensor:
         # On a CPU, torch's may be one place off.
         if x.device.type != "cpu":
             return x.sqrt()
         return _nearest_sqrt(x) if x.dtype is torch.float64 else x.double().sqrt().to(x.dtype)
 
-    def sinh(self, x: Any) -> Any:
+    def sinh(self, x: torch.Tensor) -> torch.Tensor:
         return _without_early_overflow(torch.sinh, x)
 
-    def cosh(self, x: Any) -> Any:
+    def cosh(self, x: torch.Tensor) -> torch.Tensor:
         return _without_early_overflow(torch.cosh, x)
 
-    def log1p(self, x: Any) -> Any:
+    def log1p(self, x: torch.Tensor) -> torch.Tensor:
         return torch.where(x.abs() < 2.0**-60, x, torch.log1p(x))  # torch's loses the smallest subnormals
 
-    def remainder(self, x: Any, divisor: Any) -> Any:
+    def remainder(self, x: torch.Tensor, divisor: torch.Tensor) -> torch.Tensor:
         if not x.is_floating_point():
             return _for_any_dtype("remainder", x, divisor)
         # torch gives NaN where the quotient overflows, so large multiples of the divisor go first.
         step = 2.0 ** (800 if x.dtype is torch.float64 else 100)
         return x.fmod(divisor * step * step).fmod(divisor * step).fmod(divisor)
 
-    def last_writer(self, places: Any, size: int) -> Any:
+    def last_writer(self, places: torch.Tensor, size: int) -> torch.Tensor:
         unwritten = torch.full((size,), -1, device=self.device)
         return unwritten.scatter_reduce(0, places, self.arange(places.shape[0]), "amax")

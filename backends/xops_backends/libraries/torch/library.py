@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -32,10 +32,13 @@ from xops_backends.libraries.torch.private import (
 )
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from xops._ir.graph import Shape
     from xops._ir.program import Allocation
     from xops._runtime.dialects import Dialect
     from xops._runtime.plans import PortablePlan
+    from xops_backends.cpu.team import Team
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
@@ -50,7 +53,7 @@ def _is_compilers(x: object) -> bool:
     return type(x) in (fake_tensor.FakeTensor, functional_tensor.FunctionalTensor)
 
 
-def _needs_gradient(x: Any) -> bool:
+def _needs_gradient(x: torch.Tensor) -> bool:
     return x.requires_grad and torch.is_grad_enabled()
 
 
@@ -59,21 +62,21 @@ def _is_only_compiling() -> bool:
     return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or is_functional())
 
 
-def _channels_last(x: Any) -> int | None:
+def _channels_last(x: torch.Tensor) -> int | None:
     """The rank of `x`, if it is laid out channels-last."""
     if x.ndim not in CHANNELS_LAST or is_functional() or x.is_contiguous():
         return None
     return x.ndim if x.is_contiguous(memory_format=CHANNELS_LAST[x.ndim]) else None
 
 
-def _check_device(x: Any, forced: bool) -> None:
+def _check_device(x: torch.Tensor, forced: bool) -> None:
     if x.is_cuda and not torch.version.hip:
         cuda.check_route(forced)
     elif not x.is_cpu:
         raise Unsupported(f"xops has no kernels for the device {x.device}")
 
 
-def _address(x: Any) -> int:
+def _address(x: torch.Tensor) -> int:
     """Where the first element is. 0 if there is no memory, where torch gives a view's offset or raises."""
     try:
         pointer = x.data_ptr()
@@ -82,13 +85,13 @@ def _address(x: Any) -> int:
     return pointer if pointer > x.storage_offset() * x.itemsize else 0
 
 
-def _new_layout(described: tuple[Any, ...], x: Any) -> Layout:
+def _new_layout(described: Hashable, x: torch.Tensor) -> Layout:
     if any(type(size) is not int for size in x.shape):
         raise RuntimeError("the sizes are a tracer's")
     return layouts.put(described, Layout(x))
 
 
-def _obstacle(x: Any) -> str | None:
+def _obstacle(x: torch.Tensor) -> str | None:
     """Why no kernel may touch `x`."""
     if type(x) not in _PLAIN_TYPES:
         return f"a {type(x).__name__} is no plain tensor"
@@ -101,11 +104,11 @@ def _obstacle(x: Any) -> str | None:
     return None
 
 
-class Torch(CompiledLibrary):
+class Torch(CompiledLibrary[torch.Tensor]):
     def context(self) -> Hashable:
         return _is_only_compiling() if is_transforming() else self
 
-    def inspect(self, x: Any) -> tuple[Hashable, int]:
+    def inspect(self, x: torch.Tensor) -> tuple[Hashable, int]:
         try:
             if type(x) in _PLAIN_TYPES:
                 dtype, training = x.dtype, _needs_gradient(x)
@@ -123,16 +126,16 @@ class Torch(CompiledLibrary):
         shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
         return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
 
-    def is_writable(self, x: Any) -> bool:
+    def is_writable(self, x: torch.Tensor) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
 
-    def is_eager_on_cpu(self, x: Any) -> bool:
+    def is_eager_on_cpu(self, x: torch.Tensor) -> bool:
         return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or is_transforming())
 
-    def extended(self, x: Any, count: int, value: int) -> Any:
+    def extended(self, x: torch.Tensor, count: int, value: int) -> torch.Tensor:
         return torch.constant_pad_nd(self.admit(x), (0, count), value)
 
-    def admit(self, x: Any) -> Any:
+    def admit(self, x: torch.Tensor) -> torch.Tensor:
         if x.is_nested or x.layout is not torch.strided:
             raise TypeError(
                 f"a {'nested' if x.is_nested else x.layout} tensor is not supported; make it dense"
@@ -145,19 +148,19 @@ class Torch(CompiledLibrary):
             raise ValueError(fault)
         return x
 
-    def readable(self, x: Any) -> Any:
+    def readable(self, x: torch.Tensor) -> torch.Tensor:
         return x.resolve_conj().resolve_neg() if x.is_neg() or x.is_conj() else x
 
-    def device(self, x: Any) -> Any:
+    def device(self, x: torch.Tensor) -> torch.device:
         return x.device
 
-    def stream(self, like: Any) -> Hashable:
+    def stream(self, like: torch.Tensor) -> Hashable:
         return stream_of(like.device.index) if like.is_cuda else None
 
-    def is_concrete(self, x: Any) -> bool:
+    def is_concrete(self, x: torch.Tensor) -> bool:
         return type(x) in _PLAIN_TYPES and not (x.is_meta or is_transforming() or is_wrapper(x))
 
-    def fixed_integer(self, x: Any) -> int:
+    def fixed_integer(self, x: torch.Tensor) -> int:
         value = super().fixed_integer(x)
         if torch.jit.is_tracing():
             from xops_backends.libraries.torch.tracing import guard_integer
@@ -165,7 +168,7 @@ class Torch(CompiledLibrary):
             guard_integer(x, value)
         return value
 
-    def is_learned(self, x: Any) -> bool:
+    def is_learned(self, x: torch.Tensor) -> bool:
         return x.requires_grad or isinstance(x, torch.nn.Parameter)
 
     def is_recorded(self) -> bool:
@@ -175,17 +178,21 @@ class Torch(CompiledLibrary):
 
         return is_recording()
 
-    def elements(self, arrays: Sequence[Any]) -> Elements:
+    def elements(self, arrays: Sequence[torch.Tensor]) -> Elements[torch.Tensor]:
         hidden = not all(map(self.is_concrete, arrays))
         kind = HiddenElements if hidden else TorchElements
         return kind(arrays[0].device, any(map(self.is_differentiated, arrays)), _channels_last(arrays[0]))
 
-    def is_differentiated(self, x: Any) -> bool:
+    def is_differentiated(self, x: torch.Tensor) -> bool:
         # A traced graph may be differentiated later, but torch.compile knows by now.
         return _needs_gradient(x) or (is_transforming() and not _is_only_compiling())
 
     def own_plan(
-        self, portable: PortablePlan, operands: Sequence[Any], outs: Sequence[Any], route: str
+        self,
+        portable: PortablePlan,
+        operands: Sequence[torch.Tensor | float | None],
+        outs: Sequence[torch.Tensor],
+        route: str,
     ) -> PortablePlan:
         arrays = [x for x in operands if isinstance(x, torch.Tensor)]
         compiling = _is_only_compiling() and all(map(_is_compilers, arrays))
@@ -208,7 +215,7 @@ class Torch(CompiledLibrary):
             return TrainingPlan(portable, operands, forced) if training else OpaquePlan(portable, operands)
         return portable
 
-    def from_host(self, values: Any, like: Any) -> Any:
+    def from_host(self, values: np.ndarray, like: torch.Tensor) -> torch.Tensor:
         if like.is_cuda and self.is_concrete(like):
             cuda.check_copy(self.elements([like]).is_capturing())
             with torch.inference_mode(False):  # from pinned memory, the copy does not wait for the stream
@@ -219,34 +226,34 @@ class Torch(CompiledLibrary):
                 return torch.tensor(values.view("int16"), device=like.device).view(torch.bfloat16)
             return torch.tensor(values, device=like.device)
 
-    def to_host(self, x: Any) -> Any:
+    def to_host(self, x: torch.Tensor) -> np.ndarray:
         if x.dtype is torch.bfloat16:
             return x.resolve_neg().view(torch.int16).numpy(force=True).view(bfloat16.numpy)
         return x.numpy(force=True)
 
-    def assign(self, out: Any, values: Any) -> None:
+    def assign(self, out: torch.Tensor, values: torch.Tensor) -> None:
         out.copy_(values)
 
-    def strides(self, x: Any) -> tuple[tuple[int, ...], bool]:
+    def strides(self, x: torch.Tensor) -> tuple[tuple[int, ...], bool]:
         return tuple([stride * x.itemsize for stride in x.stride()]), False
 
-    def dialect(self, like: Any) -> Dialect:
+    def dialect(self, like: torch.Tensor) -> Dialect:
         is_cuda = like.is_cuda
         return dialect_for(is_cuda, is_cuda and torch.is_autocast_enabled("cuda"), torch.get_default_dtype())
 
     def operator_of(self, function: object) -> str | None:
         return operator_of(function)
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: torch.Tensor) -> torch.Tensor:
         return x.clone()
 
-    def copies_at_once(self, x: Any) -> bool:
+    def copies_at_once(self, x: torch.Tensor) -> bool:
         return x.is_cpu
 
-    def stamp(self, x: Any) -> Hashable | None:
+    def stamp(self, x: torch.Tensor) -> Hashable | None:
         return None if x.is_inference() else (x._version, _address(x))
 
-    def check_arrays(self, arrays: Sequence[Any], forced: bool) -> None:
+    def check_arrays(self, arrays: Sequence[torch.Tensor], forced: bool) -> None:
         if is_transforming():
             raise Unsupported("torch is tracing or transforming this call")
         for x in arrays:
@@ -256,7 +263,7 @@ class Torch(CompiledLibrary):
             if x.numel() and not _address(x):
                 raise Unsupported("a tensor has no memory of its own")
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: Any) -> Launch:
+    def compile(self, tasks: Sequence[Task], slots: int, like: torch.Tensor) -> Launch:
         if like.is_cuda:
             from xops_backends.cuda.launch import prepare
 
@@ -266,7 +273,7 @@ class Torch(CompiledLibrary):
 
         return launch.prepare(tasks, slots, _torch_team())
 
-    def allocator(self, allocation: Allocation, like: Any) -> Callable[[], Any]:
+    def allocator(self, allocation: Allocation, like: torch.Tensor) -> Callable[[], torch.Tensor]:
         strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)
         dtype = getattr(torch, allocation.dtype.name)
         shape, nbytes = allocation.shape, allocation.nbytes
@@ -278,11 +285,11 @@ class Torch(CompiledLibrary):
 
     pointer = staticmethod(torch.Tensor.data_ptr)
 
-    def mark_written(self, outs: Sequence[Any]) -> None:
+    def mark_written(self, outs: Sequence[torch.Tensor]) -> None:
         torch.autograd.graph.increment_version(outs)
 
 
-def _allocate_large(shape: Shape, strides: Shape, dtype: Any, nbytes: int) -> Any:
+def _allocate_large(shape: Shape, strides: Shape, dtype: torch.dtype, nbytes: int) -> torch.Tensor:
     if nbytes >= pages.RECYCLED_FROM:
         storage = torch.from_numpy(pages.recycled(nbytes)).untyped_storage()
         return empty_on_cpu((0,), (1,), dtype).set_(storage, 0, shape, strides)
@@ -295,7 +302,7 @@ def _allocate_large(shape: Shape, strides: Shape, dtype: Any, nbytes: int) -> An
 
 
 @functools.cache
-def _torch_team() -> Any:
+def _torch_team() -> Team:
     """torch's OpenMP threads spin after each of its ops, so using them beats competing with them."""
     from xops_backends.cpu import team
 

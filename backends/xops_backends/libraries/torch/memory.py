@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 import torch
 
@@ -16,21 +15,21 @@ class Layout:
 
     __slots__ = ("extent", "itemsize")
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: torch.Tensor) -> None:
         self.itemsize, self.extent = x.itemsize, _extent(x)
 
 
 layouts: BoundedCache[Hashable, Layout] = BoundedCache(4096)
 
 
-def _extent(x: Any) -> int:
+def _extent(x: torch.Tensor) -> int:
     """The bytes from the start of the first element to the end of the last."""
     if not x.numel():
         return 0
     return (sum((size - 1) * stride for size, stride in zip(x.shape, x.stride())) + 1) * x.itemsize
 
 
-def shortfall(x: Any) -> str | None:
+def shortfall(x: torch.Tensor) -> str | None:
     """What the storage of `x` lacks, if it has real memory and too little."""
     if is_transforming():
         return None

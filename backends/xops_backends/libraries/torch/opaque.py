@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -22,7 +22,7 @@ from xops._runtime.plans import PortablePlan
 class _Call(NamedTuple):
     definition: FinishedGraph
     kinds: list[type | None]  # of each operand: Tensor, a Python number's type, or None
-    results: list[tuple[tuple[int, ...], tuple[int, ...], Any]]  # shape, strides and dtype
+    results: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]  # shape, strides and dtype
 
 
 # Compiled code holds only the key, for as long as it likes, so entries stay.
@@ -33,7 +33,7 @@ _numbers = itertools.count()
 class OpaquePlan(PortablePlan):
     is_final = True
 
-    def __init__(self, portable: PortablePlan, operands: Sequence[Any]) -> None:
+    def __init__(self, portable: PortablePlan, operands: Sequence[torch.Tensor | float | None]) -> None:
         super().__init__(portable.definition, portable.library, portable.results, portable.single)
         kinds = [torch.Tensor if torch.is_tensor(x) else None if x is None else type(x) for x in operands]
         buffers = [
@@ -49,8 +49,8 @@ class OpaquePlan(PortablePlan):
         self._key = f"{self.op} {next(_numbers)} {results}"
         _calls[self._key] = _Call(FinishedGraph(self.op, self.results), kinds, results)
 
-    def compute(self, operands: Sequence[Any]) -> list[Any]:
-        tensors = [x.detach() for x in operands if torch.is_tensor(x)]
+    def compute(self, operands: Sequence[object]) -> list[torch.Tensor]:
+        tensors = [x.detach() for x in operands if isinstance(x, torch.Tensor)]
         numbers = [
             x.hex() if isinstance(x, float) else hex(x) for x in operands if isinstance(x, int | float)
         ]
@@ -60,7 +60,7 @@ class OpaquePlan(PortablePlan):
         return "route: kernel (one op of the graph that torch.compile makes)"
 
 
-def _call(tensors: list[Any], numbers: str, key: str) -> list[Any]:
+def _call(tensors: list[torch.Tensor], numbers: str, key: str) -> list[torch.Tensor]:
     definition, kinds, layouts = _calls[key]
     arrays, words = iter(tensors), iter(numbers.split())
     operands = [
@@ -72,12 +72,12 @@ def _call(tensors: list[Any], numbers: str, key: str) -> list[Any]:
     ]
 
 
-def _number(kind: type, word: str) -> Any:
+def _number(kind: type, word: str) -> float:
     """Text keeps a number's every bit, where the compilers mangle lists of mixed scalars and NaN."""
     return float.fromhex(word) if kind is float else kind(int(word, 16))
 
 
-def _layouts(tensors: list[Any], numbers: str, key: str) -> list[Any]:
+def _layouts(tensors: list[torch.Tensor], numbers: str, key: str) -> list[torch.Tensor]:
     return [tensors[0].new_empty_strided(*layout, dtype=dtype) for *layout, dtype in _calls[key].results]
 
 

@@ -46,7 +46,7 @@ def is_functional() -> bool:
     return _is_blind or _transformed() or _forward_ad._current_level >= 0
 
 
-def is_wrapper(x: Any) -> bool:
+def is_wrapper(x: torch.Tensor) -> bool:
     """Whether `x` stands for another tensor, and has no memory."""
     return _is_blind or not _has_storage(x) or _functional(x)
 
@@ -60,7 +60,7 @@ def unseen_by_tracers() -> Iterator[None]:
         yield
 
 
-def is_zeros(x: Any) -> bool:
+def is_zeros(x: torch.Tensor) -> bool:
     """Whether `x` is one of autograd's tensors of zeros, which need no memory."""
     return _is_blind or _is_zeros(x)
 

@@ -9,14 +9,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Container, Sequence
-from typing import Any
 
 import torch
 
 from xops._broadcast.definitions import Recorded
 from xops._ir import graph, shortcuts
 from xops._ir.graph import Node
-from xops._runtime.plans import PortablePlan
+from xops._runtime.plans import PortablePlan, Words
 
 # `jit.trace` drops an op whose result is unused, but never a call of a scripted function.
 _scripted = functools.cache(torch.jit.script)
@@ -43,7 +42,7 @@ def is_recording() -> bool:
     return torch.jit.is_tracing() or (fx is not None and fx.get_proxy_mode() is not None)
 
 
-def guard_integer(x: Any, value: int) -> None:
+def guard_integer(x: torch.Tensor, value: int) -> None:
     """For an option that is a size, which `jit.trace` makes a tensor."""
     _scripted(_check_integer)(x, value)
 
@@ -55,7 +54,7 @@ class GuardedPlan(PortablePlan):
         super().__init__(portable.definition, portable.library, portable.results, portable.single)
         self._sizes_were_read = isinstance(self.definition, Recorded) and self.definition.read_sizes
 
-    def run(self, operands: Sequence[Any], words: list[Any], outs: Sequence[Any]) -> Any:
+    def run(self, operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         if is_recording():
             is_fixed = bool(outs) or self._sizes_were_read
             for slot, x in enumerate((*operands, *outs)):
@@ -87,7 +86,7 @@ def _free_axes(nodes: Sequence[Node], slot: int) -> set[int]:
     return free
 
 
-def _guard(op: str, x: Any, free: Container[int]) -> None:
+def _guard(op: str, x: torch.Tensor, free: Container[int]) -> None:
     if (batch := torch.func.debug_unwrap(x)).ndim != x.ndim:  # `vmap` would drop the assertion
         x, free = batch, ()
     shape = [-1 if axis in free else int(size) for axis, size in enumerate(x.shape)]
