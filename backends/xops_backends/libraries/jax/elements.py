@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -58,8 +58,10 @@ class JaxElements(Elements[jax.Array]):
     def erf(self, x: jax.Array) -> jax.Array:
         return jax.lax.erf(x) if self.differentiated else jax_maths.accurately("erf", x)
 
-    def quietly(self) -> AbstractContextManager[object]:
-        return jax.enable_x64(True)
+    @contextlib.contextmanager
+    def quietly(self) -> Iterator[None]:
+        with super().quietly(), jax.enable_x64(True):  # NumPy narrows the constants
+            yield
 
     def native(self, dtype: DType) -> object:
         return super().native(dtypes.float32 if self._narrows and dtype is dtypes.float64 else dtype)
