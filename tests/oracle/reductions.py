@@ -18,11 +18,21 @@ def total(values):
     return math.fsum(values) if all(map(math.isfinite, values)) else sum(values)
 
 
+def product(values):
+    if all(isinstance(value, int) for value in values):
+        return math.prod(values)
+    if not all(map(math.isfinite, values)) or 0 in values:
+        return math.prod(x if x == 0 or math.isinf(x) else math.copysign(1, x) for x in values)
+    return math.prod(map(Fraction, values))
+
+
 def reduce(op, values, *, padding=0, skipna=False, p=2):
     """`padding` is the number of cells without a value that a mean counts."""
     present = [value for value in values if value == value]
     if len(present) < len(values) and not skipna:
         return math.nan
+    if op == "prod":
+        return product(present)
     if not present:
         return 0 if op == "sum" else math.nan
     if op in ("max", "min"):
@@ -40,7 +50,7 @@ def reduce(op, values, *, padding=0, skipna=False, p=2):
 def result_dtype(op, source):
     if op in ("max", "min") or is_float(source):
         return source.name
-    if op == "sum":
+    if op in ("sum", "prod"):
         return "uint64" if source.kind == "u" else "int64"
     return "float64" if source.itemsize >= 4 else "float32"
 

@@ -12,7 +12,7 @@ from tests.matrix import FLOATS, INTEGERS, REAL
 from tests.oracle.pools import geometry
 from tests.pool.torch_calls import torch_cases
 
-OPS = ("max", "min", "sum", "mean", "lp")
+OPS = ("max", "min", "sum", "prod", "mean", "lp")
 NUMERIC = (*INTEGERS, *FLOATS, "float32", "float32", "uint8")
 
 
