@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar, dataclass_transform
 from xops._ir import graph
 from xops._ir.graph import Node
 from xops._runtime.cache import BoundedCache
-from xops._runtime.options import equality_suffices, is_immutable, key_of, snapshot
+from xops._runtime.options import equality_suffices, is_immutable, key_of, key_of_all, snapshot
 
 Results = Node | tuple[Node, ...]
 Record = TypeVar("Record", bound="Op")
@@ -73,7 +73,7 @@ _records: BoundedCache[object, Op] = BoundedCache(2048)
 
 
 def _by_value(kind: type[Record], options: Sequence[object]) -> Record:
-    key = (kind, *map(key_of, options))
+    key = key_of_all(kind, options)
     record = _records.get(key) or _records.put(key, kind(*map(snapshot, options)))
     assert isinstance(record, kind)
     return record

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import operator
+import struct
 import types
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -17,20 +21,36 @@ _NUMBERS = (bool, int, float, complex)
 
 def key_of(option: object) -> object:
     """Equal for options that every op reads alike, and for no others."""
-    kind = type(option)
-    if kind in _OWN_KEYS:
-        return option
-    if isinstance(option, tuple | list):
-        return tuple if isinstance(option, tuple) else list, *map(key_of, option)
-    match value := option if kind in _NUMBERS else snapshot(option):
-        case bool() | float() | complex() | range():
-            return type(value), repr(value)
-        case slice():
-            return slice, key_of((value.start, value.stop, value.step))
-        case np.ndarray() | np.generic() if not value.dtype.hasobject:
-            return type(value), value.dtype, value.shape, value.tobytes()
-    # Anything else is no valid option. It matches nothing, and planning names the fault.
-    return value if type(value) in _OWN_KEYS or _is_ours(value) else object()
+    if key := _KEYS.get(type(option)):
+        return key(option)
+    return option if type(option) in _OWN_KEYS or _is_ours(option) else _key_of_other(option)
+
+
+def key_of_all(kind: type, options: Iterable[object]) -> tuple[object, ...]:
+    key: list[object] = [kind]
+    for option in options:  # `key_of`, without a call for the usual ones
+        own = type(option)
+        key.append(option if own in _OWN_KEYS else _KEYS.get(own, key_of)(option))
+    return tuple(key)
+
+
+def _key_of_other(option: object) -> object:
+    value = snapshot(option)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return type(value), value.dtype, value.shape, value.tobytes()
+    # What has no snapshot is no valid option. It matches nothing, and planning names the fault.
+    return object() if value is option or isinstance(value, np.ndarray) else key_of(value)
+
+
+_KEYS: dict[type, Callable[[Any], object]] = {
+    bool: {False: (bool, False), True: (bool, True)}.__getitem__,
+    float: struct.Struct("d").pack,
+    complex: lambda x: (complex, repr(x)),
+    range: lambda x: (range, x.start, x.stop, x.step),
+    slice: lambda x: key_of_all(slice, (x.start, x.stop, x.step)),
+    tuple: functools.partial(key_of_all, tuple),
+    list: functools.partial(key_of_all, list),
+}
 
 
 def snapshot(option: object) -> object:
