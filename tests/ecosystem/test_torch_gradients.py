@@ -81,11 +81,14 @@ def kernels_agree_with_torch(call):
         torch.testing.assert_close(*found)
 
 
+WITH_BACKWARD_KERNELS = tuple(op for op in OPS if op != "prod")
+
+
 def test_random_pools(seeds):
     for seed in seeds:
         rng = draw.generator(seed, "gradients")
         data, axes = draw_input(rng, ("float64",))
-        op, skipna = draw.pick(rng, OPS), draw.chance(rng, 0.3)
+        op, skipna = draw.pick(rng, WITH_BACKWARD_KERNELS), draw.chance(rng, 0.3)
         data = np.nan_to_num(data, nan=np.nan if skipna or op == "max" else 1, posinf=2, neginf=-2)
         if draw.chance(rng, 0.25):
             call = Call("adaptive_pool", data, op, draw.sizes(rng, len(axes), 6), axes=axes, skipna=skipna)
