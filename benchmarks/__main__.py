@@ -7,23 +7,33 @@ from pathlib import Path
 
 from benchmarks import casts, catalog, conditions, harness, latency, report, targets
 from benchmarks.peers import OURS, PEERS
+from benchmarks.streams import harness as stream_harness
+from benchmarks.streams import report as stream_report
+from benchmarks.streams.catalog import STREAMS
 from benchmarks.workload import SIZES, Workload
 
 COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
 tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, AVX2
-and the portable route. targets: the GPU's, with --device cuda."""
+and the portable route. streams: serving jobs whose sizes never repeat.
+targets: the GPU's, with --device cuda."""
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    commands = ["compare", "latency", "casts", "conditions", "targets"]
+    commands = ["compare", "latency", "casts", "conditions", "streams", "targets"]
     add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
     add("--device", choices=PEERS, default="cpu")
-    add = parser.add_argument_group("compare and casts").add_argument
+    add = parser.add_argument_group("compare, casts and streams").add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
+    add(
+        "--fresh",
+        type=int,
+        metavar="SEED",
+        help="draw new, odd shapes, and dtypes and layouts; for streams, new requests",
+    )
+    add = parser.add_argument_group("compare and casts").add_argument
     add("--size", choices=SIZES, default="cache", help="of the inputs: 8 a side, a few MB (default), 256 MB")
-    add("--fresh", type=int, metavar="SEED", help="draw new, odd shapes, and dtypes and layouts")
     add = parser.add_argument_group("compare").add_argument
     add("--family", nargs="+", choices=catalog.FAMILIES, default=list(catalog.FAMILIES))
     add("--peers", nargs="+", metavar="PEER", help=f"time only these, out of {' '.join(PEERS['cpu'])}")
@@ -41,6 +51,8 @@ def arguments() -> argparse.Namespace:
         parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
     if args.command == "targets" and args.device != "cuda":
         parser.error("targets needs --device cuda")
+    if args.command == "streams" and args.device != "cpu":
+        parser.error("streams runs only on the CPU")
     if args.against and not args.against.is_file():
         parser.error(f"--against: no file {args.against}")
     return args
@@ -76,6 +88,12 @@ def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
     return text.replace("NumPy", "CuPy") if args.device == "cuda" else text, rows
 
 
+def streams(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
+    titles = [title for title in STREAMS if args.k.lower() in title.lower()]
+    rows = stream_harness.measure(titles or sys.exit(f"no stream matches {args.k!r}"), args.fresh or 0)
+    return stream_report.markdown(rows), rows
+
+
 def main() -> int:
     args = arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stopped workers are ended too
@@ -83,6 +101,8 @@ def main() -> int:
         text, rows = latency.measure(args.device)
     elif args.command == "conditions":
         text, rows = conditions.measure()
+    elif args.command == "streams":
+        text, rows = streams(args)
     elif args.command == "targets":
         text, rows = targets.measure(args.device)
     elif args.command == "casts":

@@ -53,9 +53,11 @@ class Failure(Exception):
 class Worker:
     """A peer's process. It is stopped between requests, because idle thread pools spin."""
 
-    def __init__(self, name: str, device: str, environment: dict[str, str]):
+    def __init__(
+        self, name: str, device: str, environment: dict[str, str], module: str = "benchmarks.worker"
+    ):
         self.environment = os.environ | ENVIRONMENT | environment
-        self.command = [sys.executable, "-m", "benchmarks.worker", name, device]
+        self.command = [sys.executable, "-m", module, name, device]
         self.process = None
 
     def ask(self, request: str, *arguments):

@@ -99,7 +99,8 @@ class Session:
         gc.collect(1)
 
 
-def serve(name: str, device: str) -> None:
+def serve(session: object) -> None:
+    """Answers each request with the method of that name."""
     if cores := os.environ.get("BENCHMARK_CORES"):  # before any peer counts them
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
     replies = os.fdopen(os.dup(1), "wb")
@@ -107,7 +108,6 @@ def serve(name: str, device: str) -> None:
     # Freeing one big block makes glibc reuse smaller ones, as it does in any program that has run for a
     # while. Otherwise a workload's page faults would depend on which workloads came before it.
     np.empty(31 * 2**20, np.uint8)
-    session = Session(name, device)
     while sys.stdin.buffer.peek(1):
         request, arguments = pickle.load(sys.stdin.buffer)
         try:
@@ -121,4 +121,4 @@ def serve(name: str, device: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    serve(Session(*sys.argv[1:]))

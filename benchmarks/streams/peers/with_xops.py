@@ -1,0 +1,35 @@
+"""xops, through its public calls and default settings."""
+
+import xops
+from benchmarks.streams.peers.base import Peer
+
+
+class Xops(Peer):
+    def embed(self, table):
+        return lambda ids: xops.gather(table, ids)
+
+    def ragged_bags(self, table):
+        return lambda ids, offsets: xops.gather_reduce(table, ids, "sum", offsets=offsets)
+
+    def sentence_vectors(self):
+        @xops.fuse
+        def serve(tokens, mask):
+            total = xops.adaptive_pool(tokens * mask[..., None], "sum", 1, axes=1)[:, 0]
+            mean = total / xops.adaptive_pool(mask, "sum", 1, axes=1)
+            return mean / xops.adaptive_pool(mean, "lp", 1, axes=1)
+
+        return serve
+
+    def quantize_tokens(self):
+        def serve(x):
+            q = xops.cast(x, xops.calibrate(x, "int8", symmetric=True, axis=0))
+            return q.data, q.qtype.scale
+
+        return serve
+
+    def halve_image(self):
+        return lambda image: xops.pool(image, "mean", 2, axes=(0, 1), dtype="uint8")
+
+    def peek(self, labels, values):
+        tensor = xops.Tensor.from_blocks("tensor<float>(id{},x[8])", {"id": labels}, values)
+        return lambda queries: xops.peek(tensor, {"id": queries})
