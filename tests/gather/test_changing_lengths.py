@@ -1,4 +1,4 @@
-"""Ragged bags whose total length differs from the last call's, which are padded to share plans."""
+"""Ragged bags whose total length differs from the last call's, which in training are padded to share plans."""
 
 import numpy as np
 import pytest
@@ -26,13 +26,14 @@ def test_values(backend, op):
         Call("gather_reduce", TABLE, indices, op, offsets=offsets, fill_value=-1, **options).check(backend)
 
 
-def test_many_lengths_share_a_few_plans(backend):
-    rng, table = draw.generator(0), backend.asarray(TABLE)
+@pytest.mark.rows("torch-kernel")
+def test_many_lengths_share_a_few_plans_in_training(backend):
+    rng, table = draw.generator(0), backend.asarray(TABLE).requires_grad_()
     dispatch._plans.clear()
     for length in range(1000, 1200):
         indices, offsets = map(backend.asarray, ragged(rng, length))
         xops.gather_reduce(table, indices, "sum", offsets=offsets)
-    assert len(dispatch._plans) <= 3
+    assert len(dispatch._plans) <= 6  # three, and as many for their forward passes
 
 
 def test_errors_describe_the_call_as_it_was_made(backend):

@@ -71,13 +71,15 @@ def called_on_arm(text):
 def compile_for_arm(first_seed, count):
     called, kinds = set(), set()
 
-    def prepare(task, slots, team):
+    def compiled(task, slots):
         scheduled = launch.schedule(task, launch.Arguments(slots), ARM)
         kinds.add(type(task).__name__)
         called.update(called_on_arm(launch.source(scheduled, ARM)))
-        return lambda operands: 1  # "a check failed", so the portable form computes the result
 
-    launch._prepare = prepare
+    launch._compiled = compiled
+    launch._launcher = lambda *_: (
+        lambda operands: 1
+    )  # "a check failed", so the portable form computes the result
     for family, make in FAMILIES.items():
         for seed in range(first_seed, first_seed + count):
             case = make(draw.generator(seed, family))

@@ -27,7 +27,7 @@ from xops._runtime.symbolic import Symbolic
 
 def is_differentiated(x: object) -> bool:
     library = LIBRARY_BY_TYPE.get(type(x))
-    if library is None and type(x) is not float:
+    if library is None and x is not None and type(x) is not float:
         if isinstance(x, Symbolic):
             return any(is_differentiated(y) for y in x.sources() if type(y) in LIBRARY_BY_TYPE)
         library = library_of(x)  # the first array of its type

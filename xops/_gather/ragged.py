@@ -1,7 +1,7 @@
-"""Ragged bags whose total length changes from call to call, as it does in ranking.
+"""Ragged bags in training, whose total length changes from call to call.
 
-A plan is for exact shapes, and making one takes ten times as long as a typical call. So such calls
-are padded to one of a few lengths. The padding forms one more bag, which is then cut off.
+The plans of a backward pass are for exact shapes, and making them takes ten times as long as a typical
+call. So such calls are padded to one of a few lengths. The padding forms one more bag, which is cut off.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from xops._cast.qarray import data_of
+from xops._cast.straight_through import is_differentiated
 from xops._gather.bags import GatherReduce
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import BoundedCache
@@ -25,8 +26,14 @@ _last_shapes: BoundedCache[object, object] = BoundedCache(1024)
 def gather_reduce(op: GatherReduce, x: object, indices: object, offsets: object, weights: object) -> Any:
     table = data_of(x)
     library = LIBRARY_BY_TYPE.get(type(table))
+    is_training = library and (library.is_differentiated(table) or is_differentiated(weights))
     try:
-        if library and _has_changed(library, table, indices, offsets) and _may_pad(indices, offsets, weights):
+        if (
+            library
+            and is_training
+            and _has_changed(library, table, indices, offsets)
+            and _may_pad(indices, offsets, weights)
+        ):
             return run(op, (x, *_padded(library, indices, offsets, weights)))[:-1]
     except (TypeError, ValueError, IndexError, RuntimeError):
         pass  # the exact call says better what is wrong

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from xops._ir import sizes
 from xops._ir.dtypes import DType
 from xops._ir.program import Access, Instruction, Program, Term, fuse_broadcast_loads
 
@@ -50,7 +51,7 @@ class Emitter:
         self, instruction: Instruction, item: Access | complex | None = None, identity: Hashable = None
     ) -> int:
         """`identity` stands for `item` in telling instructions apart."""
-        key = (instruction, identity or item)
+        key = (instruction, identity or sizes.key_of(item))
         number = self._numbers.get(key)
         if number is None:
             number = self._numbers[key] = len(self._instructions)

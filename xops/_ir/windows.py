@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -13,6 +12,7 @@ from xops._ir.dtypes import DType, int32, int64
 from xops._ir.element import Element, element, flat
 from xops._ir.graph import Node, Shape
 from xops._ir.namespace import Namespace, NamespaceOf, Own, Value
+from xops._ir.sizes import gcd, greatest, least
 
 LARGEST = 1 << 40  # of any window, stride, dilation or padding, so that no product of two overflows
 
@@ -40,7 +40,7 @@ class Window(NamedTuple):
     @property
     def overhang(self) -> int:
         """How far the last window reaches past the data."""
-        return max((self.outputs - 1) * self.stride + self.span - self.before - self.length, 0)
+        return greatest((self.outputs - 1) * self.stride + self.span - self.before - self.length, 0)
 
     @property
     def is_whole(self) -> bool:
@@ -50,7 +50,7 @@ class Window(NamedTuple):
     @property
     def most(self) -> int:
         """A bound on the elements in one window."""
-        return min(self.size, -(-self.length // self.dilation))
+        return least(self.size, -(-self.length // self.dilation))
 
 
 def bounds(xp: NamespaceOf[Own], i: Own, window: Window, dtype: DType = int64) -> tuple[Own, Own]:
@@ -111,7 +111,7 @@ def counts(windows: Sequence[Window | None], shape: Shape, include_padding: bool
             reach = window.length * (window.outputs if window.adaptive else 1) + window.span + window.stride
             count = _for_each(_count, window, int32 if reach < 1 << 30 else int64)
             factors.append(graph.spread(count, (axis,), shape))
-    return factors + [graph.constant(min(fixed, 1 << 62))] * (fixed != 1 or not factors)
+    return factors + [graph.constant(least(fixed, 1 << 62))] * (fixed != 1 or not factors)
 
 
 def sliding(
@@ -146,5 +146,5 @@ def dividing(length: int, outputs: int) -> Window:
         raise ValueError(f"size {outputs} is too large for an axis of {length}")
     if length % outputs == 0:
         return sliding(length, length // outputs, length // outputs, 1, 0, 0, False)
-    most = (length + outputs - math.gcd(length, outputs) - 1) // outputs + 1
-    return Window(length, outputs, min(most, length), adaptive=True)
+    most = (length + outputs - gcd(length, outputs) - 1) // outputs + 1
+    return Window(length, outputs, least(most, length), adaptive=True)

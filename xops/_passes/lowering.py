@@ -6,11 +6,12 @@ gathers cost no pass of their own: they end up in the addresses of the loads.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Emitter, Index
 from xops._ir.graph import Node
+from xops._ir.sizes import key_of
 from xops._passes.kinds import Request, Steps, kind_of
 
 # A value is computed anew for each index that it is read at, which in a chain grows exponentially.
@@ -28,7 +29,7 @@ class Lowering:
         self.emitter = Emitter()
         self.fused = fused
         self._stored = stored
-        self._values: dict[Request, int] = {}
+        self._values: dict[Hashable, int] = {}
 
     def load(self, node: Node, index: Index) -> int:
         return self.emitter.load(node.dtype, self._stored(node), index)
@@ -43,7 +44,7 @@ class Lowering:
             try:
                 needed = next(steps) if answer is None else steps.send(answer)
             except StopIteration as finished:
-                answer = self._values[request] = finished.value
+                answer = self._values[key_of(request)] = finished.value
                 waiting.pop()
             else:
                 answer = self._begin(needed, waiting)
@@ -52,13 +53,13 @@ class Lowering:
 
     def _begin(self, request: Request, waiting: list[tuple[Request, Steps]]) -> int | None:
         """The instruction for `request`, or None if it needs others first and now waits for them."""
-        if (known := self._values.get(request)) is not None:
+        if (known := self._values.get(key := key_of(request))) is not None:
             return known
         if len(self._values) + len(self.emitter) > _MOST_VALUES:
             raise Unsupported("slices or gathers of computed values would repeat too much work")
         lowered = kind_of(request[0]).lower(self, *request)
         if isinstance(lowered, int):
-            self._values[request] = lowered
+            self._values[key] = lowered
             return lowered
         waiting.append((request, lowered))
         return None

@@ -117,10 +117,13 @@ class Stages:
         program = lowering.emitter.finish(stores)
         self.programs.append(program)
         # A smaller result gets a loop of its own, rather than being computed again for each repeat.
-        by_shape: dict[Shape, list[int]] = {}
+        by_shape: list[tuple[Shape, list[int]]] = []  # no dict, since a key would pin its sizes
         for (node, _), store in zip(wanted, program.results):
-            by_shape.setdefault((1,) * (rank - node.ndim) + node.shape, []).append(store)
-        self.tasks += [MapTask(shape, program.only(results)) for shape, results in by_shape.items()]
+            shape = (1,) * (rank - node.ndim) + node.shape
+            if shape not in [known for known, _ in by_shape]:
+                by_shape.append((shape, []))
+            next(stores for known, stores in by_shape if known == shape).append(store)
+        self.tasks += [MapTask(shape, program.only(results)) for shape, results in by_shape]
         return buffers
 
     def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:

@@ -40,7 +40,7 @@ def _runs_of_additions(windows: Sequence[Window], most: int) -> tuple[int, Node]
     is_one_sum = any(w.outputs == 1 for w in windows)
     are_blocks = all(w.size <= w.stride or w.adaptive for w in windows)
     longest = most if is_one_sum or are_blocks else max((w.size for w in windows), default=1)
-    return longest, graph.constant(float(most if is_one_sum else sum(w.most for w in windows)), float64)
+    return longest, graph.constant(1.0 * (most if is_one_sum else sum(w.most for w in windows)), float64)
 
 
 def _ends_are_cheap(x: Node, shape: Shape) -> bool:
@@ -68,10 +68,10 @@ def _element_of_each(x: Node, axis: int, window: Window, end: int) -> Node:
         along[axis] = Along(axis, window.length, end * (window.length - 1), window.outputs)
         return graph.view(x, along, shape)
     # The taps that no window lacks can be read in whole vectors.
-    taps = range(-(-window.before // window.dilation), window.size + -window.overhang // window.dilation)
+    first, last = -(-window.before // window.dilation), window.size - 1 + -window.overhang // window.dilation
     # Where there is only one such tap, any axis but the last can afford to look up a second.
-    if len(taps) > (end if axis < x.ndim - 1 else 0):
-        along[axis] = Along(axis, window.stride, taps[-end] * window.dilation - window.before)
+    if last - first >= (end if axis < x.ndim - 1 else 0):
+        along[axis] = Along(axis, window.stride, (last if end else first) * window.dilation - window.before)
         return graph.view(x, along, shape)
     return graph.take(x, axis, [last_elements(window)])
 

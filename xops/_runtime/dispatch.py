@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._runtime import forks
+from xops._runtime import forks, replays
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import BoundedCache
 from xops._runtime.control import Explanation, current_route
@@ -17,10 +17,12 @@ from xops._runtime.plans import KernelPlan, Plan, Words, make_plan
 from xops._runtime.public import public
 from xops._runtime.symbolic import Symbolic
 
+Key = tuple[object, ...]
+
 # For a type of value that is made of several arrays, what stands in for `run` when it is the first operand.
 COMPOUND_VALUES: dict[type, Callable[..., object]] = {}
 
-_plans: BoundedCache[object, Plan] = BoundedCache(2048)
+_plans: BoundedCache[object, Plan | replays.ReplayedPlan] = BoundedCache(2048)
 # Bound once: Python does not optimise a method call on an imported name.
 _library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
 
@@ -33,7 +35,7 @@ def run(definition: Definition, operands: Sequence[object], out: object = None) 
     library = _library_of_type(kind)
     if library is not None:
         key, words = _identify(definition, library, operands, outs)
-        plan = _known_plan(key)
+        plan = _known_plan(key) or _replayed(key, library, operands, outs)
         if plan is not None:
             result = plan.run(operands, words, outs)
             return result if out is None else out
@@ -50,7 +52,7 @@ def run(definition: Definition, operands: Sequence[object], out: object = None) 
 
 def _identify(
     definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any]
-) -> tuple[object, Words]:
+) -> tuple[Key | None, Words]:
     """All that the plan depends on, or None if an operand needs converting; and the kernel's arguments."""
     key: list[object] = [definition, _route(), library.context(), len(outs)]
     words: Words = []
@@ -75,6 +77,13 @@ def _identify(
     return tuple(key), words
 
 
+def _replayed(
+    key: Key | None, library: Library, operands: Sequence[object], outs: Sequence[object]
+) -> Plan | replays.ReplayedPlan | None:
+    plan = None if key is None or outs else replays.replayed(key, library, operands)
+    return plan and _plans.put(key, plan)
+
+
 def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequence[object]) -> object:
     route = current_route.get()
     with naming(definition.name):
@@ -82,17 +91,18 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
         if not all(map(library.is_writable, outs)):
             raise ValueError("out is read-only")
         key, words = _identify(definition, library, operands, outs)
-        plan = _plans.get(key)
+        plan = _plans.get(key) or _replayed(key, library, operands, outs)
         if isinstance(route, Explanation):
             with forks.lock:
                 plan = make_plan(definition, library, operands, outs, route.route)
+            route.parts.append(plan.describe())
+            if outs:
+                plan, outs = plan.portable if isinstance(plan, KernelPlan) else plan, ()
         elif plan is None:
             with forks.lock:
                 plan = make_plan(definition, library, operands, outs, route)
+                if key is not None and not outs and type(plan) is KernelPlan:
+                    replays.learn(key, plan, operands, route)
             if key is not None:
                 _plans.put(key, plan)
-    if isinstance(route, Explanation):
-        route.parts.append(plan.describe())
-        if outs:
-            return (plan.portable if isinstance(plan, KernelPlan) else plan).run(operands, words, ())
     return plan.run(operands, words, outs)

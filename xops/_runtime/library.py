@@ -39,6 +39,13 @@ class Library(Generic[Native]):
         """All about `x` that a plan depends on, and the address of its first element if it has one."""
         return (tuple(x.shape), x.dtype, self.device(x)), 0
 
+    def split_layout(self, layout: Any) -> tuple[Hashable, tuple[int, ...]] | None:
+        """What `inspect` gave, as all but the sizes, and the shape followed by the strides in bytes.
+
+        None unless a plan for such an array can be replayed, for which `Device.compile` must give plain data.
+        """
+        return None
+
     def is_writable(self, x: Native) -> bool:
         return array_api_compat.is_writeable_array(x)
 
@@ -153,8 +160,11 @@ class Library(Generic[Native]):
 class Device(Protocol[Native]):
     """What the kernel route needs for the arrays of one library."""
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: Native) -> Launch:
+    def compile(self, tasks: Sequence[Task], slots: int, like: Native) -> Any:
         """Kernels for the processor of `like`, which take `slots` packed operands."""
+
+    def launcher(self, kernels: Any, like: Native) -> Launch:
+        """What runs the `kernels` that `compile` gave."""
 
     def allocator(self, allocation: Allocation, like: Native) -> Callable[[], Native]: ...
 

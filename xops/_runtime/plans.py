@@ -8,7 +8,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
 from xops._runtime import forks, overlap
 from xops._runtime.definitions import Definition
-from xops._runtime.library import Device, Launch, Library
+from xops._runtime.library import Device, Library
 from xops._runtime.naming import naming
 from xops._runtime.operands import check_operands, is_plain, node_for
 from xops._runtime.typing import HasDType
@@ -107,20 +107,26 @@ class PortablePlan:
         return "\n".join(lines)
 
 
-def _runner(
-    portable: PortablePlan,
-    device: Device,
-    fallback: Run,
-    launch: Launch,
-    pack: Callable[..., bytes],
-    allocators: Sequence[Callable[[], HasDType]],
-    results: Sequence[int],
-) -> Run:
-    """A warm call's work, as a closure since attributes are slower. `results` index `allocators`.
+class Recipe(NamedTuple):
+    """A plan on the kernel route, as data: what to allocate, and what to launch."""
+
+    allocations: tuple[Allocation, ...]
+    results: tuple[int, ...]  # which of those are returned
+    words: str  # the `struct` format of the operands, outs and allocations
+    kernels: object  # from `Device.compile`
+
+
+_packer = functools.cache(lambda words: struct.Struct(words).pack)
+
+
+def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback: Run) -> Run:
+    """A warm call's work, as a closure since attributes are slower.
 
     A kernel reports only that a check failed. The call then goes to `fallback`.
     """
-    pointer, single = device.pointer, portable.single
+    allocations, results, words, kernels = recipe
+    pointer, pack, launch = device.pointer, _packer(words), device.launcher(kernels, like)
+    allocators = [device.allocator(allocation, like) for allocation in allocations]
 
     def run_for_one(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         result = allocate()
@@ -153,37 +159,50 @@ class KernelPlan:
         outs: Sequence[object],
         takes_shortcuts: bool = True,
     ) -> None:
-        self.portable, self._device = portable, device
+        self.portable, self.device = portable, device
         library = portable.library
         given = [*operands, *outs]
-        buffers = [None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)]
+        self._buffers = [
+            None if is_plain(x) else Buffer(slot, *library.strides(x)) for slot, x in enumerate(given)
+        ]
+        self._words = "".join(
+            "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, self._buffers)
+        )
         like = next(x for x in given if not is_plain(x))
-        self._place = library.device(like)
-        takes_shortcuts = takes_shortcuts and portable.has_checked_shortcuts and str(self._place) == "cpu"
-        results = shortcuts.resolved(
-            portable.results, shortcuts.taken if takes_shortcuts else shortcuts.unchecked
-        )
-        # Made again when needed: thousands of plans that kept theirs would slow the garbage collector.
-        self._stages = functools.partial(Stages, results, buffers, has_out=bool(outs))
-        stages = self._stages()
-        words = "".join(
-            "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, buffers)
-        )
-        run = _runner(
-            portable,
-            device,
-            # The portable plan finds the fault, and raises.
-            _without_shortcuts(portable, device) if takes_shortcuts else portable.run,
-            device.compile(stages.tasks, len(given) + len(stages.allocations), like),
-            struct.Struct(words + "Q" * len(stages.allocations)).pack,
-            [device.allocator(allocation, like) for allocation in stages.allocations],
-            [] if outs else [slot - len(given) for slot in stages.result_slots],
-        )
+        self._place, self._has_out = library.device(like), bool(outs)
+        self._takes_shortcuts = takes_shortcuts and str(self._place) == "cpu"
+        stages = self._stages(portable, self._buffers)
+        self.recipe = self._recipe(stages, like)
+        # The portable plan finds the fault, and raises.
+        has_shortcuts = self._takes_shortcuts and portable.has_checked_shortcuts
+        fallback = _without_shortcuts(portable, device) if has_shortcuts else portable.run
+        run = runner(device, self.recipe, like, portable.single, fallback)
         self.run = self._guarded(run, stages, given) if outs else run
+
+    def _stages(self, portable: PortablePlan, buffers: Sequence[Buffer | None]) -> Stages:
+        """They are made again when needed: thousands of plans that kept theirs would slow the collector."""
+        way = shortcuts.taken if self._takes_shortcuts else shortcuts.unchecked
+        return Stages(shortcuts.resolved(portable.results, way), buffers, self._has_out)
+
+    def _recipe(self, stages: Stages, like: object) -> Recipe:
+        words = self._words + "Q" * len(stages.allocations)
+        results = [] if self._has_out else [slot - len(self._words) for slot in stages.result_slots]
+        kernels = self.device.compile(stages.tasks, len(words), like)
+        return Recipe(tuple(stages.allocations), tuple(results), words, kernels)
+
+    def recipe_for(
+        self, given: Sequence[Node | None], buffers: Sequence[Buffer | None], like: object
+    ) -> Recipe:
+        """That of this call on operands of other sizes, with every check that depends on those."""
+        portable = _checked(self.portable.definition, self.portable.library, given)
+        _check_room(portable)
+        if portable.is_empty:
+            raise TypeError("no kernel runs on an empty array")
+        return self._recipe(self._stages(portable, buffers), like)
 
     def _guarded(self, write: Run, stages: Stages, given: Sequence[Any]) -> Run:
         """`write` straight into the outs, unless that could change an input before it is read."""
-        library, device, portable = self.portable.library, self._device, self.portable
+        library, device, portable = self.portable.library, self.device, self.portable
         layouts = {
             slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
             for slot, x in enumerate(given)
@@ -213,14 +232,14 @@ class KernelPlan:
         return run
 
     def describe(self) -> str:
-        stages = self._stages()
+        stages = self._stages(self.portable, self._buffers)
         lines = [f"route: kernel ({self.portable.library.name} on {self._place})", _signature(self.portable)]
         for number, task in enumerate(stages.tasks):
             work = "map" if type(task) is MapTask else "windows" if type(task) is WindowTask else "bags"
             lines.append(f"kernel {number}: {work} over {task.shape}")
             if type(task) is WindowTask:
                 lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
-        if called := self._device.platform_functions(stages.programs):
+        if called := self.device.platform_functions(stages.programs):
             lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
 
@@ -258,16 +277,11 @@ def make_plan(
     definition: Definition, library: Library, operands: Sequence[object], outs: Sequence[Any], route: str
 ) -> Plan:
     """Check a call and prepare it, on the kernel route where `route` and the arrays allow."""
-    given = [node_for(slot, operand) for slot, operand in enumerate(operands)]
-    results = definition.define(*given)
-    several = [results] if isinstance(results, Node) else results
-    portable = PortablePlan(definition, library, several, single=several is not results)
-    check_operands(portable.nodes, given)
+    portable = _checked(definition, library, [node_for(slot, x) for slot, x in enumerate(operands)])
     arrays = [x for x in (*operands, *outs) if not is_plain(x)]
     for node in portable.results:
         if not library.has(node.dtype, arrays[0]):
             raise TypeError(f"{library.name} has no dtype {node.dtype}")
-    _check_sizes(portable)
     if outs:
         _check_outs(library, outs, portable.results)
     elif str(library.device(arrays[0])) == "cpu" and library.is_concrete(arrays[0]):
@@ -287,6 +301,15 @@ def make_plan(
     except Unsupported as obstacle:
         portable.fall_back(str(obstacle), route)
         return portable
+
+
+def _checked(definition: Definition, library: Library, given: Sequence[Node | None]) -> PortablePlan:
+    results = definition.define(*given)
+    several = [results] if isinstance(results, Node) else results
+    portable = PortablePlan(definition, library, several, single=several is not results)
+    check_operands(portable.nodes, given)
+    _check_sizes(portable)
+    return portable
 
 
 def _check_sizes(plan: PortablePlan) -> None:

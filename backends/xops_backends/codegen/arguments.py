@@ -15,6 +15,7 @@ import numpy as np
 
 from xops._ir.dtypes import DType
 from xops._ir.program import Access, Program, Term
+from xops._ir.sizes import recorded
 
 
 class Argument(NamedTuple):
@@ -26,25 +27,33 @@ class Argument(NamedTuple):
 Size = int | Argument
 
 
+@recorded
+def _bytes_of(value: complex, dtype: DType) -> bytes:
+    return np.asarray(value, dtype.numpy).tobytes()
+
+
 class Arguments:
     def __init__(self, slots: int) -> None:
         self._slots = slots
-        self._words: list[bytes] = []
+        self._formats: list[str] = []  # for `struct`, one to a word
+        self._values: list[int | bytes] = []
 
     def packed(self) -> bytes:
         """The words that follow the operands."""
-        return b"".join(self._words)
+        return recorded(struct.Struct("".join(self._formats)).pack)(*self._values)
 
     def __len__(self) -> int:
-        return self._slots + len(self._words)
+        return self._slots + len(self._formats)
 
     def integer(self, value: int) -> Argument:
-        self._words.append(struct.pack("Q", value % (1 << 64)))
+        self._formats.append("q")
+        self._values.append(value)
         return Argument(len(self) - 1)
 
     def number(self, value: complex, dtype: DType) -> Argument:
-        first, data = Argument(len(self)), np.asarray(value, dtype.numpy).tobytes()
-        self._words += [data[start : start + 8].ljust(8, b"\0") for start in range(0, len(data), 8)]
+        first, words = Argument(len(self)), -(-dtype.itemsize // 8)
+        self._formats += [f"{8 * words}s", *[""] * (words - 1)]
+        self._values.append(_bytes_of(value, dtype))
         return first
 
     def program(self, program: Program, is_fixed: Callable[[Term, int], bool]) -> Program:

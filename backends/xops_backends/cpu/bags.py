@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
 from xops._ir.program import LOADS, BagTask, Program
+from xops._ir.sizes import greatest
 from xops._ir.sums import SUM
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
@@ -50,7 +51,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     most = 1 << most.bit_length() - 1
     fits = shape[-1] <= most
     widths = _widths(shape[-1], most // _REGISTERS or 1) if fits else (most,)
-    per_bag = max(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
+    per_bag = greatest(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
     extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=fits)

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from xops._ir.dtypes import DType, int64
 from xops._ir.graph import Shape
 from xops._ir.program import Access, Program, Term
+from xops._ir.sizes import greatest, least
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame
@@ -56,8 +57,8 @@ def extents_within(shape: Shape, elements: int, multiples: Sequence[int]) -> lis
     """A tile of about that many elements, with whole inner axes, and extents that are `multiples`."""
     extents = []
     for size, multiple in zip(reversed(shape), reversed(multiples)):
-        count = -(-size // max(elements, 1))
-        extent = min(size, -(-size // (count * multiple)) * multiple)
+        count = -(-size // greatest(elements, 1))
+        extent = least(size, -(-size // (count * multiple)) * multiple)
         extents.append(extent)
         elements //= extent
     return extents[::-1]

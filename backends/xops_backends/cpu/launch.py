@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import math
+import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from xops._ir.program import BagTask, MapTask, Task, WindowTask
+from xops._ir.sizes import is_recording
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
 from xops_backends import counters
@@ -23,7 +24,10 @@ from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 # Work is measured in bytes moved, or in as many as would take as long.
 _WORK_PER_THREAD = 160 << 10
 _WORK_PER_CHUNK = 256 << 10
+_MOST_WORK_WITH_GIL = 64 << 10
+_FIRST_TILE = ctypes.c_int64(0)
 
+_function = functools.lru_cache(1024)(jit.function)  # it depends only on the address
 _kernels: BoundedCache[Hashable, jit.Code] = BoundedCache(1024)
 
 
@@ -46,25 +50,48 @@ def source(scheduled: Scheduled[Schedule], machine: Machine) -> str:
     return targets.module_text([kernel.finish()], kernel.b.declarations)
 
 
-def prepare(tasks: Sequence[Task], slots: int, team: Team) -> Launch:
-    launches = [_prepare(task, slots, team) for task in tasks]
-    if len(launches) == 1:
-        return launches[0]
-    return lambda operands: any(launch(operands) for launch in launches)
+class Compiled(NamedTuple):
+    """A kernel, with what one plan tells it."""
+
+    code: jit.Code
+    sizes: bytes
+    tiles: int
+    work: int
 
 
-def _prepare(task: Task, slots: int, team: Team) -> Launch:
+def compiled(tasks: Sequence[Task], slots: int) -> tuple[Compiled, ...]:
+    return tuple([_compiled(task, slots) for task in tasks])
+
+
+def _compiled(task: Task, slots: int) -> Compiled:
     arguments, machine = Arguments(slots), jit.host()
     scheduled = schedule(task, arguments, machine)
     key = (scheduled.write, scheduled.schedule, machine)
-    code = _kernels.get(key) or _kernels.put(key, jit.load(source(scheduled, machine), ("kernel",)))
-    address, sizes, tiles = code["kernel"], arguments.packed(), scheduled.tiles
-    useful = min(scheduled.work // _WORK_PER_THREAD, tiles, MOST_THREADS)
-    chunk = max(min(_WORK_PER_CHUNK * tiles // max(scheduled.work, 1), math.ceil(tiles / 8)), 1)
+    code = _kernels.get(key)
+    if code is None:
+        if is_recording.get():
+            raise TypeError("a kernel must be written from plain sizes")
+        code = _kernels.put(key, jit.load(source(scheduled, machine), ("kernel",)))
+    return Compiled(code, arguments.packed(), scheduled.tiles, scheduled.work)
+
+
+def launcher(kernels: Sequence[Compiled], team: Team) -> Launch:
+    if len(kernels) == 1:
+        return _launcher(kernels[0], team)
+    launches = [_launcher(kernel, team) for kernel in kernels]
+    return lambda operands: any(launch(operands) for launch in launches)
+
+
+def _launcher(kernel: Compiled, team: Team) -> Launch:
+    code, sizes, tiles, work = kernel
+    address = code["kernel"]
+    useful = min(work // _WORK_PER_THREAD, tiles, MOST_THREADS)
     # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
-    serial = jit.function(address, keeps_gil=scheduled.work <= 64 << 10)
-    first, stop = ctypes.c_int64(0), ctypes.c_int64(tiles)
-    job = packed_job(address, tiles, chunk, scheduled.work)
+    serial = _function(address, work <= _MOST_WORK_WITH_GIL)
+    first, stop = _FIRST_TILE, ctypes.c_int64(tiles)
+    if useful > 1:
+        chunk = max(min(_WORK_PER_CHUNK * tiles // work, -(-tiles // 8)), 1)
+        job = packed_job(address, tiles, chunk, work)
     team_size, run_together = team
 
     def launch(operands: bytes, code: jit.Code = code) -> int:  # `code` lives as long as it can be called

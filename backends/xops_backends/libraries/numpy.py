@@ -6,10 +6,11 @@ import ctypes
 import functools
 import mmap
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xops._ir.graph import Shape
 from xops._runtime.dialects import NumPyDialect
 from xops._runtime.elements import Elements
 from xops._runtime.library import Launch
@@ -59,16 +60,12 @@ class NumPy(CompiledLibrary[np.ndarray]):
     def inspect(self, x: np.ndarray) -> tuple[Hashable, int]:
         return (x.shape, x.strides, x.dtype), _word_at(id(x) + _DATA).value
 
+    def split_layout(self, layout: tuple[Shape, Shape, object]) -> tuple[Hashable, tuple[int, ...]]:
+        shape, strides, dtype = layout
+        return (dtype, len(shape)), shape + strides
+
     def is_writable(self, x: np.ndarray) -> bool:
         return x.flags.writeable
-
-    def is_eager_on_cpu(self, x: np.ndarray) -> bool:
-        return True
-
-    def extended(self, x: np.ndarray, count: int, value: int) -> np.ndarray:
-        longer = np.empty(len(x) + count, x.dtype)
-        longer[: len(x)], longer[len(x) :] = x, value
-        return longer
 
     def admit(self, x: np.ndarray) -> np.ndarray:
         if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray):
@@ -107,17 +104,20 @@ class NumPy(CompiledLibrary[np.ndarray]):
         is_fixed = x is None or (isinstance(x, bytes | mmap.mmap) and memoryview(x).readonly)
         return "read-only" if is_fixed else None
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: np.ndarray) -> Launch:
-        from xops_backends.cpu import launch, team
+    def compile(self, tasks: Sequence[Task], slots: int, like: np.ndarray) -> object:
+        from xops_backends.cpu import launch
 
-        return launch.prepare(tasks, slots, team.own_team)
+        return launch.compiled(tasks, slots)
+
+    def launcher(self, kernels: Any, like: np.ndarray) -> Launch:
+        return _launcher()(kernels)
 
     def allocator(self, allocation: Allocation, like: np.ndarray) -> Callable[[], np.ndarray]:
         shape, dtype, order = allocation
-        nbytes, strides = allocation.nbytes, allocation.strides
+        nbytes = allocation.nbytes
         if nbytes < _ALIGNED_FROM and list(order) == sorted(order):
             return functools.partial(np.empty, shape, dtype.numpy)
-
+        strides = allocation.strides
         if nbytes >= pages.RECYCLED_FROM:
             return lambda: np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
 
@@ -129,6 +129,13 @@ class NumPy(CompiledLibrary[np.ndarray]):
 
     def pointer(self, x: np.ndarray) -> int:
         return _word_at(id(x) + _DATA).value
+
+
+@functools.cache
+def _launcher() -> Callable[[Any], Launch]:
+    from xops_backends.cpu import launch, team
+
+    return functools.partial(launch.launcher, team=team.own_team)
 
 
 LIBRARY = NumPy()

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from xops._ir import sizes
 from xops._ir.graph import Shape
 from xops._ir.program import WindowTask
 from xops_backends.codegen.sites import Lanes
@@ -45,7 +46,7 @@ class StashShape:
                     reach = extent * window.length // window.outputs + 2
                 else:
                     reach = (extent - 1) * window.stride + window.span
-                extent = reach if axis in self._padded_axes else min(reach, window.length)
+                extent = reach if axis in self._padded_axes else sizes.least(reach, window.length)
             elif axis in self._spare_row_axes:
                 extent += 1
             strides[axis] = size
@@ -97,7 +98,7 @@ def choose_extents(
             multiple = lanes.width
             least = max(least, _LEAST_VECTORS * lanes.width if tiles() > 1 else 1)
             if not lanes.channels:
-                wanted_tiles = min(wanted_tiles, _MOST_TILES_BY_CHANNELS)
+                wanted_tiles = sizes.least(wanted_tiles, _MOST_TILES_BY_CHANNELS)
         while extents[axis] >= 2 * least and (tiles() < wanted_tiles or scratch() > budget):
             half = rounded_up(-(-extents[axis] // 2), multiple)
             if half >= extents[axis]:

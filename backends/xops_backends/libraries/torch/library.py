@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from xops._ir.program import Allocation
     from xops._runtime.dialects import Dialect
     from xops._runtime.plans import PortablePlan
-    from xops_backends.cpu.team import Team
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
@@ -85,10 +84,10 @@ def _address(x: torch.Tensor) -> int:
     return pointer if pointer > x.storage_offset() * x.itemsize else 0
 
 
-def _new_layout(described: Hashable, x: torch.Tensor) -> Layout:
+def _new_layout(described: tuple[object, ...], x: torch.Tensor) -> Layout:
     if any(type(size) is not int for size in x.shape):
         raise RuntimeError("the sizes are a tracer's")
-    return layouts.put(described, Layout(x))
+    return layouts.put(described, Layout(x, described[2:]))
 
 
 def _obstacle(x: torch.Tensor) -> str | None:
@@ -125,6 +124,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
         # A tracer's symbols have the same names whatever their values, and asking for those pins them.
         shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
         return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
+
+    def split_layout(self, layout: object) -> tuple[Hashable, tuple[int, ...]] | None:
+        return layout.split if type(layout) is Layout else None
 
     def is_writable(self, x: torch.Tensor) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
@@ -263,7 +265,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
             if x.numel() and not _address(x):
                 raise Unsupported("a tensor has no memory of its own")
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: torch.Tensor) -> Launch:
+    def compile(self, tasks: Sequence[Task], slots: int, like: torch.Tensor) -> object:
         if like.is_cuda:
             from xops_backends.cuda.launch import prepare
 
@@ -271,7 +273,10 @@ class Torch(CompiledLibrary[torch.Tensor]):
             return prepare(tasks, slots, self, like, ordinal, functools.partial(stream_of, ordinal))
         from xops_backends.cpu import launch
 
-        return launch.prepare(tasks, slots, _torch_team())
+        return launch.compiled(tasks, slots)
+
+    def launcher(self, kernels: Any, like: torch.Tensor) -> Launch:
+        return kernels if like.is_cuda else _cpu_launcher()(kernels)
 
     def allocator(self, allocation: Allocation, like: torch.Tensor) -> Callable[[], torch.Tensor]:
         strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)
@@ -302,11 +307,12 @@ def _allocate_large(shape: Shape, strides: Shape, dtype: torch.dtype, nbytes: in
 
 
 @functools.cache
-def _torch_team() -> Team:
+def _cpu_launcher() -> Callable[[Any], Launch]:
     """torch's OpenMP threads spin after each of its ops, so using them beats competing with them."""
-    from xops_backends.cpu import team
+    from xops_backends.cpu import launch, team
 
-    return team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads)
+    threads = team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads)
+    return functools.partial(launch.launcher, team=threads)
 
 
 LIBRARY = Torch("torch")

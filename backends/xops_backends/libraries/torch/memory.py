@@ -13,10 +13,14 @@ from xops_backends.libraries.torch.private import is_transforming, is_wrapper, i
 class Layout:
     """Stands for a layout in a plan's key, so that one look-up serves both the key and the check."""
 
-    __slots__ = ("extent", "itemsize")
+    __slots__ = ("extent", "itemsize", "split")
 
-    def __init__(self, x: torch.Tensor) -> None:
-        self.itemsize, self.extent = x.itemsize, _extent(x)
+    def __init__(self, x: torch.Tensor, rest: Hashable) -> None:
+        """`rest` is all that a plan depends on besides the shape and the strides."""
+        itemsize, shape, strides = x.itemsize, x.shape, x.stride()
+        self.itemsize, self.extent = itemsize, _extent(x)
+        sizes = (*shape, *[stride * itemsize for stride in strides])
+        self.split = ((rest, len(shape)), sizes) if x.is_cpu else None
 
 
 layouts: BoundedCache[Hashable, Layout] = BoundedCache(4096)
@@ -26,6 +30,8 @@ def _extent(x: torch.Tensor) -> int:
     """The bytes from the start of the first element to the end of the last."""
     if not x.numel():
         return 0
+    if x.is_contiguous():
+        return x.nbytes
     return (sum((size - 1) * stride for size, stride in zip(x.shape, x.stride())) + 1) * x.itemsize
 
 
