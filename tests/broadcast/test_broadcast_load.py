@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 import xops
 from xops._ir.dtypes import int16
 from xops._ir.program import Access, Instruction, Program, Term
-from xops._runtime import forks
+from xops._runtime import dispatch, forks, replays
 from xops_backends.codegen import axes, targets
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Builder
@@ -43,7 +43,9 @@ def add(backend, monkeypatch):
     def run(shape, order="C"):
         operand = np.arange(np.prod(shape), dtype="int16").reshape(shape)
         matrix = np.ones((ROWS, COLUMNS), "float32", order)
-        call = lambda a, b: spread(a) + b, operand, matrix  # a new function, which has no plan yet
+        call = lambda a, b: spread(a) + b, operand, matrix
+        dispatch._plans.clear()
+        replays._families.clear()
         with monkeypatch.context() as patch:
             patch.setattr(launch, "schedule", recorded)
             backend.check(xops.broadcast(*call), operand + matrix)

@@ -1,4 +1,4 @@
-"""Ragged bags whose total length differs from the last call's, which in training are padded to share plans."""
+"""Ragged bags whose total length differs from the last call's. In training they are padded."""
 
 import numpy as np
 import pytest

@@ -108,6 +108,10 @@ CALLS = {
         lambda x: xops.pool(x, "max", 3, axes=(0, 1), padding=1),
     ),
     "mean": (lambda m, n: [ones(2, m, n)], lambda x: xops.pool(x, "mean", (3, 3), stride=1, padding=1)),
+    "fused": (
+        lambda m, n: [ones(m, n), ones(m, 1)],
+        xops.fuse(lambda x, a: xops.cast(x[:, 1:] * a + 2, "int8")),
+    ),
     "global": (lambda m, n: [ones(m, n, 16)], lambda x: xops.adaptive_pool(x, "sum", 1, axes=1)),
 }
 
@@ -136,7 +140,7 @@ def test_every_size_across_the_thresholds_gets_the_exact_recipe(backend, name):
     assert len(compared) > 200
 
 
-@pytest.mark.parametrize("name", ["cast", "calibrate", "gather", "bags"])
+@pytest.mark.parametrize("name", ["cast", "calibrate", "gather", "bags", "fused"])
 @on_the_cpu
 def test_a_stream_of_new_sizes_is_hardly_planned(backend, name):
     arrays, call = CALLS[name]

@@ -11,8 +11,8 @@ import numpy as np
 
 from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
-from xops._broadcast.definitions import Recorded
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
+from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace, current_trace
 from xops._cast.qarray import QArray, data_of, data_of_out, finished, flattened, with_arrays
 from xops._cast.qtype import arrays_of
@@ -61,7 +61,7 @@ def fused_call(
     if trace.refusal or trace.captured:
         trace.check()
     if type(returned) is Traced and out is None:
-        return run(Recorded(((trace.node_of(returned),), trace.read_sizes)), trace.operands)[0]
+        return run(Recorded(((trace.node_of(returned).op,), trace.read_sizes)), trace.operands)[0]
     return _run_trace(trace, returned, out)
 
 

@@ -1,4 +1,4 @@
-"""What a fused function can do besides elementwise functions and xops' ops, and its graph as a whole."""
+"""What a fused function can do besides elementwise functions and xops' ops."""
 
 from __future__ import annotations
 
@@ -11,21 +11,6 @@ from xops._ir.promotion import Operand, by_numpy
 from xops._runtime.definitions import Op
 
 Key = tuple[int | slice | EllipsisType | None, ...]
-
-
-class Recorded(tuple[tuple[Node, ...], bool]):
-    """The results of a trace, and whether it read any size. Equal traces are equal, and share a plan."""
-
-    __slots__ = ()
-    name = "broadcast"
-
-    def define(self, *operands: Node | None) -> tuple[Node, ...]:
-        return self[0]
-
-    @property
-    def read_sizes(self) -> bool:
-        """If so, the function may have used one as a number, and its graph holds for no other."""
-        return self[1]
 
 
 class _Unary(Op):

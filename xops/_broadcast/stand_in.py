@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from xops._broadcast.disguise import is_isinstance_of_user
-from xops._ir import graph
 from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, POW, Function
 from xops._ir.graph import Node
 from xops._runtime.adapters import library_of
@@ -70,7 +69,7 @@ class Traced(Symbolic):
         return self._trace.operands
 
     def concrete(self, argument: str) -> HasDType:
-        if type(self._node.op) is not graph.Input:
+        if self._node.op.slot is None:
             raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
         return self._trace.operands[self._node.op.slot]
 

@@ -1,8 +1,8 @@
 """Tracing: a fused function runs on stand-ins on every call, so nothing that it captured goes stale.
 
 That is cheap because nodes are interned. Each operation is one look-up from its operands' nodes
-to its result's, and the same function on the same shapes arrives at the same nodes, and so at the
-same plan. Numbers and captured arrays become operands of the call.
+to its result's, and the same function arrives at the same `steps` on any sizes, and so at the same
+definition. Numbers and captured arrays become operands of the call.
 """
 
 from __future__ import annotations
@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from xops._broadcast import steps
 from xops._broadcast.captured import SMALL_BYTES, Captured
-from xops._broadcast.definitions import GetItem, Key, Recorded
+from xops._broadcast.definitions import GetItem, Key
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
+from xops._broadcast.steps import Recorded, Step
 from xops._ir import dtypes
 from xops._ir.conversions import convert
 from xops._ir.functions import CLIP, POW
@@ -23,7 +25,7 @@ from xops._ir.graph import Node
 from xops._ir.promotion import SIMPLE_EXPONENTS, Operand
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.cache import BoundedCache
-from xops._runtime.definitions import Definition
+from xops._runtime.definitions import Definition, Results
 from xops._runtime.dialects import NUMPY_RULES, Answer, Dialect, Scalar, Spelling, Weak, marked
 from xops._runtime.dispatch import run
 from xops._runtime.library import Library
@@ -99,7 +101,7 @@ class Trace:
         else:
             return self._other_node(x)
         self.operands.append(operand)
-        return _known(key) or _interned.put(key, _operand_node(slot, x, operand))
+        return _known(key) or _interned.put(key, _operand_node(slot, key, x, operand))
 
     def settled_node_of(self, x: HasDType) -> Node:
         """The node of a captured array that no operation reads just yet."""
@@ -122,7 +124,7 @@ class Trace:
             raise NotTraceable(f"an operand of type {type(x).__name__}")
         value = self.node_of(x.item())  # a NumPy scalar travels as a Python number, but keeps its dtype
         key = (value, type(x))
-        return _known(key) or _interned.put(key, marked(convert(value, dtypes.resolve(x.dtype)), Scalar))
+        return _known(key) or _interned.put(key, _changed(_as_scalar, value, dtypes.resolve(x.dtype)))
 
     def _protect(self, library: Library, x: HasDType, nbytes: int) -> None:
         """Keep the values of the captured array `x`, which is the last operand. See `captured`."""
@@ -141,7 +143,7 @@ class Trace:
                 library_for(x).admit(x)
             raise
         self.operands.append(x)
-        return _known(key) or _interned.put(key, _operand_node(slot, x, x))
+        return _known(key) or _interned.put(key, _operand_node(slot, type(x), x, x))
 
     def _number_of(self, x: object) -> float | None:
         """`x` as a Python number if it acts as one, adapting to the dtypes of arrays; else None."""
@@ -164,9 +166,7 @@ class Trace:
         """The stand-in for `key`: a spelling and a dialect, then the nodes of the `args`."""
         known = _known_result(key)
         if known is None:
-            operands = [node and Operand(node, self._number_of(x)) for node, x in zip(key[2:], args)]
-            with naming("broadcast"):
-                known = _interned.put(key, self.dialect.result(key[0], operands))
+            known = _interned.put(key, self._new_result(key, args))
         node, is_first_operand = known
         self.operations += 1
         if self.captured or self.operations > MOST_OPERATIONS or not self.records_gradients():
@@ -177,6 +177,36 @@ class Trace:
             args[0].update(node)
         return args[0]
 
+    def _new_result(self, key: ResultKey, args: Sequence[object]) -> tuple[Node, bool]:
+        spelling, dialect, *rest = key
+        nodes, exponent = rest[: len(args)], tuple(rest[len(args) :])
+
+        def make(step: Step) -> Callable[..., Node]:
+            numbers = list(map(self._number_of, args))
+
+            def build(*given: Node | None) -> Node:
+                operands = [Operand(x, number) if x else None for x, number in zip(given, numbers)]
+                result, step.is_first_operand = dialect.result(spelling, operands)
+                return result
+
+            return build
+
+        step = steps.step_for((spelling, dialect, exponent), nodes, make)
+        with naming("broadcast"):
+            node = step.on_broadcast(list(filter(None, nodes)), spelling.form == "in place")
+        return node, step.is_first_operand
+
+    def _new_results(self, definition: Definition, nodes: Sequence[Node | None]) -> Results:
+        held = self.dialect.held
+
+        def build(*given: Node | None) -> Results:
+            found = definition.define(*given)
+            return held(found) if isinstance(found, Node) else tuple(map(held, found))
+
+        step = steps.step_for((definition, self.dialect), nodes, lambda _: build)
+        with naming(definition.name):
+            return step.on(list(filter(None, nodes)))
+
     def record(self, definition: Definition, operands: Sequence[object]) -> Any:
         """Any graph definition, as `run` would compute it."""
         nodes = []
@@ -185,11 +215,7 @@ class Trace:
         key = (definition, self.dialect, *nodes)
         results = _known_nodes(key)
         if results is None:
-            with naming(definition.name):
-                found, held = definition.define(*nodes), self.dialect.held
-                results = _interned.put(
-                    key, held(found) if isinstance(found, Node) else tuple(map(held, found))
-                )
+            results = _interned.put(key, self._new_results(definition, nodes))
         self.operations += 1
         if type(results) is tuple:
             return tuple([traced(self, node) for node in self._settled(results)])
@@ -206,8 +232,7 @@ class Trace:
         key = (target, self.dialect, node)
         if (known := _known(key)) is None:
             with naming("astype"):
-                kind = Scalar if type(node) is Scalar else Node
-                known = _interned.put(key, marked(self.dialect.converted(node, target), kind))
+                known = _interned.put(key, _changed(_as_dtype, node, self.dialect, target))
         self.operations += 1
         return traced(self, self._settled([known])[0])
 
@@ -215,7 +240,7 @@ class Trace:
         """The new stand-in `x`, as a plain array, a `Scalar` or a `Weak` one."""
         if type(x._node) is not kind:
             key = (kind, x._node)
-            x._node = _known(key) or _interned.put(key, marked(x._node, kind))
+            x._node = _known(key) or _interned.put(key, _changed(marked, x._node, kind))
         return x
 
     def moved(self, x: object, definition: Definition) -> Traced:
@@ -243,7 +268,7 @@ class Trace:
         return nodes
 
     def computed(self, nodes: Sequence[Node], outs: tuple[object, ...] | None = None) -> Sequence[HasDType]:
-        return run(Recorded((tuple(nodes), self.read_sizes)), self.operands, outs)
+        return run(Recorded((tuple([node.op for node in nodes]), self.read_sizes)), self.operands, outs)
 
     def check(self) -> None:
         """Raise if the function, which has returned, did something that could not be refused at once."""
@@ -253,11 +278,27 @@ class Trace:
             raise NotTraceable("changing a captured array after reading it", "change a copy of it instead")
 
 
-def _operand_node(slot: int, x: object, operand: Any) -> Node:
+def _changed(change: Callable[..., Node], node: Node, *options: object) -> Node:
+    """For ``change(node, *options)``, which keeps the shape."""
+    step = steps.step_for((change, *options), [node], lambda _: lambda x: change(x, *options))
+    return step.on_broadcast([node])
+
+
+def _as_dtype(x: Node, dialect: Dialect, dtype: dtypes.DType) -> Node:
+    return marked(dialect.converted(x, dtype), Scalar if type(x) is Scalar else Node)
+
+
+def _as_scalar(x: Node, dtype: dtypes.DType) -> Node:
+    return marked(convert(x, dtype), Scalar)
+
+
+def _operand_node(slot: int, kind: object, x: object, operand: Any) -> Node:
+    """`kind` is all that the dtypes of results may depend on, besides the operand's own dtype and rank."""
     with naming("broadcast"):
         library = library_of(operand)
         node = node_for(slot, library.admit(operand) if library else operand)
     assert node is not None
     if type(x) is int and type(operand) is int and x != operand:
-        return convert(node, dtypes.uint64, overflow="wrap")
-    return Weak(node.op, (), node.shape, node.dtype) if getattr(x, "weak_type", False) else node
+        return steps.operand(slot, kind, node, lambda x: convert(x, dtypes.uint64, overflow="wrap"))
+    own = Weak if getattr(x, "weak_type", False) else Node
+    return steps.operand(slot, (kind, own), node, lambda x: own(x.op, (), x.shape, x.dtype))

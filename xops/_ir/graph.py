@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from xops._ir.dtypes import DType, int32, int64
 from xops._ir.element import Element
@@ -282,10 +282,18 @@ def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
     return result
 
 
-def in_order(results: Iterable[Node]) -> list[Node]:
+class HasArgs(Protocol):
+    @property
+    def args(self) -> Sequence[Self]: ...
+
+
+Vertex = TypeVar("Vertex", bound=HasArgs)
+
+
+def in_order(results: Iterable[Vertex]) -> list[Vertex]:
     """Every node that `results` depend on, each after its args."""
-    ordered: list[Node] = []
-    seen: set[Node] = set()
+    ordered: list[Vertex] = []
+    seen: set[Vertex] = set()
     pending = [(node, False) for node in results][::-1]
     while pending:
         node, ready = pending.pop()

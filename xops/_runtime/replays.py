@@ -18,7 +18,7 @@ from xops._ir.emitter import Buffer
 from xops._ir.graph import Node
 from xops._runtime import forks
 from xops._runtime.cache import BoundedCache
-from xops._runtime.definitions import Op
+from xops._runtime.definitions import FinishedGraph
 from xops._runtime.library import Library
 from xops._runtime.operands import is_plain, node_for
 from xops._runtime.plans import KernelPlan, Plan, Run, Words, make_plan, runner
@@ -67,7 +67,7 @@ def replayed(key: tuple[object, ...], library: Library, operands: Sequence[objec
 def learn(key: tuple[object, ...], plan: KernelPlan, operands: Sequence[object], route: str) -> None:
     """Take note of a call that had to be planned. The caller holds the lock."""
     definition, library = plan.portable.definition, plan.portable.library
-    if isinstance(definition, Op) and (found := family_of(key, library, len(operands))):
+    if type(definition) is not FinishedGraph and (found := family_of(key, library, len(operands))):
         family = _families.get(found[0]) or _families.put(found[0], Family(plan, operands, route, found[1]))
         family.learn(plan, operands, found[1])
 

@@ -12,7 +12,7 @@ from collections.abc import Container, Sequence
 
 import torch
 
-from xops._broadcast.definitions import Recorded
+from xops._broadcast.steps import Recorded
 from xops._ir import graph, shortcuts
 from xops._ir.graph import Node
 from xops._runtime.plans import PortablePlan, Words

@@ -1,0 +1,59 @@
+"""One fused function on sizes that change: each call sees its own shapes, and raises its own errors."""
+
+import numpy as np
+import pytest
+
+import xops
+from tests.calls import refused
+
+SHAPES = [(4, 6), (5, 8), (7, 9), (1, 6), (9, 3), (6, 6), (4, 6), (12, 31)]
+
+
+def counted(shape):
+    return np.arange(np.prod(shape), dtype="float32").reshape(shape)
+
+
+def in_place(x, row):
+    y = x * 2
+    y += row
+    return y
+
+
+FUNCTIONS = {
+    "broadcast": lambda x, row: x * row + x[:, :1],
+    "slices": lambda x, row: x[::2, 1:] - row[:-1],
+    "shape": lambda x, row: (x[:, ::2] + 1) * (x + row)[:, ::2].shape[1],
+    "rows in a loop": lambda x, row: sum(part for part in x) + row,
+    "in place": in_place,
+    "pool": lambda x, row: xops.pool(x + row, "max", (1, 2), ceil_mode=True) * 2,
+    "two results": lambda x, row: xops.argmax_pool(x - row, 3, axes=1)[0] + 1,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.rows("numpy", "torch")
+def test_values(backend, name):
+    fn = FUNCTIONS[name]
+    for shape in SHAPES:
+        x, row = counted(shape), counted(shape[1:]) % 3
+        backend.check(xops.broadcast(fn, backend.asarray(x), backend.asarray(row)), fn(x, row))
+
+
+@pytest.mark.rows("numpy", "torch")
+def test_errors_arise_at_the_operation(backend):
+    def guarded(x, row):
+        try:
+            return x + row
+        except ValueError:
+            return x * 2
+
+    for shape in SHAPES:
+        x, row = map(backend.asarray, (counted(shape), counted(shape[1:])))
+        for fn in (guarded, in_place, FUNCTIONS["pool"], FUNCTIONS["two results"]):
+            xops.broadcast(fn, x, row)
+    x, narrow, row = (backend.asarray(counted(shape)) for shape in ((3, 2), (3, 1), (5,)))
+    backend.check(xops.broadcast(guarded, x, row), counted((3, 2)) * 2)
+    with refused(TypeError, "in place", [3, 5], [3, 1]):
+        xops.broadcast(in_place, narrow, row)
+    with refused(ValueError, "argmax_pool", "axis of 2"):
+        xops.broadcast(FUNCTIONS["two results"], x, backend.asarray(counted((2,))))
