@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-import tracemalloc
+import sys
 from unittest import mock
 
 import numpy as np
@@ -176,14 +176,12 @@ def test_a_sum_that_overflows_runs_again(backend):
 @pytest.mark.rows("numpy-kernel")
 def test_memory_does_not_grow_with_the_number_of_sizes(backend):
     x, used = np.ones(40_000, "int8"), []
-    tracemalloc.start()
     for first in (10_000, 20_000):
         for size in range(first, first + 8192):  # a multiple of the cache's period
             xops.cast(x[:size], "uint8")
         gc.collect()
-        used.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    assert used[1] - used[0] < 200_000
+        used.append(sys.getallocatedblocks())
+    assert used[1] - used[0] < 800  # a tenth of a block for each size
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,14 @@ from xops._ir import graph
 from xops._ir.functions import FUNCTIONS
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import Operand, by_numpy
+from xops._ir.sizes import recorded
 from xops._runtime.definitions import Op
 
 Key = tuple[int | slice | EllipsisType | None, ...]
+
+_position = recorded(lambda size, index: range(size)[index])
+_start = recorded(lambda size, part: range(size)[part].start)
+_count = recorded(lambda size, part: len(range(size)[part]))
 
 
 class _Unary(Op):
@@ -54,13 +59,12 @@ class GetItem(Op):
             if item is None:
                 shape.append(1)
                 continue
-            assert item is not ...
-            picked = range(x.shape[len(coordinates)])[item]
-            if isinstance(picked, range):
-                coordinates.append(
-                    graph.Along(len(shape), picked.step if len(picked) > 1 else 1, picked.start)
-                )
-                shape.append(len(picked))
+            size = x.shape[len(coordinates)]
+            if isinstance(item, slice):
+                count = _count(size, item)
+                step = (item.step or 1) if count > 1 else 1
+                coordinates.append(graph.Along(len(shape), step, _start(size, item)))
+                shape.append(count)
             else:
-                coordinates.append(graph.Along(None, start=picked))
+                coordinates.append(graph.Along(None, start=_position(size, item)))
         return graph.view(x, coordinates, tuple(shape))

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 Replay = Callable[[Sequence[int]], Any]
 
 is_recording = ContextVar("xops.is_recording", default=False)
+_GUARD_OR_CALL = re.compile(r"if |t\d+ = c\d+\(")
 _NAME = re.compile(r"\b[tv]\d+")
 
 
@@ -79,7 +80,8 @@ class Tape:
         kept = [f"return {self.text_of(result)}"]
         needed = set(_NAME.findall(kept[0]))
         for number, line in reversed(list(enumerate(self.lines))):
-            if number >= known if line.startswith("if ") else line.partition(" ")[0] in needed:
+            may_stop = _GUARD_OR_CALL.match(line)  # a call may raise
+            if (may_stop and number >= known) or line.partition(" ")[0] in needed:
                 kept.append(line)
                 needed.update(_NAME.findall(line))
         scope: dict[str, Any] = {"__builtins__": {}, **self._objects}

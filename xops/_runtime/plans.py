@@ -126,14 +126,19 @@ def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback:
     """
     allocations, results, words, kernels = recipe
     pointer, pack, launch = device.pointer, _packer(words), device.launcher(kernels, like)
-    allocators = [device.allocator(allocation, like) for allocation in allocations]
 
-    def run_for_one(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
-        result = allocate()
-        words.append(pointer(result))
-        if launch(pack(*words)):
-            return fallback(operands, words[:-1], outs)
-        return result if single else (result,)
+    if len(allocations) == len(results) == 1:
+        allocate = device.allocator(allocations[0], like)
+
+        def run_for_one(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
+            result = allocate()
+            words.append(pointer(result))
+            if launch(pack(*words)):
+                return fallback(operands, words[:-1], outs)
+            return result if single else (result,)
+
+        return run_for_one
+    allocators = [device.allocator(allocation, like) for allocation in allocations]
 
     def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         arrays = list(map(operator.call, allocators))
@@ -142,9 +147,6 @@ def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback:
         picked = tuple(map(arrays.__getitem__, results))
         return picked[0] if single and picked else picked
 
-    if len(allocators) == len(results) == 1:
-        (allocate,) = allocators
-        return run_for_one
     return run
 
 

@@ -46,14 +46,15 @@ def family_of(
     key: tuple[object, ...], library: Library, count: int
 ) -> tuple[Hashable, tuple[int, ...]] | None:
     """The key of a call's family and its sizes, from that of its plan, which ends in `count` operands."""
-    family, numbers = list(key[:-count]), tuple[int, ...]()
-    for layout in key[-count:]:
-        if layout is not None and type(layout) is not type:
-            split = library.split_layout(layout)
-            if split is None:
+    numbers: tuple[int, ...] = ()
+    family = list(key)
+    for place in range(-count, 0):
+        layout = key[place]
+        if layout is not None and type(layout) is not type:  # else the operand is None or a number
+            if (split := library.split_layout(layout)) is None:
                 return None
-            layout, numbers = split[0], numbers + split[1]
-        family.append(layout)
+            family[place] = split[0]
+            numbers += split[1]
     return tuple(family), numbers
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xops._ir.dtypes import DType
+from xops._ir.dtypes import DType, int64
 from xops._ir.program import Access, Program, Term
 from xops._ir.sizes import recorded
 
@@ -51,6 +51,8 @@ class Arguments:
         return Argument(len(self) - 1)
 
     def number(self, value: complex, dtype: DType) -> Argument:
+        if dtype is int64:  # most often a size, which a replay need not convert
+            return self.integer(value)  # type: ignore[arg-type]
         first, words = Argument(len(self)), -(-dtype.itemsize // 8)
         self._formats += [f"{8 * words}s", *[""] * (words - 1)]
         self._values.append(_bytes_of(value, dtype))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 
-from xops._ir import sizes
 from xops._ir.graph import Shape
 from xops._ir.program import WindowTask
+from xops._ir.sizes import greatest, least
 from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.pool.lines import FromPaddedLine
 from xops_backends.cpu.pool.method import Method
@@ -46,7 +45,7 @@ class StashShape:
                     reach = extent * window.length // window.outputs + 2
                 else:
                     reach = (extent - 1) * window.stride + window.span
-                extent = reach if axis in self._padded_axes else sizes.least(reach, window.length)
+                extent = reach if axis in self._padded_axes else least(reach, window.length)
             elif axis in self._spare_row_axes:
                 extent += 1
             strides[axis] = size
@@ -74,36 +73,43 @@ def choose_extents(
     outputs: Shape,
     work: int,
 ) -> list[int]:
-    """Halve a tile's axes, outermost first, until its scratch fits the cache and threads can share."""
+    """Halve a tile's axes, outermost first, until its scratch fits the cache and threads can share.
+
+    It has no loop or branch on a size, which would split the sizes that one replay serves.
+    """
     running = [method.axes[0] for method in methods if type(method) is Running]
     element = sum(dtype.itemsize for dtype in task.folding.dtypes)
     budget = (_RUNNING_SCRATCH_BYTES if running else _SCRATCH_BYTES) // element
     if lanes.innermost is not None:  # more planes in a tile share each row's set-up
         budget *= 2
-    extents = list(outputs)
+    extents, tiles = list(outputs), 1
 
-    def scratch() -> int:
-        return sum([stash.layout(extents)[1] for stash in stashes])
-
-    def tiles() -> int:
-        return math.prod([-(-size // extent) for size, extent in zip(outputs, extents)])
+    def scratch(axis: int, extent: int) -> int:
+        return sum([stash.layout([*extents[:axis], extent, *extents[axis + 1 :]])[1] for stash in stashes])
 
     vector_axis = len(outputs) - (2 if lanes.channels else 1)
     for axis, window in enumerate(task.windows[: vector_axis + 1]):
-        multiple = max([method.group(axis, window) for method in methods])
-        least, wanted_tiles = 1, work // TILE_WORK
+        size, multiple = outputs[axis], max([method.group(axis, window) for method in methods])
+        shortest, wanted_tiles = 1, work // TILE_WORK
         if window and axis not in methods[0].axes and axis not in running:
-            least = _LEAST_LENGTH_PER_OVERLAP * (window.span - window.stride) // window.stride
+            shortest = greatest(_LEAST_LENGTH_PER_OVERLAP * (window.span - window.stride) // window.stride, 1)
         if axis == vector_axis and not isinstance(methods[-1], AlongWindow):
             multiple = lanes.width
-            least = max(least, _LEAST_VECTORS * lanes.width if tiles() > 1 else 1)
+            is_cut = least(tiles - 1, 1)  # along an outer axis
+            shortest = greatest(shortest, _LEAST_VECTORS * lanes.width * is_cut)
             if not lanes.channels:
-                wanted_tiles = sizes.least(wanted_tiles, _MOST_TILES_BY_CHANNELS)
-        while extents[axis] >= 2 * least and (tiles() < wanted_tiles or scratch() > budget):
-            half = rounded_up(-(-extents[axis] // 2), multiple)
-            if half >= extents[axis]:
-                break
-            extents[axis] = half
+                wanted_tiles = least(wanted_tiles, _MOST_TILES_BY_CHANNELS)
+        parts = -(-wanted_tiles // tiles)
+        if stashes:  # scratch grows about in step with the extent
+            smallest, whole = scratch(axis, 1), scratch(axis, size)
+            fitting = 1 + greatest(budget - smallest, 0) * (size - 1) // greatest(whole - smallest, 1)
+            fitting = greatest(fitting - fitting % multiple, 1)
+            parts = greatest(parts, -(-size // fitting) * least(greatest(whole - budget, 0), 1))
+        # A part may be halved while it is twice the shortest, once rounded up.
+        most_halvings = ((size - 1) // (2 * shortest - 1)).bit_length()
+        halvings = least((greatest(parts, 1) - 1).bit_length(), most_halvings)
+        extents[axis] = least(size, rounded_up(-(-size >> halvings), multiple))
+        tiles *= -(-size // extents[axis])
     return extents
 
 
