@@ -13,9 +13,20 @@ from xops._runtime.definitions import Op
 
 Key = tuple[int | slice | EllipsisType | None, ...]
 
-_position = recorded(lambda size, index: range(size)[index])
-_start = recorded(lambda size, part: range(size)[part].start)
-_count = recorded(lambda size, part: len(range(size)[part]))
+
+@recorded
+def _position(size: int, index: int) -> int:
+    return range(size)[index]
+
+
+@recorded
+def _start(size: int, part: slice) -> int:
+    return range(size)[part].start
+
+
+@recorded
+def _count(size: int, part: slice) -> int:
+    return len(range(size)[part])
 
 
 class _Unary(Op):
