@@ -57,3 +57,14 @@ def test_errors_arise_at_the_operation(backend):
         xops.broadcast(in_place, narrow, row)
     with refused(ValueError, "argmax_pool", "axis of 2"):
         xops.broadcast(FUNCTIONS["two results"], x, backend.asarray(counted((2,))))
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_a_sum_that_two_passes_read_is_made_once(backend):
+    def unit_means(x):
+        total = xops.adaptive_pool(x, "sum", 1, axes=1)[:, 0]
+        return total / xops.adaptive_pool(total, "max", 1, axes=1)
+
+    x = counted((3, 20, 8))
+    backend.check(xops.broadcast(unit_means, x), unit_means(x))
+    assert xops.explain(xops.broadcast, unit_means, x).count("windows over (3, 20, 8)") == 1

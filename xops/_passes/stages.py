@@ -75,7 +75,13 @@ class Stages:
     def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
         groups: dict[Node | None, list[int]] = {}
         for number, node in enumerate(nodes):
-            groups.setdefault(_producer(node), []).append(number)
+            producer = _producer(node)
+            has_run = any(
+                stored.args == (producer,) and type(stored.op) is graph.Folded for stored in self._temporaries
+            )
+            groups.setdefault(None if has_run and type(node.op) is not graph.Folded else producer, []).append(
+                number
+            )
         written: dict[int, Buffer] = {}
         for producer, numbers in groups.items():
             wanted = [(nodes[number], outs[number]) for number in numbers]

@@ -115,7 +115,7 @@ class Shared(Method):
 
     @staticmethod
     def choose(axis: int, window: Window) -> Shared | None:
-        if window.adaptive or window.size > _MOST_SHARED_TAPS or window.dilation != 1:
+        if window.adaptive or window.outputs == 1 or window.size > _MOST_SHARED_TAPS or window.dilation != 1:
             return None
         together, whole = min((window.size - 1) // window.stride + 1, _MOST_TOGETHER), window.is_whole
         # Sharing clamps every tap. Two windows do not repay that, unless padding needs the clamps anyway.
