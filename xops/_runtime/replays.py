@@ -25,7 +25,7 @@ from xops._runtime.plans import KernelPlan, Plan, Run, Words, make_plan, runner
 
 # A tape costs about three plans. So a family gets this many on trust, and one more each time one serves.
 _TAPES_ON_TRUST = 16
-_MOST_TAPES = 256
+_MOST_TAPES = 64
 
 _families: BoundedCache[Hashable, Family] = BoundedCache(256)
 
