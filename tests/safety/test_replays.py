@@ -21,6 +21,12 @@ on_the_cpu = pytest.mark.rows("numpy-kernel", "torch-kernel")
 TABLE = np.arange(5000 * 8, dtype="float32").reshape(5000, 8)
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_sizes():
+    dispatch._plans.clear()
+    replays._families.clear()
+
+
 @contextlib.contextmanager
 def counting(owner, name):
     with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as spy:
@@ -148,6 +154,18 @@ def test_a_stream_of_new_sizes_is_hardly_planned(backend, name):
         for m in range(300, 500):
             call(*map(backend.asarray, arrays(m, 72)))
     assert planned.call_count <= 4
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_a_family_that_spent_its_tapes_earns_more(backend):
+    for size in (100, 101):
+        xops.cast(ones(size), "int8")
+    (family,) = replays._families.values()
+    family._credit, family._made = 0, replays._MOST_TAPES
+    with counting(dispatch, "make_plan") as planned:
+        for size in range(9000, 9200):
+            xops.cast(ones(size), "int8")
+    assert planned.call_count <= replays._PLANS_PER_TAPE
 
 
 @on_the_cpu

@@ -23,9 +23,11 @@ from xops._runtime.library import Library
 from xops._runtime.operands import is_plain, node_for
 from xops._runtime.plans import KernelPlan, Plan, Run, Words, make_plan, runner
 
-# A tape costs about three plans. So a family gets this many on trust, and one more each time one serves.
+# A tape costs several plans, and may serve no other size. So a family earns its tapes: one each time that
+# a tape serves, and one for this many exact plans.
+_PLANS_PER_TAPE = 16
 _TAPES_ON_TRUST = 16
-_MOST_TAPES = 64
+_MOST_TAPES = 64  # then it starts afresh, since its sizes may have moved on
 
 _families: BoundedCache[Hashable, Family] = BoundedCache(256)
 
@@ -84,7 +86,7 @@ class Family:
         self._free: list[int] = []  # the places of the sizes that have been seen to vary
         # Picks the other sizes; their values; and the first tape. One tuple, since other threads read it.
         self._tapes: tuple[Callable[[tuple[int, ...]], object], object, _Branch | None] = (len, None, None)
-        self._made = self._served = 0
+        self._made, self._credit = 0, _TAPES_ON_TRUST * _PLANS_PER_TAPE
 
     def plan(self, numbers: tuple[int, ...], operands: Sequence[object]) -> ReplayedPlan | None:
         pick_fixed, fixed, branch = self._tapes
@@ -93,7 +95,7 @@ class Family:
         while branch:
             recipe = branch.replay(numbers)
             if type(recipe) is not int:
-                self._served += 1
+                self._credit += _PLANS_PER_TAPE
                 like = operands[self._like]
                 return ReplayedPlan(runner(self._device, recipe, like, self._single, self._exactly))
             branch = branch.others.get(recipe)
@@ -114,10 +116,13 @@ class Family:
         free = [
             i for i, pair in enumerate(zip(numbers, self._first)) if pair[0] != pair[1] or i in self._free
         ]
-        if not free or self._made >= min(_TAPES_ON_TRUST + self._served, _MOST_TAPES):
+        self._credit = min(self._credit + 1, _MOST_TAPES * _PLANS_PER_TAPE)
+        if not free or self._credit < _PLANS_PER_TAPE:
             return
+        self._credit -= _PLANS_PER_TAPE
         self._made += 1
-        if free != self._free:
+        if free != self._free or self._made > _MOST_TAPES:
+            self._made = 1
             fixed = [place for place in range(len(numbers)) if place not in free]
             pick_fixed = operator.itemgetter(*fixed) if fixed else len
             self._free, self._tapes = free, (pick_fixed, pick_fixed(numbers), None)
