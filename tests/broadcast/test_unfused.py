@@ -152,3 +152,15 @@ def test_operators_at_edge_values(backend, dtype):
     for number, (actual, expected) in enumerate(zip(xops.broadcast(fn, *arrays), unfused, strict=True)):
         with described(f"result {number}"):
             backend.check(actual, backend.to_numpy(expected), signed_zeros=True)
+
+
+@pytest.mark.parametrize("part", ["real", "imag"])
+@pytest.mark.rows("numpy")
+def test_a_part_of_a_numpy_scalar_is_a_scalar(backend, part):
+    def fn(x):
+        y = getattr(array_namespace(x), part)(x[1])
+        y += 0.5
+        return x + y
+
+    x = np.arange(3, dtype="int16")
+    backend.check(xops.broadcast(fn, x), fn(x))

@@ -108,11 +108,17 @@ def real(x: object, /) -> HasDType:
     array = asarray(x)
     if dtypes.resolve(array.dtype).kind == "c":
         raise NotTraceable("a part of a complex array")
-    return array[...]
+    return x if _is_scalar(x) else array[...]
 
 
 def imag(x: object, /) -> Traced:
-    return zeros_like(real(x))
+    zeros = zeros_like(real(x))
+    return _trace().as_kind(zeros, Scalar) if _is_scalar(x) else zeros
+
+
+def _is_scalar(x: object) -> TypeGuard[Traced]:
+    """The parts of a NumPy scalar are scalars, which ``+=`` replaces rather than changes."""
+    return type(x) is Traced and type(x._node) is Scalar
 
 
 def _native(x: object) -> Any:
