@@ -45,7 +45,7 @@ class Table(Protocol):
 
 Key = TypeVar("Key", bound=np.generic)
 Built = TypeVar("Built", bound=Table)
-Word = TypeVar("Word", Integers, Value)  # the host that builds a table hashes as the graph that probes it
+Word = TypeVar("Word", Integers, Value, int)  # one hash serves the build, the graph and a single key
 
 
 class IntegerTable:
@@ -204,17 +204,15 @@ def _place(hashed: Word, bits: Word | int, word: DType) -> Word:
 
 def _scalar_probe(slots: Integers, low: int, high: int, bits: int, *factors: int) -> Callable[[int], int]:
     """`_CuckooTable.probe` for one key in Python's integers, which takes far less than a launch."""
-    width = 8 * slots.itemsize
-    everything, half, rest, size = (1 << width) - 1, width // 2, width - bits, 1 << bits
-    unsigned = slots.view(dtypes.integer("u", width).numpy)
-    sides = [(unsigned[at].data, factors[at] & everything, factors[at + 2] & everything) for at in range(2)]
+    word = dtypes.resolve(slots.dtype)
+    everything, size = (1 << word.bits) - 1, 1 << bits
+    sides = [(slots[at].data, factors[at], factors[at + 2]) for at in range(2)]
 
     def find_one(key: int) -> int:
         if low <= key <= high:
             for side, first, second in sides:
-                mixed = key * first & everything
-                hashed = (mixed >> half ^ mixed) * second & everything
-                mark = side[hashed >> rest] ^ hashed << bits & everything
+                hashed = _hash(key, first, second, word)  # unbounded, but right in the word's bits
+                mark = (side[_place(hashed, bits, word)] ^ hashed << bits) & everything
                 if 0 < mark < size:
                     return mark - 1
         return MISS
