@@ -8,6 +8,7 @@ import pytest
 
 import xops
 from tests.matrix import BACKENDS
+from xops._runtime import replays
 from xops_backends import counters
 
 ROUNDS = 16  # random cases in each property test
@@ -101,6 +102,7 @@ def backend(request):
     for pattern, reason in row.inapplicable:
         if re.search(pattern, request.node.nodeid):
             pytest.skip(f"on {row.name}, {reason}")
+    replays._families.clear()  # or which kernels a test gets would depend on the sizes of earlier ones
     with xops.route(row.route), row.context():
         yield row
 

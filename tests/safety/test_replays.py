@@ -16,6 +16,7 @@ from tests.safety.large_cases import FAMILIES, laid_out
 from tests.safety.processes import isolated, posix_only
 from xops._ir import sizes
 from xops._runtime import dispatch, replays
+from xops._runtime.tapes import Tapes
 
 on_the_cpu = pytest.mark.rows("numpy-kernel", "torch-kernel")
 TABLE = np.arange(5000 * 8, dtype="float32").reshape(5000, 8)
@@ -125,6 +126,7 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.rows("numpy-kernel")
 def test_every_size_across_the_thresholds_gets_the_exact_recipe(backend, name):
+    """With tapes that may specialise, since an exact plan does."""
     arrays, call = CALLS[name]
     compared = []
 
@@ -132,7 +134,10 @@ def test_every_size_across_the_thresholds_gets_the_exact_recipe(backend, name):
         compared.append(recipe)
         return runner(device, recipe, like, single, fallback)
 
-    with mock.patch.object(replays, "runner", checked):
+    with (
+        mock.patch.object(replays, "runner", checked),
+        mock.patch.object(replays, "Tapes", lambda free, is_general=False: Tapes(free)),
+    ):
         for m, n in [*((m, 70) for m in range(1, 140)), *((70, n) for n in range(30, 300))]:
             given, before = arrays(m, n), len(compared)
             dispatch._plans.clear()
@@ -150,10 +155,34 @@ def test_every_size_across_the_thresholds_gets_the_exact_recipe(backend, name):
 @on_the_cpu
 def test_a_stream_of_new_sizes_is_hardly_planned(backend, name):
     arrays, call = CALLS[name]
-    with counting(dispatch, "make_plan") as planned:
+    with counting(replays, "planned") as planned:
         for m in range(300, 500):
             call(*map(backend.asarray, arrays(m, 72)))
     assert planned.call_count <= 4
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@on_the_cpu
+def test_calls_with_an_out_are_replayed(backend, in_place):
+    scaled = xops.fuse(lambda x: x * 2 + 1)
+    with counting(replays, "planned") as planned:
+        for m in range(300, 400):
+            x = backend.asarray(ones(m, 72))
+            out = x if in_place else backend.asarray(ones(m, 72))
+            assert scaled(x, out=out) is out
+            backend.check(out, ones(m, 72) * 3)
+    assert planned.call_count <= 3
+    with refused(ValueError, "out has shape (349, 72)", "(350, 72)"):
+        scaled(backend.asarray(ones(350, 72)), out=backend.asarray(ones(349, 72)))
+
+
+@on_the_cpu
+def test_a_replayed_call_sees_that_its_out_overlaps(backend):
+    for size in range(5000, 5020):
+        values = np.arange(size + 1, dtype="int32")
+        x = backend.asarray(values.copy())
+        xops.cast(x[:-1], "int32", out=x[1:])
+        backend.check(x[1:], values[:-1])
 
 
 @pytest.mark.rows("numpy-kernel")
@@ -161,7 +190,7 @@ def test_a_family_that_spent_its_tapes_earns_more(backend):
     for size in (100, 101):
         xops.cast(ones(size), "int8")
     (family,) = replays._families.values()
-    family._credit, family._made = 0, replays._MOST_TAPES
+    family._credit = 0
     with counting(dispatch, "make_plan") as planned:
         for size in range(9000, 9200):
             xops.cast(ones(size), "int8")

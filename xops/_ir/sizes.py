@@ -7,6 +7,7 @@ either *pins* it, with a guard on its exact value, or raises. No use escapes the
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import operator
@@ -28,8 +29,10 @@ _NAME = re.compile(r"\b[tv]\d+")
 class Tape:
     """Lines of Python. They hold only operators, integers and names that the tape made up."""
 
-    def __init__(self, sizes: Sequence[int], free: Sequence[int]) -> None:
+    def __init__(self, sizes: Sequence[int], free: Sequence[int], is_general: bool = False) -> None:
         """The `sizes` at the places `free` may vary. Its user checks the others."""
+        self.is_general = is_general
+        self.wishes: list[Free] = []
         self.lines = [f"v{place} = sizes[{place}]" for place in free]
         self._values: dict[str, Free] = {}
         self._guards: set[str] = set()
@@ -217,6 +220,36 @@ def _chosen(a: Any, symbol: str, b: Any) -> Any:
 
 
 gcd: Callable[[int, int], int] = recorded(math.gcd)
+
+
+def varies(size: object) -> bool:
+    """Whether `size` is a tracer's symbol, on which a guard would limit the graph that it records."""
+    return type(size) is not int and type(size) is not Free
+
+
+def is_open(size: object) -> bool:
+    """Whether a kernel should serve every value of `size`. Its results must not depend on the answer."""
+    return type(size) is Free and size.tape.is_general and not size.is_pinned
+
+
+def may_specialise(size: object) -> bool:
+    """Unless `size` is open. If it is, calls that spend long enough with this value of it are asked again."""
+    if type(size) is Free and is_open(size):
+        size.tape.wishes.append(size)
+        return False
+    return True
+
+
+def plain(x: Any) -> Any:
+    """`x`, with each size within its tuples and dataclasses pinned and made an int."""
+    if type(x) is Free:
+        return x.pinned()
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), map(plain, x))
+    if dataclasses.is_dataclass(x) and not isinstance(x, type):
+        changed = {name: plain(value) for name, value in vars(x).items() if _holds_free(value)}
+        return dataclasses.replace(x, **changed) if changed else x
+    return x
 
 
 def key_of(x: Hashable) -> Hashable:

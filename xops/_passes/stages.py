@@ -45,12 +45,13 @@ class Stages:
         if len(self.tasks) > 1 or type(task) is not MapTask or self.result_slots != [out]:
             return False
         program = task.program
-        places = {
+        places = [
             (step.dtype.itemsize, *access[1:])
             for step, access in zip(program.instructions, program.data)
             if type(access) is Access and access.slot in (slot, out)
-        }
-        return len(places) == 1 and all(step.kind != "Require" for step in program.instructions)
+        ]
+        is_checked = any(step.kind == "Require" for step in program.instructions)
+        return not is_checked and all(place == places[0] for place in places)
 
     def _stored(self, node: Node) -> Buffer:
         if type(node.op) is graph.Input:

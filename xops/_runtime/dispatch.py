@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from xops._runtime.definitions import Definition
 from xops._runtime.library import Library
 from xops._runtime.naming import naming
 from xops._runtime.operands import unify
-from xops._runtime.plans import KernelPlan, Plan, Words, make_plan
+from xops._runtime.plans import OVERLAPPING, STALE, KernelPlan, Plan, Words, make_plan
 from xops._runtime.public import public
 from xops._runtime.symbolic import Symbolic
 
@@ -38,7 +39,10 @@ def run(definition: Definition, operands: Sequence[object], out: object = None) 
         plan = _known_plan(key) or _replayed(key, library, operands, outs)
         if plan is not None:
             result = plan.run(operands, words, outs)
-            return result if out is None else out
+            if result is STALE:
+                _plans.pop(key, None)
+            elif result is not OVERLAPPING:
+                return result if out is None else out
     elif kind in COMPOUND_VALUES:
         return COMPOUND_VALUES[kind](definition, operands, out)
     for operand in operands:
@@ -80,7 +84,7 @@ def _identify(
 def _replayed(
     key: Key | None, library: Library, operands: Sequence[object], outs: Sequence[object]
 ) -> Plan | replays.ReplayedPlan | None:
-    plan = None if key is None or outs else replays.replayed(key, library, operands)
+    plan = None if key is None else replays.replayed(key, library, (*operands, *outs))
     return plan and _plans.put(key, plan)
 
 
@@ -99,10 +103,19 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
             if outs:
                 plan, outs = plan.portable if isinstance(plan, KernelPlan) else plan, ()
         elif plan is None:
+            exactly = functools.partial(make_plan, definition, library, operands, outs, route)
             with forks.lock:
-                plan = make_plan(definition, library, operands, outs, route)
-                if key is not None and not outs and type(plan) is KernelPlan:
-                    replays.learn(key, plan, operands, route)
+                plan = (
+                    exactly() if key is None else replays.planned(key, library, (*operands, *outs), exactly)
+                )
             if key is not None:
                 _plans.put(key, plan)
-    return plan.run(operands, words, outs)
+    result = plan.run(operands, words, outs)
+    if result is STALE:
+        _plans.pop(key, None)
+        return _plan_and_run(definition, operands, outs)
+    if result is OVERLAPPING:
+        results = run(definition, operands)
+        for out, values in zip(outs, results if type(results) is tuple else [results]):
+            library.assign(out, values)
+    return result

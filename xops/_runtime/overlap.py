@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from xops._ir.sizes import greatest, least
+
 # A shape, its strides in bytes, and the size of an element.
 Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
@@ -11,7 +13,7 @@ Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 def _extent(layout: Layout) -> tuple[int, int]:
     shape, strides, itemsize = layout
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize
+    return sum(least(reach, 0) for reach in reaches), sum(greatest(reach, 0) for reach in reaches) + itemsize
 
 
 def distances(a: Layout, b: Layout) -> tuple[int, int]:

@@ -15,7 +15,7 @@ import numpy as np
 from xops._ir import arguments, dtypes, graph, shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
-from xops._ir.graph import Node
+from xops._ir.graph import Node, Shape
 from xops._ir.program import Allocation, MapTask, WindowTask
 from xops._passes.differentiable import differentiable
 from xops._passes.kinds.arrays import Shaped
@@ -36,6 +36,10 @@ Words = list[float]  # what a kernel gets for each operand and out: an address, 
 Run = Callable[[Sequence[object], Words, Sequence[object]], object]
 
 Way = Callable[[Node], Node]  # to resolve a shortcut
+
+# What a plan may give in place of a result, having done nothing.
+STALE = object()  # the call deserves a better plan
+OVERLAPPING = object()  # writing to the outs could change an input before it is read
 
 
 class PortablePlan:
@@ -107,6 +111,16 @@ class PortablePlan:
         return "\n".join(lines)
 
 
+class Overlap(NamedTuple):
+    """An out may share memory with an earlier array if its address, less that one's, lies between these."""
+
+    out: int
+    slot: int
+    least: int
+    most: int
+    in_place: bool  # whether it may be that very array
+
+
 class Recipe(NamedTuple):
     """A plan on the kernel route, as data: what to allocate, and what to launch."""
 
@@ -114,6 +128,7 @@ class Recipe(NamedTuple):
     results: tuple[int, ...]  # which of those are returned
     words: str  # the `struct` format of the operands, outs and allocations
     kernels: object  # from `Device.compile`
+    overlaps: tuple[Overlap, ...] | None  # None if the call has no outs
 
 
 _packer = functools.cache(lambda words: struct.Struct(words).pack)
@@ -124,7 +139,7 @@ def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback:
 
     A kernel reports only that a check failed. The call then goes to `fallback`.
     """
-    allocations, results, words, kernels = recipe
+    allocations, results, words, kernels, overlaps = recipe
     pointer, pack, launch = device.pointer, _packer(words), device.launcher(kernels, like)
 
     if len(allocations) == len(results) == 1:
@@ -147,7 +162,15 @@ def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback:
         picked = tuple(map(arrays.__getitem__, results))
         return picked[0] if single and picked else picked
 
-    return run
+    def run_into_outs(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
+        for out, slot, least, most, in_place in overlaps or ():
+            distance = words[out] - words[slot]
+            if least < distance < most and not (in_place and distance == 0):
+                return OVERLAPPING
+        device.mark_written(outs)
+        return run(operands, words, outs)
+
+    return run if overlaps is None else run_into_outs
 
 
 class KernelPlan:
@@ -171,67 +194,48 @@ class KernelPlan:
             "Q" if buffer else "d" if type(x) is float else "q" for x, buffer in zip(given, self._buffers)
         )
         like = next(x for x in given if not is_plain(x))
-        self._place, self._has_out = library.device(like), bool(outs)
+        self._place, self._outs = library.device(like), len(outs)
         self._takes_shortcuts = takes_shortcuts and str(self._place) == "cpu"
-        stages = self._stages(portable, self._buffers)
-        self.recipe = self._recipe(stages, like)
+        nodes = [node_for(slot, x) for slot, x in enumerate(given)]
+        self.recipe = self._recipe(portable, nodes, self._buffers, like)
         # The portable plan finds the fault, and raises.
         has_shortcuts = self._takes_shortcuts and portable.has_checked_shortcuts
         fallback = _without_shortcuts(portable, device) if has_shortcuts else portable.run
-        run = runner(device, self.recipe, like, portable.single, fallback)
-        self.run = self._guarded(run, stages, given) if outs else run
+        self.run = runner(device, self.recipe, like, portable.single, fallback)
 
     def _stages(self, portable: PortablePlan, buffers: Sequence[Buffer | None]) -> Stages:
         """They are made again when needed: thousands of plans that kept theirs would slow the collector."""
         way = shortcuts.taken if self._takes_shortcuts else shortcuts.unchecked
-        return Stages(shortcuts.resolved(portable.results, way), buffers, self._has_out)
+        return Stages(shortcuts.resolved(portable.results, way), buffers, bool(self._outs))
 
-    def _recipe(self, stages: Stages, like: object) -> Recipe:
+    def _recipe(
+        self,
+        portable: PortablePlan,
+        given: Sequence[Node | None],
+        buffers: Sequence[Buffer | None],
+        like: object,
+    ) -> Recipe:
+        stages = self._stages(portable, buffers)
         words = self._words + "Q" * len(stages.allocations)
-        results = [] if self._has_out else [slot - len(self._words) for slot in stages.result_slots]
+        results = [] if self._outs else [slot - len(self._words) for slot in stages.result_slots]
         kernels = self.device.compile(stages.tasks, len(words), like)
-        return Recipe(tuple(stages.allocations), tuple(results), words, kernels)
+        overlaps = _overlaps(stages, given, buffers, self._outs) if self._outs else None
+        return Recipe(tuple(stages.allocations), tuple(results), words, kernels, overlaps)
 
     def recipe_for(
         self, given: Sequence[Node | None], buffers: Sequence[Buffer | None], like: object
     ) -> Recipe:
-        """That of this call on operands of other sizes, with every check that depends on those."""
-        portable = _checked(self.portable.definition, self.portable.library, given)
-        _check_room(portable)
+        """That of this call on operands and outs of other sizes, with every check that depends on those."""
+        count = len(given) - self._outs
+        portable = _checked(self.portable.definition, self.portable.library, given[:count])
+        for out, buffer, result in zip(given[count:], buffers[count:], portable.results):
+            assert out and buffer
+            _check_layout(out.shape, buffer.strides, result)
+        if not self._outs and str(self._place) == "cpu":
+            _check_room(portable)
         if portable.is_empty:
-            raise TypeError("no kernel runs on an empty array")
-        return self._recipe(self._stages(portable, buffers), like)
-
-    def _guarded(self, write: Run, stages: Stages, given: Sequence[Any]) -> Run:
-        """`write` straight into the outs, unless that could change an input before it is read."""
-        library, device, portable = self.portable.library, self.device, self.portable
-        layouts = {
-            slot: (tuple(x.shape), library.strides(x)[0], dtypes.resolve(x.dtype).itemsize)
-            for slot, x in enumerate(given)
-            if not is_plain(x)
-        }
-        pairs = [
-            (out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
-            for out in range(len(given) - len(portable.results), len(given))
-            for slot, layout in layouts.items()
-            if slot < out
-        ]
-        indirect: KernelPlan | None = None
-
-        def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> None:
-            nonlocal indirect
-            for out, slot, least, most, in_place in pairs:
-                distance = words[out] - words[slot]
-                if least < distance < most and not (in_place and distance == 0):
-                    indirect = indirect or KernelPlan(portable, device, operands, ())
-                    results: Any = indirect.run(operands, words[: len(operands)], ())
-                    for array, result in zip(outs, [results] if portable.single else results):
-                        library.assign(array, result)
-                    return
-            device.mark_written(outs)
-            write(operands, words, outs)
-
-        return run
+            raise Unsupported("an array is empty")
+        return self._recipe(portable, given, buffers, like)
 
     def describe(self) -> str:
         stages = self._stages(self.portable, self._buffers)
@@ -244,6 +248,22 @@ class KernelPlan:
         if called := self.device.platform_functions(stages.programs):
             lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
+
+
+def _overlaps(
+    stages: Stages, given: Sequence[Node | None], buffers: Sequence[Buffer | None], outs: int
+) -> tuple[Overlap, ...]:
+    layouts = {
+        buffer.slot: (node.shape, buffer.strides, node.dtype.itemsize)
+        for node, buffer in zip(given, buffers)
+        if node and buffer
+    }
+    return tuple(
+        Overlap(out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
+        for out in range(len(given) - outs, len(given))
+        for slot, layout in layouts.items()
+        if slot < out
+    )
 
 
 def _without_shortcuts(portable: PortablePlan, device: Device) -> Run:
@@ -336,14 +356,14 @@ def _check_outs(library: Library, outs: Sequence[HasDType], results: Sequence[No
     if len(outs) != len(results):
         raise ValueError(f"out must be {len(results)} arrays, one for each result, not {len(outs)}")
     for out, node in zip(outs, results):
-        if tuple(out.shape) != node.shape:
-            raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {node.shape}")
-        if dtypes.resolve(out.dtype, "out dtype") is not node.dtype:
+        if tuple(out.shape) == node.shape and dtypes.resolve(out.dtype, "out dtype") is not node.dtype:
             raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {node.dtype}")
-        strides, _ = library.strides(out)
-        if (
-            strides
-            and 0 not in node.shape
-            and overlap.overlaps_itself(node.shape, strides, node.dtype.itemsize)
-        ):
-            raise ValueError(f"out overlaps itself: it has shape {node.shape} and byte strides {strides}")
+        _check_layout(tuple(out.shape), library.strides(out)[0], node)
+
+
+def _check_layout(shape: Shape, strides: Shape, result: Node) -> None:
+    """Of an out. It has no `strides` if its library has none."""
+    if shape != result.shape:
+        raise ValueError(f"out has shape {shape}, but the result has shape {result.shape}")
+    if strides and 0 not in shape and overlap.overlaps_itself(shape, strides, result.dtype.itemsize):
+        raise ValueError(f"out overlaps itself: it has shape {shape} and byte strides {strides}")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, assert_never
 
 from xops._ir.program import BagTask, MapTask, Task, WindowTask
-from xops._ir.sizes import is_recording
+from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
 from xops_backends import counters
@@ -66,11 +66,11 @@ def compiled(tasks: Sequence[Task], slots: int) -> tuple[Compiled, ...]:
 def _compiled(task: Task, slots: int) -> Compiled:
     arguments, machine = Arguments(slots), jit.host()
     scheduled = schedule(task, arguments, machine)
+    if is_recording.get():
+        scheduled = scheduled._replace(schedule=plain(scheduled.schedule))
     key = (scheduled.write, scheduled.schedule, machine)
     code = _kernels.get(key)
     if code is None:
-        if is_recording.get():
-            raise TypeError("a kernel must be written from plain sizes")
         code = _kernels.put(key, jit.load(source(scheduled, machine), ("kernel",)))
     return Compiled(code, arguments.packed(), scheduled.tiles, scheduled.work)
 

@@ -1,0 +1,96 @@
+"""What a function of sizes gives, found from the tapes of earlier calls on other sizes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from xops._ir import sizes
+from xops._ir.element import Unsupported
+from xops._ir.graph import Shape
+from xops._runtime import forks
+from xops._runtime.cache import BoundedCache
+
+Result = TypeVar("Result")
+
+MOST_TAPES = 64  # then a tree starts afresh, since its sizes may have moved on
+# The call is at fault, or the function does something that no tape can hold. Plain sizes then tell which.
+_FAULTS = (TypeError, AttributeError, ValueError, IndexError, ArithmeticError, MemoryError, Unsupported)
+
+
+class _Branch(NamedTuple):
+    """A tape, and by the line of a guard the one to try if that fails. Up to it, the two are alike."""
+
+    replay: sizes.Replay
+    lines: Sequence[str]
+    others: dict[int, _Branch]
+
+
+class Tapes(Generic[Result]):
+    """A tree of the tapes of one function. Any thread may read it, and one that holds the lock may add."""
+
+    def __init__(self, free: Sequence[int], is_general: bool = False) -> None:
+        self._free, self._is_general = free, is_general
+        self._first: _Branch | None = None
+        self._count = 0
+
+    def find(self, numbers: Sequence[int]) -> tuple[Result, tuple[int, ...]] | None:
+        """The function's result for these sizes and its tape's wishes, if a tape holds for them."""
+        branch = self._first
+        while branch:
+            found = branch.replay(numbers)
+            if type(found) is not int:
+                return found
+            branch = branch.others.get(found)
+        return None
+
+    def add(self, numbers: Sequence[int], function: Callable[[Sequence[int]], Result]) -> None:
+        """Record `function` on these sizes, if that can be done."""
+        if self._count >= MOST_TAPES:
+            self._first, self._count = None, 0
+        last, failed, branch = None, 0, self._first
+        while branch:
+            if type(failed := branch.replay(numbers)) is not int:
+                return
+            last, branch = branch, branch.others.get(failed)
+        with sizes.Tape(numbers, self._free, self._is_general) as tape:
+            try:
+                result = function(tape.sizes), tuple(tape.wishes)
+            except _FAULTS:
+                return
+            new = _Branch(tape.replay_for(result, last.lines[:failed] if last else []), tape.lines, {})
+        self._count += 1
+        if last:
+            last.others[failed] = new
+        else:
+            self._first = new
+
+
+def for_any_shapes(
+    function: Callable[[Hashable, Sequence[Shape]], Result],
+) -> Callable[[Hashable, tuple[Shape, ...]], Result]:
+    """Remember a pure `function`, whose result holds sizes only within tuples, for shapes yet to come."""
+    trees: BoundedCache[Hashable, Tapes[Result]] = BoundedCache(256)
+
+    @functools.lru_cache(2048)
+    def remembered(subject: Hashable, shapes: tuple[Shape, ...]) -> Result:
+        ranks, numbers = tuple(map(len, shapes)), sum(shapes, ())
+        tapes = trees.get((subject, ranks))
+        if found := tapes and tapes.find(numbers):
+            return found[0]
+        result = function(subject, shapes)
+        if tapes:
+            with forks.lock:
+                tapes.add(numbers, lambda free: function(subject, _split(free, ranks)))
+        else:  # one shape is no reason for a tape
+            trees.put((subject, ranks), Tapes(range(len(numbers))))
+        return result
+
+    return remembered
+
+
+def _split(numbers: Sequence[int], lengths: Sequence[int]) -> list[Shape]:
+    rest = iter(numbers)
+    return [tuple(itertools.islice(rest, length)) for length in lengths]
