@@ -1,4 +1,6 @@
-"""Ragged bags whose total length differs from the last call's. In training they are padded."""
+"""Ragged bags whose total length differs from the last call's."""
+
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import pytest
 import xops
 from tests import draw
 from tests.calls import Call, refused
-from xops._runtime import dispatch
+from xops._runtime import replays
 
 pytestmark = pytest.mark.rows("numpy", "torch")
 TABLE = np.arange(1, 61, dtype="float32").reshape(20, 3)
@@ -29,11 +31,15 @@ def test_values(backend, op):
 @pytest.mark.rows("torch-kernel")
 def test_many_lengths_share_a_few_plans_in_training(backend):
     rng, table = draw.generator(0), backend.asarray(TABLE).requires_grad_()
-    dispatch._plans.clear()
-    for length in range(1000, 1200):
-        indices, offsets = map(backend.asarray, ragged(rng, length))
-        xops.gather_reduce(table, indices, "sum", offsets=offsets)
-    assert len(dispatch._plans) <= 6  # three, and as many for their forward passes
+    with mock.patch.object(replays, "planned", side_effect=replays.planned) as planned:
+        for length in range(1000, 1200):
+            indices, offsets = ragged(rng, length)
+            table.grad = None
+            xops.gather_reduce(
+                table, backend.asarray(indices), "sum", offsets=backend.asarray(offsets)
+            ).sum().backward()
+            assert table.grad[:, 0].tolist() == np.bincount(indices[offsets[0] :] % 20, minlength=20).tolist()
+    assert planned.call_count <= 12  # two for each of the forward and backward passes' steps
 
 
 def test_errors_describe_the_call_as_it_was_made(backend):
@@ -43,13 +49,13 @@ def test_errors_describe_the_call_as_it_was_made(backend):
 
     call([0, 1, 2], [0, 1])
     with refused(ValueError, "the 4 indices", "from 0 to 9"):
-        call([0, 1, 2, 3], [0, 9])  # 9 lies within the padding
+        call([0, 1, 2, 3], [0, 9])
     with refused(IndexError, "index 20 at position 1"):
         call([0, 20], [0, 1])
 
 
 @pytest.mark.rows("torch-portable")
-def test_the_padding_gets_no_gradient(backend):
+def test_gradients(backend):
     import torch
 
     for length in (7, 9):

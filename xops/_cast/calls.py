@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from xops._cast import straight_through
 from xops._cast.definitions import TO_FLOAT32, OnQArray, Quantize, QuantizedResult, TakesQArray
-from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of
+from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of, spare_codes
 from xops._cast.qtype import QType, assembled
 from xops._cast.quantized import Form
 from xops._ir.dtypes import FLOAT8
@@ -18,6 +18,7 @@ from xops._runtime.dispatch import COMPOUND_VALUES, run
 from xops._runtime.naming import naming
 from xops._runtime.operands import HostData, is_plain, library_for, shape_of
 from xops._runtime.symbolic import Symbolic
+from xops._runtime.tapes import for_any_shapes
 from xops._runtime.typing import HasDType
 
 _on_qarray = functools.lru_cache(2048)(OnQArray)  # its options are checked, so `of` would waste time
@@ -30,7 +31,7 @@ def _run_on_qarray(op: Definition, operands: tuple[QArray, *tuple[object, ...]],
     real = q._real  # read first, since `out` may be `q`
     result = _on_codes(op, q, others, out) if op.keeps_codes else None
     if result is None:
-        result = run(_on_qarray(op, q._qtype._form, q._length, "real"), (*operands_of(q), *others), out)
+        result = run(_on_qarray(op, q._qtype._form, spare_codes(q), "real"), (*operands_of(q), *others), out)
     if real is None or op.for_gradient is None:
         return result
     return straight_through.with_gradient_of(result, run(op.for_gradient, (real, *others)), out)
@@ -49,24 +50,24 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
                 x if isinstance(x, Symbolic) or library_of(x) or is_plain(x) else HostData(x) for x in others
             ]
             # Plain ints, or `jit.trace` would refuse another batch size.
-            result = _quantized_result(
-                op, form, (*map(int, q.shape),), *[(*map(int, shape_of(x)),) for x in others]
-            )
+            shapes = tuple([(*map(int, shape),) for shape in (q.shape, *map(shape_of, others))])
+            result = _quantized_result((op, form), shapes)
         if result is None:
             return None
         if form.axis is not None and op.define_numbers is not None:
-            numbers = run(_on_qarray(op, form, length, result.form), (*operands_of(q), *others))
+            numbers = run(_on_qarray(op, form, spare_codes(q), result.form), (*operands_of(q), *others))
             qtype = assembled(result.form, *numbers)
         length = None if length is None else result.shape[-1]
     written = out if out is None else data_of_out(op.name, out, qtype, length)
-    data = run(_on_qarray(op, form, q._length, "data"), (*operands_of(q), *others), written)
+    data = run(_on_qarray(op, form, spare_codes(q), "data"), (*operands_of(q), *others), written)
     if type(data) is tuple:
         return finished(out, data[0], qtype, length), *data[1:]
     return finished(out, data, qtype, length)
 
 
-@functools.lru_cache(2048)
-def _quantized_result(op: TakesQArray, form: Form, *shapes: Shape) -> QuantizedResult | None:
+@for_any_shapes
+def _quantized_result(call: tuple[TakesQArray, Form], shapes: Sequence[Shape]) -> QuantizedResult | None:
+    op, form = call
     return op.quantized_result(form, *shapes)
 
 

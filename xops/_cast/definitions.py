@@ -50,7 +50,7 @@ class OnQArray(Op):
 
     op: TakesQArray
     form: Form
-    length: int | None
+    spare: int  # how many more codes the data's last axis has room for
     part: Literal["real", "data"] | Form  # a form asks for the numbers of a result that has it
 
     @property
@@ -58,7 +58,7 @@ class OnQArray(Op):
         return self.op.name
 
     def define(self, data: Node, scale: Node, zero: Node, *others: Node | None) -> Results:
-        op, q = self.op, Quantized.opened(data, Numbers(self.form, scale, zero), self.length)
+        op, q = self.op, Quantized.opened(data, Numbers(self.form, scale, zero), self.spare)
         if self.part == "real":
             return op.define(q.real(op.working_dtype), *others)
         if self.part == "data":

@@ -156,6 +156,17 @@ def operands_of(q: QArray) -> tuple[object, object, object]:
     return q._data, q._qtype._scale, q._qtype._zero
 
 
+def spare_codes(q: QArray) -> int:
+    """How many more a row of its data has room for. Unlike its length, a definition can hold that."""
+    if q._length is None:
+        return 0
+    stored, storage = tuple(q._data.shape), q._qtype._form.format
+    spare = storage.shape_held_by(stored)[-1] - q._length if stored else -1
+    if spare not in (0, 1):  # the data was reshaped in place
+        storage.check_data(storage.dtype, stored, q.shape)
+    return int(spare)
+
+
 def data_of(x: object) -> Any:
     """The data of a QArray. Anything else is itself."""
     return x._data if type(x) is QArray else x

@@ -89,9 +89,10 @@ class Quantized(NamedTuple):
     as_bits: bool  # whether its data is uint8, for a library that lacks the storage dtype
 
     @staticmethod
-    def opened(data: Node, numbers: Numbers, length: int | None) -> Quantized:
-        """`length` is the last axis, if `data` is packed."""
-        shape = data.shape if length is None else (*data.shape[:-1], length)
+    def opened(data: Node, numbers: Numbers, spare: int) -> Quantized:
+        """The last `spare` codes of each row of packed `data` are not a part of it."""
+        shape = numbers.form.format.shape_held_by(data.shape)
+        shape = (*shape[:-1], shape[-1] - spare) if spare else shape
         codes = numbers.form.format.unpacked(data, shape)
         return Quantized(codes, numbers, numbers.over(shape), data.dtype is not codes.dtype)
 

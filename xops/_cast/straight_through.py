@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from xops._cast.definitions import TO_FLOAT32
-from xops._cast.qarray import QArray, flattened, operands_of, unflattened
+from xops._cast.qarray import QArray, flattened, operands_of, spare_codes, unflattened
 from xops._cast.qtype import QType
 from xops._cast.quantized import Form, Numbers, Quantized
 from xops._ir import dtypes, graph
@@ -46,7 +46,7 @@ def origin_of(x: object, qtype: QType) -> object:
 
 def made_from(q: QArray, x: object) -> QArray:
     """`q`, with the gradient of the values `x` that it approximates."""
-    q._real = run(_RealValues.of(q._qtype._form, q._length), (*operands_of(q), x))
+    q._real = run(_RealValues.of(q._qtype._form, spare_codes(q)), (*operands_of(q), x))
     return q
 
 
@@ -82,10 +82,10 @@ def _borrow(xp: Namespace, value: Value, source: Value, dtype: DType) -> Value:
 class _RealValues(Op):
     name = "cast"
     form: Form
-    length: int | None
+    spare: int
 
     def define(self, data: Node, scale: Node, zero: Node, x: Node) -> Node:
-        codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, scale, zero), self.length)
+        codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, scale, zero), self.spare)
         value = scales.decode(graph.apply(_detached, codes.dtype, codes))
         args = (value, convert(x, float32), scales.scale, scales.zero)
         return graph.apply(_pass_through, float32, *args, options=(scales.format,))

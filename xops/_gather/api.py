@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal
 
 from xops._cast.qarray import QArray
-from xops._gather import ragged
 from xops._gather.bags import GatherReduce
 from xops._gather.definitions import Gather, GatherElements, GatherNd
 from xops._ir.clamp import Clamp
@@ -177,7 +176,6 @@ def gather_reduce(
     array([[ 4., 40.],
            [ 2., 20.]])
     """
-    definition = GatherReduce.of(op, padding_index, mode, fill_value, clamp)
-    if offsets is not None and out is None:
-        return ragged.gather_reduce(definition, x, indices, offsets, weights)
-    return run(definition, (x, indices, offsets, weights), out)
+    return run(
+        GatherReduce.of(op, padding_index, mode, fill_value, clamp), (x, indices, offsets, weights), out
+    )

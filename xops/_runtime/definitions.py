@@ -27,6 +27,8 @@ class Definition(Protocol):
     def define(self) -> Callable[..., Results]:
         """It takes a node for each operand, or None where the operand is None."""
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass_transform(eq_default=False)
 class Op:

@@ -106,7 +106,9 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
             exactly = functools.partial(make_plan, definition, library, operands, outs, route)
             with forks.lock:
                 plan = (
-                    exactly() if key is None else replays.planned(key, library, (*operands, *outs), exactly)
+                    exactly()
+                    if key is None
+                    else replays.planned(key, library, (*operands, *outs), bool(outs), exactly)
                 )
             if key is not None:
                 _plans.put(key, plan)

@@ -49,14 +49,6 @@ class Library(Generic[Native]):
     def is_writable(self, x: Native) -> bool:
         return array_api_compat.is_writeable_array(x)
 
-    def is_eager_on_cpu(self, x: Native) -> bool:
-        """Whether `x` is in the host's memory and nothing traces the call. Only then is `extended` used."""
-        return False
-
-    def extended(self, x: Native, count: int, value: int) -> Native:
-        """1-D `x`, followed by `count` times `value`."""
-        raise NotImplementedError
-
     # The portable route.
 
     def admit(self, x: Native) -> Native:

@@ -66,6 +66,10 @@ class PortablePlan:
             self.library.assign(out, result)
         return results[0] if self.single else tuple(results)
 
+    def for_other_sizes(self, operands: Sequence[Any]) -> Run | None:
+        """What runs this call on operands that differ in sizes and strides, if no new plan is needed."""
+        return None
+
     def fall_back(self, obstacle: str, route: str) -> None:
         """Run in place of kernels, which `obstacle` rules out, unless `route` insists on them."""
         if route == "kernel":

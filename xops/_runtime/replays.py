@@ -24,7 +24,7 @@ from xops._runtime.cache import BoundedCache
 from xops._runtime.definitions import FinishedGraph
 from xops._runtime.library import Library
 from xops._runtime.operands import is_plain, node_for
-from xops._runtime.plans import STALE, KernelPlan, Plan, Recipe, Run, Words, make_plan, runner
+from xops._runtime.plans import STALE, KernelPlan, Plan, PortablePlan, Recipe, Run, Words, make_plan, runner
 from xops._runtime.tapes import MOST_TAPES, Tapes
 
 SECONDS_TO_SPECIALISE = 0.05
@@ -35,7 +35,7 @@ _TAPES_ON_TRUST = 16
 
 Numbers = tuple[int, ...]  # the shape and then the strides of each array of a call
 
-_families: BoundedCache[Hashable, Family] = BoundedCache(256)
+_families: BoundedCache[Hashable, Family | _OwnFamily] = BoundedCache(256)
 _exact_plans: BoundedCache[Hashable, Plan] = BoundedCache(64)
 
 
@@ -65,7 +65,11 @@ def replayed(key: tuple[object, ...], library: Library, given: Sequence[object])
 
 
 def planned(
-    key: tuple[object, ...], library: Library, given: Sequence[object], exactly: Callable[[], Plan]
+    key: tuple[object, ...],
+    library: Library,
+    given: Sequence[object],
+    has_outs: bool,
+    exactly: Callable[[], Plan],
 ) -> Plan | ReplayedPlan:
     """The plan for a call that no tape serves. The caller holds the lock."""
     found = family_of(key, library, len(given))
@@ -74,7 +78,22 @@ def planned(
     plan = exactly()
     if found and type(plan) is KernelPlan and type(plan.portable.definition) is not FinishedGraph:
         _families.put(found[0], Family(plan, given, found[1]))
+    elif found and isinstance(plan, PortablePlan) and plan.is_final and not has_outs:
+        _families.put(found[0], _OwnFamily(plan))
     return plan
+
+
+class _OwnFamily(NamedTuple):
+    """That of a library's own plan, which sees to other sizes itself."""
+
+    plan: PortablePlan
+
+    def replayed(self, numbers: Numbers, given: Sequence[object]) -> ReplayedPlan | None:
+        run = self.plan.for_other_sizes(given)
+        return run and ReplayedPlan(run)
+
+    def planned(self, numbers: Numbers, given: Sequence[object], exactly: Callable[[], Plan]) -> Plan:
+        return exactly()
 
 
 class _Known(NamedTuple):

@@ -14,6 +14,7 @@ from xops._runtime import forks
 from xops._runtime.cache import BoundedCache
 
 Result = TypeVar("Result")
+Subject = TypeVar("Subject", bound=Hashable)
 
 MOST_TAPES = 64  # then a tree starts afresh, since its sizes may have moved on
 # The call is at fault, or the function does something that no tape can hold. Plain sizes then tell which.
@@ -69,13 +70,13 @@ class Tapes(Generic[Result]):
 
 
 def for_any_shapes(
-    function: Callable[[Hashable, Sequence[Shape]], Result],
-) -> Callable[[Hashable, tuple[Shape, ...]], Result]:
+    function: Callable[[Subject, Sequence[Shape]], Result],
+) -> Callable[[Subject, tuple[Shape, ...]], Result]:
     """Remember a pure `function`, whose result holds sizes only within tuples, for shapes yet to come."""
     trees: BoundedCache[Hashable, Tapes[Result]] = BoundedCache(256)
 
     @functools.lru_cache(2048)
-    def remembered(subject: Hashable, shapes: tuple[Shape, ...]) -> Result:
+    def remembered(subject: Subject, shapes: tuple[Shape, ...]) -> Result:
         ranks, numbers = tuple(map(len, shapes)), sum(shapes, ())
         tapes = trees.get((subject, ranks))
         if found := tapes and tapes.find(numbers):

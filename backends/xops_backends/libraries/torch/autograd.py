@@ -1,27 +1,44 @@
-"""Pools and bags under torch's autograd, with kernels for the forward and the backward pass."""
+"""Calls under torch's autograd, with kernels for the forward and the backward pass."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from xops._ir import cast_rules, graph, shortcuts
-from xops._ir.dtypes import int64
+from xops._ir import shortcuts
 from xops._ir.element import Unsupported
-from xops._ir.folds import Gradient
-from xops._ir.graph import External, Node, Routine, Shape
-from xops._ir.rewriting import as_input, is_fold, rewritten
-from xops._passes.differentiable import differentiable, rereads_halves
-from xops._passes.gradients import gradients, varying
+from xops._ir.graph import Routine, Shape
 from xops._runtime.control import route
-from xops._runtime.definitions import FinishedGraph
 from xops._runtime.dispatch import run
-from xops._runtime.plans import PortablePlan
+from xops._runtime.library import Library
+from xops._runtime.operands import check_operands, node_for
+from xops._runtime.plans import PortablePlan, Run, Words
+from xops._runtime.tapes import for_any_shapes
+from xops_backends.libraries.torch.training import Outline, Training
 
 Argument: TypeAlias = "torch.Tensor | float | None"
+
+_training = functools.lru_cache(1024)(Training)
+_outline = for_any_shapes(Training.outline)
+
+
+class _Call(NamedTuple):
+    library: Library
+    training: Training
+    shapes: tuple[Shape, ...]
+    outline: Outline
+
+    def results(self, operands: Sequence[Argument]) -> Sequence[torch.Tensor]:
+        try:
+            return _Kernels.apply(self, *operands)[: self.outline.results]
+        except shortcuts.ShortcutFailed:
+            with route("portable"):
+                results = run(self.training.definition, operands)
+            return results if type(results) is tuple else [results]
 
 
 class TrainingPlan(PortablePlan):
@@ -31,122 +48,92 @@ class TrainingPlan(PortablePlan):
 
     def __init__(self, portable: PortablePlan, operands: Sequence[Argument], forced: bool) -> None:
         super().__init__(portable.definition, portable.library, portable.results, portable.single)
-        # A linear shortcut stays, for the forward pass to resolve. Any other decides the gradient too.
-        checks = self.library.elements([x for x in operands if torch.is_tensor(x)]).checks_at_once()
-        way = shortcuts.taken if checks else shortcuts.unchecked
-        results = differentiable(shortcuts.resolved(self.results, lambda x: x if x.op.is_linear else way(x)))
-        nodes = graph.in_order(results)
-        slots = [slot for slot, x in enumerate(operands) if getattr(x, "requires_grad", False)]
-        active = varying(nodes, slots)
-        if not (forced or any(is_fold(node) or rereads_halves(node) for node in varying(self.nodes, slots))):
-            raise Unsupported("a tensor requires gradients")
-        self.varying = [number for number, node in enumerate(results) if node in active]
+        nodes = [node_for(slot, x) for slot, x in enumerate(operands)]
+        self._kinds = tuple(node and (node.op, node.dtype) for node in nodes)
+        self._slots = tuple(slot for slot, x in enumerate(operands) if getattr(x, "requires_grad", False))
+        self._checks = self.library.elements([x for x in operands if torch.is_tensor(x)]).checks_at_once()
+        self._forced = forced
+        self._call = self._call_on(operands, tuple(node.shape if node else () for node in nodes))
 
-        # The backward pass reads the operands, the results' gradients, and where each maximum was.
-        seeds = [as_input(results[number], len(operands) + i) for i, number in enumerate(self.varying)]
-        argmaxes = [
-            node
-            for node in nodes
-            if is_fold(node) and node.op.folding.reducers[0].gradient is Gradient.TO_THE_WINNER
-        ]
-        self.winners = [_add_winners(results, fold) for fold in argmaxes]
-        count = len(operands) + len(seeds)
-        saved = [as_input(results[number], count + i) for i, number in enumerate(self.winners)]
-        x: torch.Tensor = operands[slots[0]]
-        steps = [int(step) if size > 1 else math.inf for step, size in zip(x.stride(), x.shape)]
+    def _call_on(self, operands: Sequence[Argument], shapes: tuple[Shape, ...]) -> _Call:
+        first = self._slots[0]
+        x: torch.Tensor = operands[first]
+        steps = [int(step) if size > 1 else math.inf for step, size in zip(x.stride(), shapes[first])]
         innermost = steps.index(min(steps)) if steps else 0
-        found = gradients(
-            [results[i] for i in self.varying], seeds, slots, dict(zip(argmaxes, saved)), innermost
-        )
-        self.slots = list(found)
-        self.forward = FinishedGraph(self.op, results)
-        self.backward = _Steps(self.op, list(found.values()), count + len(saved))
+        training = _training(self.definition, self._kinds, self._slots, innermost, self._checks, self._forced)
+        return _Call(self.library, training, shapes, _outline(training, shapes))
 
     def compute(self, operands: Sequence[Argument]) -> list[torch.Tensor]:
+        return list(self._call.results(operands))
+
+    def for_other_sizes(self, operands: Sequence[Argument]) -> Run | None:
         try:
-            return list(_Kernels.apply(self, *operands)[: len(self.results)])
-        except shortcuts.ShortcutFailed:
-            return super().compute(operands)
+            call = self._call_on(operands, tuple([tuple(getattr(x, "shape", ())) for x in operands]))
+        except (Unsupported, TypeError, ValueError, IndexError, ArithmeticError):
+            return None  # an exact plan says why
+
+        def run_call(operands: Sequence[Argument], words: Words, outs: Sequence[object]) -> object:
+            results = call.results(operands)
+            return results[0] if self.single else tuple(results)
+
+        return run_call
 
     def describe(self) -> str:
         return "route: kernel (forward and backward, under torch's autograd)"
 
 
-def _add_winners(results: list[Node], fold: Node) -> int:
-    """Makes the positions that `fold` finds a result, unless they are one. Gives its number."""
-    for number, node in enumerate(results):
-        inner = node.args[0] if node.element is cast_rules.convert and node.dtype is int64 else node
-        if type(inner.op) is graph.Folded and inner.op.channel == 1 and inner.args[0] is fold:
-            return number
-    results.append(Node(graph.Folded(1), (fold,), fold.shape, fold.args[1].dtype))
-    return len(results) - 1
-
-
 class _Kernels(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, plan: TrainingPlan, *operands: Argument) -> tuple[torch.Tensor, ...]:
-        results = run(plan.forward, operands)
-        ctx.plan = plan
+    def forward(ctx: Any, call: _Call, *operands: Argument) -> tuple[torch.Tensor, ...]:
+        results, outline = run(call.training.forward, operands), call.outline
+        ctx.call = call
         ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in operands]
         tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
-        ctx.save_for_backward(*tensors, *(results[number] for number in plan.winners))
-        ctx.mark_non_differentiable(*(x for number, x in enumerate(results) if number not in plan.varying))
-        ctx.set_materialize_grads(len(plan.varying) > 1)
+        ctx.dtypes = [x is not None and x.dtype for x in tensors]
+        ctx.save_for_backward(*tensors, *(results[number] for number in outline.winners))
+        ctx.mark_non_differentiable(*(x for number, x in enumerate(results) if number not in outline.varying))
+        ctx.set_materialize_grads(len(outline.varying) > 1)
         return results
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        plan, saved, count = ctx.plan, ctx.saved_tensors, len(ctx.numbers)
-        operands = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
-        seeds = tuple(seeds[number] for number in plan.varying)
+        call, saved, count = ctx.call, ctx.saved_tensors, len(ctx.numbers)
+        given = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
+        seeds = tuple(seeds[number] for number in call.outline.varying)
         if seeds[0] is None:
             return (None,) * (count + 1)
         # A gradient gets its operand's layout, unless torch has to follow how it is made.
-        plain = not torch.is_grad_enabled() and all(map(plan.library.is_concrete, seeds))
+        is_plain = not torch.is_grad_enabled() and all(map(call.library.is_concrete, seeds))
         with route("auto"):
-            likes = [operands[slot] for slot in plan.slots] if plain else None
-            found = dict(zip(plan.slots, plan.backward([*operands, *seeds, *saved[count:]], likes)))
-        return None, *map(found.get, range(count))
+            found = _gradients(call, ctx.dtypes, [*given, *seeds, *saved[count:]], is_plain)
+        return None, *map(dict(zip(call.outline.slots, found)).get, range(count))
 
 
-class _Steps:
-    """A graph with `External` nodes, which run in turn and join the first `count` operands."""
-
-    def __init__(self, op: str, results: Sequence[Node], count: int) -> None:
-        self._externals: list[tuple[External, _Values]] = []
-
-        def as_operand(node: Node) -> Node:
-            if type(node.op) is not External:
-                return node
-            self._externals.append((node.op, _Values(op, node.args)))
-            return as_input(node, count + len(self._externals) - 1)
-
-        self._results = _Values(op, rewritten(results, as_operand))
-
-    def __call__(self, operands: list[Argument], likes: Sequence[torch.Tensor] | None) -> list[Argument]:
-        for (routine, options), args in self._externals:
-            operands.append(ROUTINES[routine](*args(operands), *options))
-        return self._results(operands, likes)
-
-
-class _Values:
-    """The values of some nodes. One that is an operand is not copied."""
-
-    def __init__(self, op: str, nodes: Sequence[Node]) -> None:
-        self._slots = [node.op.slot if type(node.op) is graph.Input else None for node in nodes]
-        self._computed = FinishedGraph(op, [node for node, slot in zip(nodes, self._slots) if slot is None])
-        self._read = {
-            node.op.slot for node in graph.in_order(nodes) if type(node.op) in (graph.Input, graph.Number)
-        }
-
-    def __call__(
-        self, operands: Sequence[Argument], likes: Sequence[torch.Tensor] | None = None
-    ) -> list[Argument]:
-        # An input that is not read may have been freed since the forward pass. The last operand is newer.
-        operands = [x if slot in self._read else operands[-1] for slot, x in enumerate(operands)]
-        outs = likes and tuple(torch.empty_like(x) for x, slot in zip(likes, self._slots) if slot is None)
-        computed = iter(run(self._computed, operands, outs) if self._computed.results else ())
-        return [next(computed) if slot is None else operands[slot] for slot in self._slots]
+def _gradients(
+    call: _Call, dtypes: Sequence[torch.dtype | bool], operands: list[Argument], keeps_layouts: bool
+) -> list[Argument]:
+    for number, (external, sources, read) in enumerate(call.outline.steps):
+        computed = iter(())
+        if None in sources:
+            given = list(operands)
+            for slot, (shape, dtype) in enumerate(zip(call.shapes, dtypes)):
+                x: torch.Tensor = given[slot]
+                if dtype and slot not in read:  # it may have been freed, and only its shape counts
+                    given[slot] = torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=x.device)
+                elif dtype and (x.shape != shape or x.dtype is not dtype):
+                    now = [node_for(*pair) for pair in enumerate(given)]
+                    check_operands(filter(None, call.training.nodes(call.shapes)[slot : slot + 1]), now)
+            outs = None
+            if keeps_layouts and not external:
+                likes = [
+                    operands[slot] for slot, source in zip(call.outline.slots, sources) if source is None
+                ]
+                outs = tuple(map(torch.empty_like, likes))
+            computed = iter(run(call.training.step(number), given, outs))
+        values = [next(computed) if source is None else operands[source] for source in sources]
+        if external:
+            operands.append(ROUTINES[external.routine](*values, *external.options))
+    return values
 
 
 def _added_at(

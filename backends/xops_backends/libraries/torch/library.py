@@ -131,12 +131,6 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def is_writable(self, x: torch.Tensor) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
 
-    def is_eager_on_cpu(self, x: torch.Tensor) -> bool:
-        return type(x) is torch.Tensor and x.is_cpu and not (x.is_nested or is_transforming())
-
-    def extended(self, x: torch.Tensor, count: int, value: int) -> torch.Tensor:
-        return torch.constant_pad_nd(self.admit(x), (0, count), value)
-
     def admit(self, x: torch.Tensor) -> torch.Tensor:
         if x.is_nested or x.layout is not torch.strided:
             raise TypeError(

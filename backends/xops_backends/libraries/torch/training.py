@@ -1,0 +1,145 @@
+"""A call's forward and backward passes, as definitions that hold no size, so that their plans replay."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xops._ir import cast_rules, graph, shortcuts
+from xops._ir.dtypes import DType, int64
+from xops._ir.element import Unsupported
+from xops._ir.folds import Gradient
+from xops._ir.graph import External, Node, NodeOp, Shape
+from xops._ir.rewriting import as_input, is_fold, rewritten
+from xops._passes.differentiable import differentiable, rereads_halves
+from xops._passes.gradients import gradients, varying
+from xops._runtime.definitions import Definition
+
+
+class Step(NamedTuple):
+    """Some values of a backward pass, which are the args of an `external` routine, or the gradients.
+
+    Its operands are the call's, the gradients of the results, the winners, and what earlier routines gave.
+    """
+
+    external: External | None
+    sources: tuple[int | None, ...]  # for each value the operand that it is, or None if it is computed
+    read: frozenset[int]
+
+
+class Outline(NamedTuple):
+    """How the passes fit together for some shapes."""
+
+    results: int  # of the call; the forward pass may give more
+    varying: tuple[int, ...]  # the results that have a gradient
+    winners: tuple[int, ...]  # the results that say where each maximum was
+    slots: tuple[int, ...]  # the operands that get a gradient
+    steps: tuple[Step, ...]
+
+
+class _Graphs(NamedTuple):
+    outline: Outline
+    forward: list[Node]
+    steps: list[list[Node]]  # what each computes
+
+
+class Training:
+    """A definition on operands of certain `kinds`, of which those in `slots` need a gradient.
+
+    `innermost` is the axis along which the first of those is densest. `checks` is whether a shortcut's
+    check can be seen at once. Unless `forced`, a call that torch does as quickly is `Unsupported`.
+    """
+
+    def __init__(
+        self,
+        definition: Definition,
+        kinds: tuple[tuple[NodeOp, DType] | None, ...],
+        slots: tuple[int, ...],
+        innermost: int,
+        checks: bool,
+        forced: bool,
+    ) -> None:
+        self.definition, self.kinds, self._slots = definition, kinds, slots
+        self._innermost, self._checks, self._forced = innermost, checks, forced
+        self.forward = _Pass(self, None)
+        self.step = functools.cache(functools.partial(_Pass, self))
+
+    def nodes(self, shapes: Sequence[Shape]) -> list[Node | None]:
+        return [kind and Node(kind[0], (), shape, kind[1]) for kind, shape in zip(self.kinds, shapes)]
+
+    def outline(self, shapes: Sequence[Shape]) -> Outline:
+        return self.graphs(self.nodes(shapes)).outline
+
+    def graphs(self, given: Sequence[Node | None]) -> _Graphs:
+        defined = self.definition.define(*given)
+        exact = [defined] if isinstance(defined, Node) else defined
+        every = graph.in_order(exact)
+        if any(0 in node.shape for node in every):
+            raise Unsupported("an array is empty")
+        if not (self._forced or any(is_fold(x) or rereads_halves(x) for x in varying(every, self._slots))):
+            raise Unsupported("a tensor requires gradients")
+        # A linear shortcut stays, for the forward pass to resolve. Any other decides the gradient too.
+        way = shortcuts.taken if self._checks else shortcuts.unchecked
+        results = differentiable(shortcuts.resolved(exact, lambda x: x if x.op.is_linear else way(x)))
+        nodes = graph.in_order(results)
+        active = varying(nodes, self._slots)
+        smooth = tuple(number for number, node in enumerate(results) if node in active)
+
+        seeds = [as_input(results[number], len(given) + i) for i, number in enumerate(smooth)]
+        argmaxes = [
+            node
+            for node in nodes
+            if is_fold(node) and node.op.folding.reducers[0].gradient is Gradient.TO_THE_WINNER
+        ]
+        winners = tuple(_add_winners(results, fold) for fold in argmaxes)
+        count = len(given) + len(seeds)
+        saved = [as_input(results[number], count + i) for i, number in enumerate(winners)]
+        found = gradients(
+            [results[i] for i in smooth], seeds, self._slots, dict(zip(argmaxes, saved)), self._innermost
+        )
+        parts = _between_externals(list(found.values()), count + len(saved))
+        steps = tuple(_step(*part) for part in parts)
+        computed = [[node for node in values if type(node.op) is not graph.Input] for _, values in parts]
+        return _Graphs(Outline(len(exact), smooth, winners, tuple(found), steps), results, computed)
+
+
+class _Pass:
+    """The forward pass if `step` is None, and else that step of the backward pass."""
+
+    def __init__(self, training: Training, step: int | None) -> None:
+        self._training, self._step, self.name = training, step, training.definition.name
+
+    def define(self, *given: Node | None) -> tuple[Node, ...]:
+        graphs = self._training.graphs(given[: len(self._training.kinds)])
+        return tuple(graphs.forward if self._step is None else graphs.steps[self._step])
+
+
+def _add_winners(results: list[Node], fold: Node) -> int:
+    """Makes the positions that `fold` finds a result, unless they are one. Gives its number."""
+    for number, node in enumerate(results):
+        inner = node.args[0] if node.element is cast_rules.convert and node.dtype is int64 else node
+        if type(inner.op) is graph.Folded and inner.op.channel == 1 and inner.args[0] is fold:
+            return number
+    results.append(Node(graph.Folded(1), (fold,), fold.shape, fold.args[1].dtype))
+    return len(results) - 1
+
+
+def _between_externals(results: Sequence[Node], count: int) -> list[tuple[External | None, Sequence[Node]]]:
+    """Each `External` with its args, and then the `results`. Each one's value joins the `count` operands."""
+    parts: list[tuple[External | None, Sequence[Node]]] = []
+
+    def as_operand(node: Node) -> Node:
+        if type(node.op) is not External:
+            return node
+        parts.append((node.op, node.args))
+        return as_input(node, count + len(parts) - 1)
+
+    last = rewritten(results, as_operand)
+    return [*parts, (None, last)]
+
+
+def _step(external: External | None, values: Sequence[Node]) -> Step:
+    leaves = [node for node in graph.in_order(values) if type(node.op) in (graph.Input, graph.Number)]
+    sources = tuple(node.op.slot if type(node.op) is graph.Input else None for node in values)
+    return Step(external, sources, frozenset(node.op.slot for node in leaves))
