@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Literal, overload
 
 from xops._cast.calls import quantize
@@ -83,4 +84,15 @@ def cast(
     """
     if type(dtype) is QType:
         return quantize(x, dtype, rounding, overflow, out)
-    return run(Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow), (x,), out)
+    try:
+        definition = _known_cast(dtype, rounding, overflow)
+    except TypeError:  # an argument is wrong, perhaps so that it cannot be a key
+        definition = _cast_to(dtype, rounding, overflow)
+    return run(definition, (x,), out)
+
+
+def _cast_to(dtype: object, rounding: object, overflow: object) -> Cast:
+    return Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow)
+
+
+_known_cast = functools.lru_cache(256, typed=True)(_cast_to)

@@ -51,9 +51,10 @@ class Op:
             record, doubtful = _by_equality(cls, *options)  # type: ignore[arg-type]
         except (TypeError, ValueError):  # a list, an array or something else that may change
             return _by_value(cls, options)
-        for place, first, key in doubtful:
-            if options[place] is not first and key_of(options[place]) != key:
-                return _by_value(cls, options)
+        if doubtful:  # quicker than an empty loop
+            for place, first, key in doubtful:
+                if options[place] is not first and key_of(options[place]) != key:
+                    return _by_value(cls, options)
         return record
 
     @property

@@ -32,10 +32,11 @@ _library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, 
 def run(definition: Definition, operands: Sequence[object], out: object = None) -> Any:
     """Compute `definition` on arrays, lists, Python numbers and Nones. A plan serves any values of them."""
     outs = () if out is None else out if type(out) is tuple and out else (out,)
-    kind = type(operands[0] if operands else None)
+    kind = type(operands[0]) if operands else object
     library = _library_of_type(kind)
     if library is not None:
-        key, words = _identify(definition, library, operands, outs)
+        words: Words = []
+        key = _identify(definition, library, operands, outs, words)
         plan = _known_plan(key) or _replayed(key, library, operands, outs)
         if plan is not None:
             result = plan.run(operands, words, outs)
@@ -55,30 +56,28 @@ def run(definition: Definition, operands: Sequence[object], out: object = None) 
 
 
 def _identify(
-    definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any]
-) -> tuple[Key | None, Words]:
-    """All that the plan depends on, or None if an operand needs converting; and the kernel's arguments."""
-    key: list[object] = [definition, _route(), library.context(), len(outs)]
-    words: Words = []
+    definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any], words: Words
+) -> Key | None:
+    """All that the plan depends on, or None if an operand needs converting. It adds the kernel's `words`."""
+    key: Key = (definition, _route(), library.context(), len(outs))
+    layout: object
     for operand in (*operands, *outs) if outs else operands:
         kind = type(operand)
-        if operand is None:
-            key.append(None)
-            words.append(0)
-        elif kind is not float and _library_of_type(kind) is library:
-            layout, pointer = library.inspect(operand)
-            key.append(layout)
-            words.append(pointer)
+        if kind is not float and _library_of_type(kind) is library:
+            layout, word = library.inspect(operand)
+        elif operand is None:
+            layout, word = None, 0
         elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
-            key.append(kind)
-            words.append(operand)
+            layout, word = kind, operand
         else:
-            return None, words
+            return None
+        key += (layout,)
+        words.append(word)
     if outs:  # quicker than an empty loop
         for out in outs:
             if _library_of_type(type(out)) is not library or not library.is_writable(out):
-                return None, words
-    return tuple(key), words
+                return None
+    return key
 
 
 def _replayed(
@@ -94,7 +93,8 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
         library, operands, outs = unify(operands, outs)
         if not all(map(library.is_writable, outs)):
             raise ValueError("out is read-only")
-        key, words = _identify(definition, library, operands, outs)
+        words: Words = []
+        key = _identify(definition, library, operands, outs, words)
         plan = _plans.get(key) or _replayed(key, library, operands, outs)
         if isinstance(route, Explanation):
             with forks.lock:

@@ -84,24 +84,32 @@ def launcher(kernels: Sequence[Compiled], team: Team) -> Launch:
 
 def _launcher(kernel: Compiled, team: Team) -> Launch:
     code, sizes, tiles, work = kernel
-    address = code["kernel"]
-    useful = min(work // _WORK_PER_THREAD, tiles, MOST_THREADS)
+    address, stop = code["kernel"], ctypes.c_int64(tiles)
     # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
     serial = _function(address, work <= _MOST_WORK_WITH_GIL)
-    first, stop = _FIRST_TILE, ctypes.c_int64(tiles)
-    if useful > 1:
-        chunk = max(min(_WORK_PER_CHUNK * tiles // work, -(-tiles // 8)), 1)
-        job = packed_job(address, tiles, chunk, work)
-    team_size, run_together = team
 
-    def launch(operands: bytes, code: jit.Code = code) -> int:  # `code` lives as long as it can be called
+    def alone(operands: bytes, code: jit.Code = code) -> int:  # `code` lives as long as it can be called
         counters.launches += 1
-        if useful > 1 and (count := team_size()) > 1:
-            status = run_together(job, operands + sizes, count if count < useful else useful)
-        else:
-            status = serial(operands + sizes, first, stop)
-        if status >= NO_MEMORY:
-            raise MemoryError("cannot allocate a kernel's scratch memory")
-        return status
+        return (status := serial(operands + sizes, _FIRST_TILE, stop)) and _checked(status)
 
-    return launch
+    if work < 2 * _WORK_PER_THREAD or tiles < 2:
+        return alone
+    useful = min(work // _WORK_PER_THREAD, tiles, MOST_THREADS)
+    chunk = min(_WORK_PER_CHUNK * tiles // work, -(-tiles // 8)) or 1
+    job, (team_size, run_together) = packed_job(address, tiles, chunk, work), team
+
+    def together(operands: bytes) -> int:
+        if (count := team_size()) < 2:
+            return alone(operands)
+        counters.launches += 1
+        return (
+            status := run_together(job, operands + sizes, count if count < useful else useful)
+        ) and _checked(status)
+
+    return together
+
+
+def _checked(status: int) -> int:
+    if status >= NO_MEMORY:
+        raise MemoryError("cannot allocate a kernel's scratch memory")
+    return status

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xops._ir.arguments import MOST_DIMENSIONS
 from xops._ir.graph import Shape
 from xops._runtime.dialects import NumPyDialect
 from xops._runtime.elements import Elements
@@ -21,12 +23,17 @@ if TYPE_CHECKING:
     from xops._ir.dtypes import DType
     from xops._ir.program import Allocation, Task
 
-# NumPy's C ABI puts the data pointer right after the object's header. Reading it there takes a
-# tenth of the time of `x.ctypes.data`.
-_word_at = ctypes.c_size_t.from_address
-_DATA = object.__basicsize__
+# NumPy's C ABI puts the data pointer right after the object's header. Reading it there, through this view of
+# all memory as words, takes a twentieth of the time of `x.ctypes.data`.
+_WORD = ctypes.sizeof(ctypes.c_size_t)
+_after_header = (
+    memoryview((ctypes.c_size_t * (sys.maxsize // _WORD)).from_address(object.__basicsize__))
+    .cast("B")
+    .cast("P")
+)
 # NumPy aligns to 16 bytes, so every store of a vector would straddle two cache lines.
 _ALIGNED_FROM = 512 << 10
+_C_ORDERS = frozenset(tuple(range(rank)) for rank in range(MOST_DIMENSIONS + 1))
 
 
 class NumPyElements(Elements[np.ndarray]):
@@ -58,7 +65,7 @@ class NumPy(CompiledLibrary[np.ndarray]):
         self._dialect = NumPyDialect(np)
 
     def inspect(self, x: np.ndarray) -> tuple[Hashable, int]:
-        return (x.shape, x.strides, x.dtype), _word_at(id(x) + _DATA).value
+        return (x.shape, x.strides, x.dtype), _after_header[id(x) // _WORD]
 
     def split_layout(self, layout: tuple[Shape, Shape, object]) -> tuple[Hashable, tuple[int, ...]]:
         shape, strides, dtype = layout
@@ -115,7 +122,7 @@ class NumPy(CompiledLibrary[np.ndarray]):
     def allocator(self, allocation: Allocation, like: np.ndarray) -> Callable[[], np.ndarray]:
         shape, dtype, order = allocation
         nbytes = allocation.nbytes
-        if nbytes < _ALIGNED_FROM and list(order) == sorted(order):
+        if nbytes < _ALIGNED_FROM and order in _C_ORDERS:
             return functools.partial(np.empty, shape, dtype.numpy)
         strides = allocation.strides
         if nbytes >= pages.RECYCLED_FROM:
@@ -128,7 +135,7 @@ class NumPy(CompiledLibrary[np.ndarray]):
         return allocate
 
     def pointer(self, x: np.ndarray) -> int:
-        return _word_at(id(x) + _DATA).value
+        return _after_header[id(x) // _WORD]
 
 
 @functools.cache
