@@ -16,7 +16,7 @@ from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace, current_trace
 from xops._cast.qarray import QArray, data_of, data_of_out, finished, flattened, with_arrays
 from xops._cast.qtype import arrays_of
-from xops._ir import dtypes
+from xops._ir import dtypes, symbols
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.dialects import NUMPY_RULES, Dialect
 from xops._runtime.dispatch import run
@@ -103,7 +103,7 @@ def _inlined(
 
 def _captured_argument(trace: Trace, x: HasDType) -> HasDType:
     """An array that the outer function captured, and may change once the inner one has returned."""
-    is_large = math.prod(x.shape) * dtypes.resolve(x.dtype).itemsize >= SMALL_BYTES
+    is_large = symbols.maybe(math.prod(x.shape) * dtypes.resolve(x.dtype).itemsize >= SMALL_BYTES)
     if is_large and id(x) not in trace.trusted and library_for(x).stamp(x) is None:
         return x  # rather than a copy; it is then captured by each operation that reads it
     return traced(trace, trace.settled_node_of(x), ARGUMENT)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from types import EllipsisType
+from typing import Any
 
-from xops._ir import graph
+from xops._ir import graph, symbols
 from xops._ir.functions import FUNCTIONS
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import Operand, by_numpy
 from xops._ir.sizes import recorded
 from xops._runtime.definitions import Op
+from xops._runtime.options import holds_symbol
 
 Key = tuple[int | slice | EllipsisType | None, ...]
 
@@ -29,6 +31,37 @@ def _count(size: int, part: slice) -> int:
     return len(range(size)[part])
 
 
+def _read(item: Any) -> Any:
+    if isinstance(item, slice):
+        return slice(
+            symbols.read(item.start), symbols.read(item.stop), symbols.pinned(symbols.read(item.step))
+        )
+    return symbols.read(item)
+
+
+def _place(size: int, index: int) -> int:
+    if not holds_symbol((size, index)) or not -size <= index < size:
+        return _position(size, index)
+    return index + size if index < 0 else index
+
+
+def _part(size: int, part: slice) -> tuple[int, int]:
+    """The first position of a slice, and how many it has."""
+    if not holds_symbol((size, part)) or part.step == 0:
+        return _start(size, part), _count(size, part)
+    step = part.step or 1
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def end(given: int | None, default: int) -> int:
+        if given is None:
+            return default
+        return max(given + size, low) if given < 0 else min(given, high)
+
+    start, stop = end(part.start, low if step > 0 else high), end(part.stop, high if step > 0 else low)
+    distance = stop - start if step > 0 else start - stop
+    return start, (distance + abs(step) - 1) // abs(step) if distance >= 0 else 0
+
+
 class _Unary(Op):
     def define(self, x: Node) -> Node:
         return by_numpy(FUNCTIONS[self.name], [Operand(x)])
@@ -46,10 +79,13 @@ class BroadcastTo(Op):
     name = "broadcast_to"
     shape: Shape
 
+    sizes = ("shape",)
+
     def define(self, x: Node) -> Node:
-        if graph.broadcast_shapes([x.shape, self.shape]) != self.shape:
-            raise ValueError(f"shape {x.shape} does not broadcast to {self.shape}")
-        return graph.broadcast(x, self.shape)
+        shape = tuple(map(symbols.read, self.shape))
+        if not symbols.same_shape(graph.broadcast_shapes([x.shape, shape]), shape):
+            raise ValueError(f"shape {x.shape} does not broadcast to {shape}")
+        return graph.broadcast(x, shape)
 
 
 class GetItem(Op):
@@ -58,12 +94,14 @@ class GetItem(Op):
     name = "getitem"
     key: Key
 
+    sizes = ("key",)
+
     def define(self, x: Node) -> Node:
-        key = self.key
+        key = tuple(map(_read, self.key))
         free = x.ndim - sum(item is not None and item is not ... for item in key)
-        if free < 0 or key.count(...) > 1:
+        if free < 0 or sum(item is ... for item in key) > 1:
             raise IndexError(f"index {key!r} does not fit an array of shape {x.shape}")
-        split = key.index(...) if ... in key else len(key)
+        split = next((place for place, item in enumerate(key) if item is ...), len(key))
         coordinates: list[graph.Along] = []
         shape: list[int] = []
         for item in (*key[:split], *[slice(None)] * free, *key[split + 1 :]):
@@ -72,10 +110,10 @@ class GetItem(Op):
                 continue
             size = x.shape[len(coordinates)]
             if isinstance(item, slice):
-                count = _count(size, item)
-                step = (item.step or 1) if count > 1 else 1
-                coordinates.append(graph.Along(len(shape), step, _start(size, item)))
+                start, count = _part(size, item)
+                step = (item.step or 1) if symbols.maybe(count > 1) else 1
+                coordinates.append(graph.Along(len(shape), step, start))
                 shape.append(count)
             else:
-                coordinates.append(graph.Along(None, start=_position(size, item)))
+                coordinates.append(graph.Along(None, start=_place(size, item)))
         return graph.view(x, coordinates, tuple(shape))

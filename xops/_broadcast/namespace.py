@@ -13,7 +13,7 @@ import numpy as np
 from xops._broadcast.definitions import BroadcastTo
 from xops._broadcast.stand_in import NotTraceable, Traced
 from xops._broadcast.trace import Trace, current_trace
-from xops._ir import arguments, dtypes
+from xops._ir import arguments, dtypes, symbols
 from xops._ir.functions import BY_ANY_NAME, CLIP
 from xops._ir.graph import Node
 from xops._ir.promotion import Operand
@@ -63,7 +63,7 @@ def asarray(x: Any, /, *, dtype: object = None, device: object = None, copy: boo
         return x
     if dtype is not None or library_of(x):
         return trace.as_kind(trace.converted(x, dtype or x.dtype, True), Node)
-    outcome = trace.dialect.outcome_of_numbers(x)
+    outcome = trace.dialect.outcome_of_numbers(symbols.pinned(x))
     return trace.as_kind(trace.converted(x, outcome.dtype, True), outcome.kind)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from xops._broadcast.disguise import is_isinstance_of_user
 from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, POW, Function
 from xops._ir.graph import Node
+from xops._ir.symbols import is_symbol
 from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Definition
 from xops._runtime.dialects import NUMPY_RULES, spelled
@@ -129,7 +130,7 @@ class Traced(Symbolic):
         items = key if type(key) is tuple else (key,)
         for item in items:
             if isinstance(item, bool) or not (
-                item is None or item is ... or isinstance(item, int | np.integer | slice)
+                item is None or item is ... or isinstance(item, int | np.integer | slice) or is_symbol(item)
             ):
                 raise NotTraceable(f"indexing with {type(item).__name__}", "use xops.gather")
         return self._trace.indexed(self, items)

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._ir import graph, sizes
+from xops._ir import graph, sizes, symbols
 from xops._ir.graph import Node, Shape
 from xops._runtime.cache import BoundedCache
 
@@ -34,7 +34,8 @@ class Step:
     def on(self, nodes: Sequence[Node]) -> Any:
         """The node or nodes that this gives for `nodes`. It raises if their sizes do not suit it."""
         numbers = [size for node in nodes for size in node.shape]
-        for replay in self._tapes:
+        are_plain = not any(map(symbols.is_symbol, numbers))
+        for replay in self._tapes if are_plain else ():
             if type(shapes := replay(numbers)) is not int:
                 return self.shaped(shapes)
         built = self.build(*nodes)
@@ -43,7 +44,7 @@ class Step:
             self._is_single = results is not built
             picks = [Step(operator.itemgetter(number), [self]) for number in range(len(results))]
             self._made = list(zip([self] if self._is_single else picks, results))
-        elif self._attempts < _MOST_TAPES:
+        elif are_plain and self._attempts < _MOST_TAPES:
             self._record(nodes, numbers)
         return self.shaped([node.shape for node in results])
 

@@ -18,7 +18,7 @@ from xops._broadcast.captured import SMALL_BYTES, Captured
 from xops._broadcast.definitions import GetItem, Key
 from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
 from xops._broadcast.steps import Recorded, Step
-from xops._ir import dtypes
+from xops._ir import dtypes, symbols
 from xops._ir.conversions import convert
 from xops._ir.functions import CLIP, POW
 from xops._ir.graph import Node
@@ -34,6 +34,7 @@ from xops._runtime.operands import HostData, library_for, node_for
 from xops._runtime.typing import HasDType
 
 MOST_OPERATIONS = 1000
+_ORDINARY = 3  # a number that every dtype holds
 
 # A spelling and a dialect, a node or None for each argument, and then any simple exponent.
 ResultKey = tuple[Spelling, Dialect, *tuple[Any, ...]]
@@ -113,6 +114,9 @@ class Trace:
             if id(x) not in self.trusted:
                 self._protect(library, x, node.nbytes)
             return node
+        if symbols.is_symbol(x):
+            self.operands.append(x)
+            return _operand_node(len(self.operands) - 1, object(), x, x)  # its steps serve no other number
         if type(x) is HostData:
             return self._array_node(x)
         if isinstance(x, list | tuple):
@@ -128,7 +132,7 @@ class Trace:
 
     def _protect(self, library: Library, x: HasDType, nbytes: int) -> None:
         """Keep the values of the captured array `x`, which is the last operand. See `captured`."""
-        if nbytes <= SMALL_BYTES and library.copies_at_once(x):
+        if symbols.surely(nbytes <= SMALL_BYTES) and library.copies_at_once(x):
             self.operands[-1] = library.copy(x)
         else:
             self.captured = self.captured or Captured()
@@ -143,13 +147,28 @@ class Trace:
                 library_for(x).admit(x)
             raise
         self.operands.append(x)
-        return _known(key) or _interned.put(key, _operand_node(slot, type(x), x, x))
+        try:
+            known = _known(key)
+        except TypeError:  # a tracer's symbols have no hash
+            return _operand_node(slot, type(x), x, x)
+        return known or _interned.put(key, _operand_node(slot, type(x), x, x))
 
     def _number_of(self, x: object) -> float | None:
         """`x` as a Python number if it acts as one, adapting to the dtypes of arrays; else None."""
         if isinstance(x, np.generic):
             return None if self.dialect.types_numpy_scalars else x.item()
+        x = symbols.pinned(x) if symbols.is_symbol(x) else x
         return next((kind(x) for kind in (bool, int, float) if isinstance(x, kind)), None)
+
+    def _numbers_among(self, args: Sequence[Any], nodes: Sequence[Node | None]) -> list[float | None]:
+        """`_number_of` each. Any number will do for a symbol, unless an integer dtype might not hold it."""
+        narrow = [x.dtype for x in nodes if x and x.dtype.is_integer and x.dtype is not dtypes.int64]
+        return [
+            symbols.TYPES[type(x)](_ORDINARY)
+            if symbols.is_symbol(x) and all(dtype.min <= x <= dtype.max for dtype in narrow)
+            else self._number_of(x)
+            for x in args
+        ]
 
     # Operations.
 
@@ -182,7 +201,9 @@ class Trace:
         nodes, exponent = rest[: len(args)], tuple(rest[len(args) :])
 
         def make(step: Step) -> Callable[..., Node]:
-            numbers = list(map(self._number_of, args))
+            numbers = self._numbers_among(args, nodes)
+            if spelling.function is POW:
+                numbers[1] = self._number_of(args[1])
 
             def build(*given: Node | None) -> Node:
                 operands = [Operand(x, number) if x else None for x, number in zip(given, numbers)]

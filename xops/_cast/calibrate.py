@@ -15,7 +15,8 @@ from xops._ir.folds import Folding
 from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
-from xops._ir.windows import sliding
+from xops._ir.symbols import is_symbol
+from xops._ir.windows import Window, dividing, sliding
 from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
@@ -95,13 +96,21 @@ def _finite_extremes(x: Node, extremes: tuple[Extreme, ...], form: Form, shape: 
         return [graph.broadcast(graph.constant(0.0, float64), shape)] * len(extremes)
     x = where(call("isfinite", bool_, x), x, graph.constant(0.0, x.dtype))
     along = None if axis is None else axis % x.ndim
-    sizes = [(block or 1) if i == along else 1 if block else size for i, size in enumerate(x.shape)]
-    windows = [sliding(n, min(size, n), min(size, n), 1, 0, 0, True) for n, size in zip(x.shape, sizes)]
+    windows = [
+        _blocks(n, block or 1) if i == along else None if block else dividing(n, 1)
+        for i, n in enumerate(x.shape)
+    ]
     folded = Folding(extremes, (x.dtype,) * len(extremes)).over_windows([x] * len(extremes), windows)
     ends = [convert(end, float64) for end in folded]
     if block:
         return ends
     return [graph.view(end, [Along(0 if i == along else None) for i in range(x.ndim)], shape) for end in ends]
+
+
+def _blocks(length: int, block: int) -> Window:
+    if is_symbol(length):  # which may be less than one block
+        return Window(length, (length + block - 1) // block, block, block)
+    return sliding(length, min(block, length), min(block, length), 1, 0, 0, True)
 
 
 def _middle(storage: DType) -> int:

@@ -10,6 +10,7 @@ from xops._cast.definitions import TO_FLOAT32, OnQArray, Quantize, QuantizedResu
 from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of, spare_codes
 from xops._cast.qtype import QType, assembled
 from xops._cast.quantized import Form
+from xops._ir import symbols
 from xops._ir.dtypes import FLOAT8
 from xops._ir.graph import Shape
 from xops._runtime.adapters import library_of
@@ -21,7 +22,8 @@ from xops._runtime.symbolic import Symbolic
 from xops._runtime.tapes import for_any_shapes
 from xops._runtime.typing import HasDType
 
-_on_qarray = functools.lru_cache(2048)(OnQArray)  # its options are checked, so `of` would waste time
+# Its options are checked, so `of` would waste time.
+_on_qarray = symbols.cached_by(functools.lru_cache(2048))(OnQArray)
 
 
 def _run_on_qarray(op: Definition, operands: tuple[QArray, *tuple[object, ...]], out: object) -> object:
@@ -50,7 +52,7 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
                 x if isinstance(x, Symbolic) or library_of(x) or is_plain(x) else HostData(x) for x in others
             ]
             # Plain ints, or `jit.trace` would refuse another batch size.
-            shapes = tuple([(*map(int, shape),) for shape in (q.shape, *map(shape_of, others))])
+            shapes = tuple([(*map(symbols.plain, shape),) for shape in (q.shape, *map(shape_of, others))])
             result = _quantized_result((op, form), shapes)
         if result is None:
             return None
@@ -65,7 +67,7 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
     return finished(out, data, qtype, length)
 
 
-@for_any_shapes
+@symbols.cached_by(for_any_shapes)
 def _quantized_result(call: tuple[TakesQArray, Form], shapes: Sequence[Shape]) -> QuantizedResult | None:
     op, form = call
     return op.quantized_result(form, *shapes)
@@ -74,7 +76,7 @@ def _quantized_result(call: tuple[TakesQArray, Form], shapes: Sequence[Shape]) -
 def quantize(x: object, qtype: QType, rounding: object, overflow: object, out: object) -> QArray:
     form = qtype._form
     storage = form.format
-    length = int(shape[-1]) if storage.is_packed and (shape := shape_of(x)) else None
+    length = symbols.plain(shape[-1]) if storage.is_packed and (shape := shape_of(x)) else None
     written = out if out is None else data_of_out("cast", out, qtype, length)
     qtype = qtype._settled("cast")
     origin = straight_through.origin_of(x, qtype)  # read first, since `out` may be `x`

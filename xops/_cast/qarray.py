@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xops._cast.qtype import QType
-from xops._ir import arguments, dtypes
+from xops._ir import arguments, dtypes, symbols
 from xops._runtime.naming import naming
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
@@ -58,7 +58,8 @@ class QArray:
             storage.check_data(dtypes.resolve(data.dtype, "the dtype of data"), stored, real)
             qtype = qtype._settled("QArray")
             qtype._form.check_fit(tuple(getattr(qtype._scale, "shape", ())), real)
-        self._data, self._qtype, self._length = data, qtype, int(real[-1]) if storage.is_packed else None
+        self._data, self._qtype = data, qtype
+        self._length = symbols.plain(real[-1]) if storage.is_packed else None
         self._real = None
 
     @classmethod
@@ -162,6 +163,8 @@ def spare_codes(q: QArray) -> int:
         return 0
     stored, storage = tuple(q._data.shape), q._qtype._form.format
     spare = storage.shape_held_by(stored)[-1] - q._length if stored else -1
+    if symbols.is_symbol(spare):
+        return spare
     if spare not in (0, 1):  # the data was reshaped in place
         storage.check_data(storage.dtype, stored, q.shape)
     return int(spare)

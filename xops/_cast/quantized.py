@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xops._ir import arguments, formats, graph
+from xops._ir import arguments, formats, graph, symbols
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, float32, int32
 from xops._ir.formats import Format
@@ -29,7 +29,7 @@ class Form(NamedTuple):
         axis = arguments.axis(self.axis, len(shape), "the QType's axis")
         if self.block is None:
             return (shape[axis],)
-        return (*shape[:axis], -(-shape[axis] // self.block), *shape[axis + 1 :])
+        return (*shape[:axis], (shape[axis] + self.block - 1) // self.block, *shape[axis + 1 :])
 
     def check_fit(self, scale: Shape, shape: Shape) -> None:
         if scale != (wanted := self.scale_shape(shape)):
@@ -71,7 +71,7 @@ class Numbers(NamedTuple):
             if axis is None or not node.shape:
                 return node
             along = axis % len(shape)
-            if block is None or block >= shape[along]:
+            if block is None or symbols.surely(block >= shape[along]):
                 return graph.spread(node, range(len(shape)) if block else (along,), shape)
             return graph.view(
                 node, [Along(i, repeat=block if i == along else 1) for i in range(len(shape))], shape
@@ -92,7 +92,7 @@ class Quantized(NamedTuple):
     def opened(data: Node, numbers: Numbers, spare: int) -> Quantized:
         """The last `spare` codes of each row of packed `data` are not a part of it."""
         shape = numbers.form.format.shape_held_by(data.shape)
-        shape = (*shape[:-1], shape[-1] - spare) if spare else shape
+        shape = (*shape[:-1], shape[-1] - symbols.read(spare)) if symbols.maybe(spare != 0) else shape
         codes = numbers.form.format.unpacked(data, shape)
         return Quantized(codes, numbers, numbers.over(shape), data.dtype is not codes.dtype)
 

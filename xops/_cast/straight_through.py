@@ -84,6 +84,8 @@ class _RealValues(Op):
     form: Form
     spare: int
 
+    sizes = ("spare",)
+
     def define(self, data: Node, scale: Node, zero: Node, x: Node) -> Node:
         codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, scale, zero), self.spare)
         value = scales.decode(graph.apply(_detached, codes.dtype, codes))

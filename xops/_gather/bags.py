@@ -17,7 +17,9 @@ from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
 from xops._ir.reducers import REDUCTIONS, reduced
+from xops._ir.sizes import greatest
 from xops._ir.sums import SUM
+from xops._ir.symbols import assumed, surely
 
 _OPS = [name for name, reduction in REDUCTIONS.items() if reduction.works_on_bags]
 
@@ -50,11 +52,11 @@ class GatherReduce(TakesQArray):
         if present is None:
             count = runs[1] if runs else graph.constant(entries)
         else:  # a pass of its own, but over the indices alone
-            tally = int32 if entries <= int32.max else int64
+            tally = int32 if surely(entries <= int32.max) else int64
             (count,) = fold(Folding((SUM,), (tally,)), [convert(present, tally)])
             present = graph.spread(present, range(indices.ndim), rows.shape)
         divisor = call("maximum", count.dtype, count, graph.constant(1, count.dtype))
-        typical = entries // max(bags[0], 1) if runs else entries
+        typical = assumed(entries // greatest(bags[0], 1) if runs else entries)
         divisor = graph.spread(divisor, range(divisor.ndim), shape) if divisor.shape else divisor
 
         def ends() -> list[Node]:
@@ -68,7 +70,7 @@ class GatherReduce(TakesQArray):
             ]
 
         groups = Groups(
-            fold, [divisor], entries, typical, divisor, present, ends if present is None else None
+            fold, [divisor], assumed(entries), typical, divisor, present, ends if present is None else None
         )
         if weights is None:
             result = reduced(rows, REDUCTIONS[op], groups)

@@ -10,6 +10,7 @@ from xops._ir import arguments, graph
 from xops._ir.conversions import constant
 from xops._ir.dtypes import float32, int64
 from xops._ir.graph import Along, Node, Shape
+from xops._ir.symbols import pinned
 
 
 class _Gather(TakesQArray):
@@ -93,7 +94,7 @@ def _gathered_form(form: Form, source: Shape, selection: Selection, shape: Shape
         return Form(storage, min(along), block) if is_read_in_order and not along & others else None
     if len(along) <= 1:
         return Form(storage, min(along, default=None), None)
-    return None if len(shape) - 1 in along else Form(storage, len(shape) - 1, shape[-1])
+    return None if len(shape) - 1 in along else Form(storage, len(shape) - 1, pinned(shape[-1]))
 
 
 def _is_kept(selection: Selection, axis: int) -> bool:

@@ -11,6 +11,7 @@ from xops._ir.element import element, flat
 from xops._ir.functions import below
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
+from xops._ir.symbols import surely
 
 MODES = ("raise", "clip", "wrap", "fill")
 
@@ -36,7 +37,7 @@ def locate(
         raise TypeError(f"indices of dtype {indices.dtype} need mode 'raise' or 'fill', not {mode!r}")
     indices, n = widened(indices), graph.constant(size)
     position = graph.apply(_from_start, int64, indices, n, options=(indices.dtype,))
-    if indices.dtype.is_integer and -size <= indices.dtype.min and indices.dtype.max < size:
+    if indices.dtype.is_integer and surely(-size <= indices.dtype.min) and surely(indices.dtype.max < size):
         return Located(position, None)  # a table of 256 at uint8 needs no check, and no wait for a GPU
     if size and mode == "clip":
         return Located(graph.apply(_clipped, int64, position, n), None)

@@ -8,6 +8,7 @@ from typing import SupportsIndex, TypeGuard
 
 import numpy as np
 
+from xops._ir import symbols
 from xops._ir.dtypes import DType, bool_
 
 MOST_DIMENSIONS = 64  # NumPy's limit
@@ -27,6 +28,13 @@ def integer(value: object, argument: str, *, least: int | None = None) -> int:
     if least is not None and number < least:
         raise ValueError(f"{argument} must be at least {least}, not {number}")
     return number
+
+
+def size(value: object, argument: str, *, least: int) -> int:
+    """An `integer` that may stay a tracer's symbol."""
+    number = symbols.read(value)
+    is_symbol = symbols.TYPES.get(type(number)) is int
+    return number if is_symbol and number >= least else integer(number, argument, least=least)
 
 
 def axis(value: object, rank: int, argument: str = "axis") -> int:
@@ -56,7 +64,7 @@ def shape(value: object, argument: str = "shape") -> tuple[int, ...]:
     sizes = value if is_sequence(value) else [value]
     if len(sizes) > MOST_DIMENSIONS:
         raise ValueError(f"{argument} has {len(sizes)} dimensions, past the limit of {MOST_DIMENSIONS}")
-    return tuple(integer(size, argument, least=0) for size in sizes)
+    return tuple(size(item, argument, least=0) for item in sizes)
 
 
 def number(value: object, argument: str) -> complex:

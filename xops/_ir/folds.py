@@ -139,7 +139,7 @@ class Folding(NamedTuple):
         return cast("list[Own]", [value for state in states for value in state])
 
     def over_windows(self, channels: Sequence[Node], windows: Sequence[Window | None]) -> list[Node]:
-        moving = tuple(None if w is None or (w.size == 1 and w.outputs == w.length) else w for w in windows)
+        moving = tuple(None if w is None or w.is_trivial else w for w in windows)
         if not any(moving):
             return list(channels)
         shape = tuple(w.outputs if w else size for w, size in zip(moving, channels[0].shape))

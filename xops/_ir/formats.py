@@ -11,6 +11,7 @@ from xops._ir.element import by_library, element, flat
 from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.namespace import Namespace, Value
+from xops._ir.symbols import surely
 
 
 class Format(ABC):
@@ -85,7 +86,7 @@ class Format(ABC):
         last, length, shape = codes.ndim - 1, codes.shape[-1], self._data_shape(codes.shape)
         kept = [Along(i) for i in range(last)]
         low = graph.view(codes, [*kept, Along(last, 2)], shape)
-        if length % 2 == 0:
+        if surely(length % 2 == 0):
             return graph.apply(_byte, uint8, low, graph.view(codes, [*kept, Along(last, 2, 1)], shape))
         second = call("add", int64, graph.ramp(shape[-1:], (2,)), graph.constant(1))
         present = call("less", bool_, second, graph.constant(length))

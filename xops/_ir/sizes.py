@@ -16,6 +16,8 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from xops._ir.symbols import is_symbol
+
 Result = TypeVar("Result")
 
 # Takes the sizes. Gives a tuple of results, or the line of the first guard that fails.
@@ -211,6 +213,9 @@ def greatest(a: int, b: int) -> int:
 
 
 def _chosen(a: Any, symbol: str, b: Any) -> Any:
+    if is_symbol(a) or is_symbol(b):
+        own, other = (a, b) if is_symbol(a) else (b, a)
+        return own.__sym_min__(other) if symbol == "<" else own.__sym_max__(other)
     a, b = _settled(a), _settled(b)
     value, free = (min if symbol == "<" else max)(_value_of(a), _value_of(b)), a if type(a) is Free else b
     if type(free) is not Free:

@@ -13,6 +13,7 @@ from xops._ir.element import Element, element, flat
 from xops._ir.graph import Node, Shape
 from xops._ir.namespace import Namespace, NamespaceOf, Own, Value
 from xops._ir.sizes import gcd, greatest, least
+from xops._ir.symbols import always, is_symbol, maybe, surely
 
 LARGEST = 1 << 40  # of any window, stride, dilation or padding, so that no product of two overflows
 
@@ -45,11 +46,22 @@ class Window(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether every window has all its taps."""
-        return not (self.adaptive or self.before or self.overhang)
+        if self.adaptive or maybe(self.before != 0):
+            return False
+        if is_symbol(self.length):  # a tracer cannot tell from `overhang` that there is none
+            return always(self.outputs == (self.length - self.span) // self.stride + 1)
+        return surely(self.overhang == 0)
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether each element is a window."""
+        return surely(self.size == 1) and always(self.outputs == self.length)
 
     @property
     def most(self) -> int:
         """A bound on the elements in one window."""
+        if is_symbol(self.length):
+            return self.size
         return least(self.size, -(-self.length // self.dilation))
 
 
@@ -109,9 +121,11 @@ def counts(windows: Sequence[Window | None], shape: Shape, include_padding: bool
             fixed *= window.size
         elif window:
             reach = window.length * (window.outputs if window.adaptive else 1) + window.span + window.stride
-            count = _for_each(_count, window, int32 if reach < 1 << 30 else int64)
+            count = _for_each(_count, window, int32 if surely(reach < 1 << 30) else int64)
             factors.append(graph.spread(count, (axis,), shape))
-    return factors + [graph.constant(least(fixed, 1 << 62))] * (fixed != 1 or not factors)
+    return factors + [graph.constant(fixed if is_symbol(fixed) else least(fixed, 1 << 62))] * (
+        maybe(fixed != 1) or not factors
+    )
 
 
 def sliding(
@@ -121,8 +135,14 @@ def sliding(
     if span > padded:
         raise ValueError(f"window {size} with dilation {dilation} is larger than the padded axis of {padded}")
     outputs = (padded - span) // stride + 1
-    outputs += bool(ceil and (padded - span) % stride and outputs * stride < before + length)
-    if not length or span <= before or (outputs - 1) * stride >= before + length:
+    if ceil and any(map(is_symbol, (padded, span, stride))):
+        # The last start that adds a partial window, and the last within the data, differ by a constant.
+        outputs = (
+            length + before + least(after - span + stride - 1, greatest(after - span, -1))
+        ) // stride + 1
+    elif ceil:
+        outputs += bool((padded - span) % stride and outputs * stride < before + length)
+    if not length or span <= before or (span <= after and (outputs - 1) * stride >= before + length):
         empty = True
     else:
         # Taps wider apart than the data may step over it. Their offsets repeat, so few need a look.
@@ -133,15 +153,29 @@ def sliding(
             f"window {size} with dilation {dilation} and padding {(before, after)} holds no element "
             f"of an axis of {length}"
         )
-    return Window(
-        length, outputs, size, stride if outputs > 1 else 1, dilation if size > 1 else 1, before, after
-    )
+    stride, dilation = stride if maybe(outputs > 1) else 1, dilation if maybe(size > 1) else 1
+    return Window(length, outputs, size, stride, dilation, before, after)
+
+
+def centred(length: int, size: int, stride: int, dilation: int, odd_cell_first: bool) -> Window:
+    """With the padding that gives one window for each `stride` elements."""
+    outputs = (length + stride - 1) // stride
+    total = (outputs - 1) * stride + (size - 1) * dilation + 1 - length
+    total = greatest(total, 0) if is_symbol(total) else max(total, 0)
+    before = total - total // 2 if odd_cell_first else total // 2
+    if is_symbol(total) and surely(dilation == 1) and length:  # no such window is empty
+        return Window(length, outputs, size, stride, 1, before, total - before)
+    return sliding(length, size, stride, dilation, before, total - before, False)
 
 
 def dividing(length: int, outputs: int) -> Window:
     """Adaptive pooling's windows."""
     if not length:
         raise ValueError(f"size {outputs} gives windows that hold no element of an empty axis")
+    if is_symbol(length) and surely(outputs == 1):
+        return Window(length, 1, length)
+    if is_symbol(length) or is_symbol(outputs):
+        return Window(length, outputs, length, adaptive=True)
     if length * outputs >= 1 << 62:
         raise ValueError(f"size {outputs} is too large for an axis of {length}")
     if length % outputs == 0:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from xops._ir import dtypes
+from xops._ir import dtypes, symbols
 from xops._peek import labels
 from xops._peek.arrays import Indexable, Place
 from xops._peek.tables import MISS
@@ -84,6 +84,8 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: HasDType) -> 
         return vocabulary.finders[int](int(entry))
     if type(entry) is np.ndarray and entry.dtype.kind in "iu":
         return vocabulary.find(entry)
+    if symbols.is_symbol(entry):
+        return code_of(symbols.pinned(entry), name, vocabulary, values)
     what = f"address[{name!r}]"
     if type(entry) is Encoded:
         if entry._vocabulary is not vocabulary:
@@ -105,6 +107,8 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: HasDType) -> 
 
 def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
     """The entry of an indexed dimension: an int in range or MISS, or an array beside `values`."""
+    if symbols.is_symbol(entry):
+        entry = symbols.pinned(entry)
     if type(entry) is int and 0 <= entry < size:
         return entry
     if type(entry) is float:

@@ -35,6 +35,8 @@ class _Sliding(_OverWindows):
     dilation: object
     ceil_mode: object
 
+    sizes = ("window", "stride")
+
     def windows(self, shape: Shape) -> Windows:
         return sliding_windows(
             shape, self.window, self.axes, self.stride, self.padding, self.dilation, self.ceil_mode
@@ -96,6 +98,8 @@ class AdaptivePool(_Reducing):
     size: object
     axes: object
 
+    sizes = ("size",)
+
     def windows(self, shape: Shape) -> Windows:
         return adaptive_windows(shape, self.size, self.axes)
 
@@ -116,7 +120,7 @@ def _has_one_scale(form: Form, windows: Windows) -> bool:
     _, axis, block = form
     if axis is None:
         return True
-    moving = {i: w for i, w in enumerate(windows) if w and (w.size > 1 or w.outputs != w.length)}
+    moving = {i: w for i, w in enumerate(windows) if w and not w.is_trivial}
     if block is None:
         return axis % len(windows) not in moving
     return all(i == axis % len(windows) and max(w.length, w.outputs) <= block for i, w in moving.items())

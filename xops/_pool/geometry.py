@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from xops._ir import arguments
 from xops._ir.graph import Shape
-from xops._ir.windows import LARGEST, Window, dividing, sliding
+from xops._ir.symbols import is_symbol, surely
+from xops._ir.windows import LARGEST, Window, centred, dividing, sliding
 
 
 def pooled_axes(rank: int, sizes: object, axes: object, argument: str) -> list[int]:
@@ -18,7 +19,8 @@ def pooled_axes(rank: int, sizes: object, axes: object, argument: str) -> list[i
             raise ValueError(f"axes {axes!r} names an axis twice")
         return found
     if not arguments.is_sequence(sizes):
-        arguments.integer(sizes, argument)
+        if not is_symbol(sizes):
+            arguments.integer(sizes, argument)
         if rank != 1:
             raise ValueError(
                 f"{argument} {sizes!r} is one number, so axes is needed for x of {rank} dimensions"
@@ -33,10 +35,10 @@ def per_axis(value: object, count: int, argument: str, least: int = 1) -> list[i
     if arguments.is_sequence(value) and len(value) != count:
         raise ValueError(f"{argument} {value!r} has {len(value)} entries, but {count} are needed")
     numbers = [
-        arguments.integer(item, argument, least=least)
+        arguments.size(item, argument, least=least)
         for item in (value if arguments.is_sequence(value) else [value] * count)
     ]
-    if any(number > LARGEST for number in numbers):
+    if any(surely(number > LARGEST) for number in numbers):
         raise ValueError(f"{argument} {value!r} is past the limit of 2**40")
     return numbers
 
@@ -59,12 +61,10 @@ def sliding_windows(
     windows: list[Window | None] = [None] * len(shape)
     for axis, size, step, gap, pad in zip(pooled, sizes, strides, dilations, _paddings(padding, len(pooled))):
         length, span = shape[axis], (size - 1) * gap + 1
-        if span > 4 * LARGEST:
+        if surely(span > 4 * LARGEST):
             raise ValueError(f"window {size} with dilation {gap} is past the limit of 2**40")
         if isinstance(pad, str):
-            total = max((-(-length // step) - 1) * step + span - length, 0)
-            before = total // 2 if pad == "same" else total - total // 2
-            windows[axis] = sliding(length, size, step, gap, before, total - before, False)
+            windows[axis] = centred(length, size, step, gap, odd_cell_first=pad == "same_lower")
         else:
             windows[axis] = sliding(length, size, step, gap, pad[0], pad[1], ceil)
     return windows

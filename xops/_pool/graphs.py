@@ -11,6 +11,7 @@ from xops._ir.dtypes import float64, int64
 from xops._ir.extremes import ARGMAX
 from xops._ir.folds import Folding, Groups, Reduction
 from xops._ir.graph import Along, Node, Shape
+from xops._ir.symbols import assumed, is_symbol
 from xops._ir.windows import Window, counts, last_elements
 
 Windows = Sequence[Window | None]
@@ -21,10 +22,18 @@ def groups_of(x: Node, windows: Windows, reduction: Reduction, skipna: bool, inc
     shape, include_pad = pooled_shape(x.shape, windows), include_pad and reduction.divides_by_count
     # Under skipna the fold counts what it sees, so the geometry matters only if padding counts.
     counted = reduction.divides_by_count and (include_pad or not (skipna and x.dtype.is_float))
-    most = math.prod(window.size if include_pad else window.most for window in windows if window)
+    most = assumed(math.prod(window.size if include_pad else window.most for window in windows if window))
+    counts_of_each = counts(windows, shape, include_pad) if counted else []
+
+    def fold(folding: Folding, channels: Sequence[Node]) -> list[Node]:
+        return folding.over_windows(channels, windows)
+
+    if any(map(is_symbol, (*x.shape, *(field for window in windows if window for field in window)))):
+        # A tracer takes no shortcut, and the rest serves only those.
+        return Groups(fold, counts_of_each, most, most, graph.constant(1.0 * most, float64))
     return Groups(
-        lambda folding, channels: folding.over_windows(channels, windows),
-        counts(windows, shape, include_pad) if counted else [],
+        fold,
+        counts_of_each,
         most,
         *_runs_of_additions([window for window in windows if window], most),
         ends=(lambda: _ends(x, windows)) if _ends_are_cheap(x, shape) else None,

@@ -11,6 +11,7 @@ from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_, int64
 from xops._ir.functions import below, where
 from xops._ir.graph import Node, Shape
+from xops._ir.symbols import surely
 from xops._pool.geometry import pooled_axes
 from xops._runtime.definitions import Op
 
@@ -29,12 +30,17 @@ class Unpool(Op):
     shape: object
     axes: object
 
+    sizes = ("shape",)
+
     @functools.cached_property
     def arrangement(self) -> Arrangement:
+        return self._arranged()
+
+    def _arranged(self) -> Arrangement:
         if not arguments.is_sequence(self.shape):
             raise TypeError(f"shape must be a sequence of integers, not {self.shape!r}")
         full = arguments.shape(self.shape)
-        if math.prod(full) >= 1 << 62:
+        if surely(math.prod(full) >= 1 << 62):
             raise MemoryError(f"unpool: a result of shape {full} is too large")
         pooled = sorted(pooled_axes(len(full), None, self.axes, "axes"))
         kept, first = [axis for axis in range(len(full)) if axis not in pooled], min(pooled, default=0)
@@ -60,7 +66,7 @@ class Unpool(Op):
     def define(self, values: Node, indices: Node) -> Node:
         if not indices.dtype.is_integer:
             raise TypeError(f"indices must be integers, not {indices.dtype}")
-        _, full, first, pooled = self.arrangement
+        _, full, first, pooled = self._arranged()  # not cached, since a symbol is read anew each time
         size, positions = math.prod(full[first : first + pooled]), convert(indices, int64)
         valid = graph.apply(below, bool_, positions, graph.constant(size))
 

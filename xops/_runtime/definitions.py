@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Protocol, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, dataclass_transform
 
-from xops._ir import graph
+from xops._ir import graph, symbols
 from xops._ir.graph import Node
 from xops._runtime.cache import BoundedCache
-from xops._runtime.options import equality_suffices, is_immutable, key_of, key_of_all, snapshot
+from xops._runtime.options import equality_suffices, holds_symbol, is_immutable, key_of, key_of_all, snapshot
 
 Results = Node | tuple[Node, ...]
 Record = TypeVar("Record", bound="Op")
@@ -40,6 +40,7 @@ class Op:
 
     __match_args__: ClassVar[tuple[str, ...]]  # the fields
     name: ClassVar[str]
+    sizes: ClassVar[tuple[str, ...]] = ()  # the fields in which a tracer's symbols stay symbols
     define: Callable[..., Results]
 
     def __init_subclass__(cls) -> None:
@@ -76,6 +77,11 @@ _records: BoundedCache[object, Op] = BoundedCache(2048)
 
 
 def _by_value(kind: type[Record], options: Sequence[object]) -> Record:
+    if symbols.TYPES and any(map(holds_symbol, options)):
+        fields = zip(kind.__match_args__, options)
+        options = [x if field in kind.sizes else symbols.pinned(x) for field, x in fields]
+        if any(map(holds_symbol, options)):  # they belong to one trace
+            return kind(*map(snapshot, options))
     key = key_of_all(kind, options)
     record = _records.get(key) or _records.put(key, kind(*map(snapshot, options)))
     assert isinstance(record, kind)
@@ -89,6 +95,22 @@ def _by_equality(kind: type[Op], *options: object) -> tuple[Any, list[tuple[int,
         raise TypeError("only options that cannot change may be kept")
     doubtful = [(place, x, key_of(x)) for place, x in enumerate(options) if not equality_suffices(x)]
     return _by_value(kind, options), doubtful
+
+
+class WithSizes(NamedTuple):
+    """A definition that has a tracer's symbols among its options, with `values` for them."""
+
+    definition: Definition
+    symbols: tuple[int, ...]  # by id
+    values: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def define(self, *operands: Node | None) -> Results:
+        with symbols.read_by(lambda symbol: self.values[self.symbols.index(id(symbol))]):
+            return self.definition.define(*operands)
 
 
 class FinishedGraph:

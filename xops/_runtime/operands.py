@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._ir import dtypes, graph
+from xops._ir import dtypes, graph, symbols
 from xops._ir.graph import Node
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.library import Library
@@ -24,6 +24,8 @@ class HostData:
     def __init__(self, values: object) -> None:
         try:
             array = np.array(values)
+            if array.dtype == object:
+                array = np.array(symbols.pinned(values))
         except ValueError:
             raise ValueError(
                 f"a list of indices or numbers has rows that differ in length: {_brief(values)}"
@@ -56,9 +58,14 @@ def _brief(value: object) -> str:
 
 
 def is_plain(operand: object) -> bool:
-    """Whether `operand` is None or a Python number that a kernel takes as it is."""
+    """Whether `operand` is None, a Python number that a kernel takes as it is, or a tracer's symbol."""
     kind = type(operand)
-    return operand is None or kind is float or kind is bool or (kind is int and operand in INT64)
+    return (
+        operand is None
+        or kind is float
+        or kind is bool
+        or (operand in INT64 if kind is int else kind in symbols.TYPES)
+    )
 
 
 def library_for(x: object, argument: str = "x") -> Library:
@@ -115,9 +122,9 @@ def unify(operands: Sequence[object], outs: Sequence[object]) -> tuple[Library, 
 def node_for(slot: int, operand: Any) -> Node | None:
     if operand is None:
         return None
-    if type(operand) in NUMBER_DTYPES:
-        return Node(graph.Number(slot), (), (), NUMBER_DTYPES[type(operand)])
-    shape = tuple(map(int, operand.shape))  # a tracer's sizes are symbols
+    if (kind := symbols.TYPES.get(type(operand), type(operand))) in NUMBER_DTYPES:
+        return Node(graph.Number(slot), (), (), NUMBER_DTYPES[kind])
+    shape = tuple(map(symbols.plain, operand.shape))
     return Node(graph.Input(slot), (), shape, dtypes.resolve(operand.dtype, "the array dtype"))
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from xops._ir import symbols
 from xops._runtime.adapters import library_of
 
 _OWN_KEYS = frozenset([type(None), int, str, types.EllipsisType, types.FunctionType])
@@ -55,7 +56,7 @@ _KEYS: dict[type, Callable[[Any], object]] = {
 
 def snapshot(option: object) -> object:
     """What the ops read of `option`, in a form that the caller cannot change later."""
-    if type(option) in _OWN_KEYS or _is_ours(option):
+    if type(option) in _OWN_KEYS or type(option) in symbols.TYPES or _is_ours(option):
         return option
     if isinstance(option, np.generic):
         return option.item() if option.dtype.kind in "biuf" else option
@@ -75,6 +76,13 @@ def snapshot(option: object) -> object:
         library = library_of(option)
         return _Index(library.fixed_integer(option) if library else operator.index(option))  # type: ignore[arg-type]
     return option
+
+
+def holds_symbol(option: Any) -> bool:
+    kind = type(option)
+    if kind is slice:
+        return holds_symbol((option.start, option.stop, option.step))
+    return any(map(holds_symbol, option)) if isinstance(option, tuple | list) else kind in symbols.TYPES
 
 
 def equality_suffices(option: object) -> bool:

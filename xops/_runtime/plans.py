@@ -17,6 +17,7 @@ from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
 from xops._ir.program import Allocation, MapTask, WindowTask
+from xops._ir.symbols import surely
 from xops._passes.differentiable import differentiable
 from xops._passes.kinds.arrays import Shaped
 from xops._passes.portable import Evaluation
@@ -342,7 +343,7 @@ def _check_sizes(plan: PortablePlan) -> None:
     for node in plan.nodes:
         if node.ndim > arguments.MOST_DIMENSIONS:
             raise ValueError(f"{node.ndim} dimensions are past the limit of {arguments.MOST_DIMENSIONS}")
-        if math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES:
+        if surely(math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES):
             raise MemoryError(f"{plan.op}: a {node.dtype} array of shape {node.shape} is too large")
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from xops._ir import symbols
 from xops._ir.dtypes import bfloat16
 from xops._ir.element import Unsupported
 from xops._ir.program import Task
@@ -43,6 +44,16 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
 _HUGE_BYTES = 4 << 20
 _known_layout = layouts.get
+
+
+def _is_always_true(condition: torch.SymBool) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+    return statically_known_true(condition)
+
+
+symbols.TYPES.update({torch.SymInt: int, torch.SymFloat: float})
+symbols.PROVERS[torch.SymBool] = _is_always_true
 
 
 def _is_compilers(x: object) -> bool:
@@ -121,7 +132,8 @@ class Torch(CompiledLibrary[torch.Tensor]):
             pass
         if x.is_nested or x.layout is not torch.strided or shortfall(x):
             return "refused", 0  # no plan has this key, since `admit` raises
-        # A tracer's symbols have the same names whatever their values, and asking for those pins them.
+        if any(map(symbols.is_symbol, (*x.shape, *x.stride()))):
+            return object(), 0  # a plan that holds symbols serves only the trace that they belong to
         shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
         return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
 
@@ -200,7 +212,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
         if route == "portable" or portable.is_empty or not (compiling or training):
             return portable
         from xops_backends.libraries.torch.autograd import TrainingPlan
-        from xops_backends.libraries.torch.opaque import OpaquePlan
+        from xops_backends.libraries.torch.opaque import OpaquePlan, has_symbols
 
         with contextlib.suppress(Unsupported), torch.no_grad():
             compiler.check()
@@ -208,7 +220,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
                 _check_device(arrays[0], forced)
             else:
                 self.check_arrays(arrays, forced)
-            return TrainingPlan(portable, operands, forced) if training else OpaquePlan(portable, operands)
+            if compiling and (not training or has_symbols(portable, operands)):
+                return OpaquePlan(portable, operands, training, forced)
+            return TrainingPlan(portable, operands, forced)
         return portable
 
     def from_host(self, values: np.ndarray, like: torch.Tensor) -> torch.Tensor:

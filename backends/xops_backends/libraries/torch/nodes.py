@@ -10,16 +10,16 @@ from __future__ import annotations
 import functools
 import pkgutil
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from xops._broadcast.calls import fused_call
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.trace import current_trace
-from xops._cast.qarray import QArray
+from xops._cast.qarray import QArray, flattened, unflattened
 from xops._ir import dtypes
-from xops_backends.libraries.torch.values import Form, decoded, encoded
+from xops_backends.libraries.torch.values import Form, Sizes, decoded, encoded
 
 # What a tape holds for a step: the path of a function, the form of its (args, kwargs), and whether
 # NumPy's promotion holds. It is a plain tuple, since Dynamo lets no other class into a graph.
@@ -33,22 +33,21 @@ _last_form: list[Form] = [()]  # Dynamo traces under a lock, and reads this righ
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(path: str, arguments: Form, *given: torch.Tensor) -> Tensors:
-    args, kwargs = decoded(arguments, _with_fixed_shapes(given))
+    args, kwargs = decoded(arguments, given)
     return _handed_back(pkgutil.resolve_name(path)(*args, **kwargs))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def replay(tape: Sequence[Entry], returned: Form, out: Form, *given: torch.Tensor) -> Tensors:
+def replay(tape: Sequence[Entry], returned: Form, out: Form, *tensors: torch.Tensor) -> Tensors:
     """The fused function that takes the steps of `tape`, and returns `returned`."""
-    tensors = _with_fixed_shapes(given)
     fn = functools.partial(_play, tape, returned, tensors)
     return _handed_back(fused_call(fn, tensors[:1], {}, decoded(out, tensors), False))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def describe(tape: Sequence[Entry], step: Form, *given: torch.Tensor) -> Tensors:
+def describe(tape: Sequence[Entry], step: Form, *tensors: torch.Tensor) -> Tensors:
     """The shape of what `step` gives, and the name of its dtype or None for a QArray."""
-    tensors, found = _with_fixed_shapes(given), list[Traced | QArray]()
+    found = list[Traced | QArray]()
 
     def fn(first: Traced) -> object:
         found.append(_play(tape, step, tensors, first))
@@ -56,7 +55,9 @@ def describe(tape: Sequence[Entry], step: Form, *given: torch.Tensor) -> Tensors
 
     fused_call(fn, tensors[:1], {}, None, False)
     (x,) = found
-    return _handed_back((tuple(x.shape), None if isinstance(x, QArray) else dtypes.resolve(x.dtype).name))
+    return _handed_back(
+        (Sizes(tuple(x.shape)), None if isinstance(x, QArray) else dtypes.resolve(x.dtype).name)
+    )
 
 
 def result_of(tensors: Tensors) -> Any:
@@ -88,7 +89,7 @@ def _play(tape: Sequence[Entry], returned: Form, tensors: Sequence[torch.Tensor]
 
 def _handed_back(result: object) -> Tensors:
     tensors: list[torch.Tensor] = []
-    _last_form[0] = encoded(result, tensors)
+    _last_form[0] = encoded(_with_sizes(result), tensors)
     return tuple(tensors)
 
 
@@ -97,8 +98,11 @@ def _form_of_result() -> Form:
     return _last_form[0]
 
 
-def _with_fixed_shapes(tensors: Tensors) -> list[torch.Tensor]:
-    """A plan is for one shape. Asking for a symbolic size makes the compiled code guard on it."""
-    return [
-        x if all(type(n) is int for n in x.shape) else x.expand([int(n) for n in x.shape]) for x in tensors
-    ]
+def _with_sizes(x: Any) -> object:
+    """`x`, with the length of each packed QArray as `Sizes`."""
+    if type(x) in (tuple, list):
+        return type(x)(map(_with_sizes, x))
+    if type(x) is not QArray:
+        return x
+    data, qtype, length, real = flattened(x)
+    return unflattened(data, qtype, cast(int, None if length is None else Sizes((length,))), real)

@@ -72,3 +72,15 @@ def keep_dynamo_out(function: Any) -> None:
         frames = torch._dynamo.eval_frame
         skip = frames.FrameAction.SKIP
         frames.set_code_exec_strategy(function.__code__, frames.FrameExecStrategy(skip, skip))
+
+
+@contextlib.contextmanager
+def with_autograd() -> Iterator[None]:
+    """Gradients are recorded within this block, even inside an op, where torch has switched that off."""
+    keys, exclude = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with (
+        exclude(keys.AutogradFunctionality, False),
+        exclude(keys.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        yield

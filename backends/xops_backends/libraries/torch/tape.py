@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from xops._broadcast import namespace
 from xops._broadcast.captured import SMALL_BYTES
@@ -123,7 +124,9 @@ def _copied(x: object) -> object:
 
 def _is_large(x: object) -> bool:
     data = data_of(x)
-    return isinstance(data, torch.Tensor) and data.numel() * data.element_size() > SMALL_BYTES
+    return isinstance(data, torch.Tensor) and not statically_known_true(
+        data.numel() * data.element_size() <= SMALL_BYTES
+    )
 
 
 class Step(Reference):

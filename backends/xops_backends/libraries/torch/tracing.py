@@ -87,6 +87,9 @@ def _free_axes(nodes: Sequence[Node], slot: int) -> set[int]:
 
 
 def _guard(op: str, x: torch.Tensor, free: Container[int]) -> None:
+    if torch.compiler.is_exporting():  # the program checks its own inputs' shapes
+        torch.ops.aten._assert_tensor_metadata(torch.func.debug_unwrap(x), dtype=x.dtype)
+        return
     if (batch := torch.func.debug_unwrap(x)).ndim != x.ndim:  # `vmap` would drop the assertion
         x, free = batch, ()
     shape = [-1 if axis in free else int(size) for axis, size in enumerate(x.shape)]

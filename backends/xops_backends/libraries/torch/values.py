@@ -8,7 +8,7 @@ from __future__ import annotations
 import pkgutil
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -53,11 +53,20 @@ def _dtype_name(dtype: object) -> str:
     return dtypes.resolve(dtype, packed=True).name
 
 
+class Sizes(NamedTuple):
+    """Sizes on their way out of a node. No constant can hold a symbol, but the shape of a tensor can."""
+
+    sizes: tuple[int, ...]
+
+
 def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
     """The form of `x`. Its tensors are appended to `tensors`."""
     if isinstance(x, torch.Tensor):
         tensors.append(x)
         return "tensor", len(tensors) - 1
+    if isinstance(x, Sizes):
+        tensors.append(torch.empty((0, *x.sizes), device="meta"))
+        return "sizes", len(tensors) - 1
     if isinstance(x, Reference):
         return "step", x.number
     if x is None or isinstance(x, (bool, int, float, complex, str, torch.dtype)):
@@ -101,17 +110,20 @@ def decoded(form: Form, tensors: Sequence[torch.Tensor], steps: Sequence[object]
         return _specialised(form[1])
     if kind == "tensor" or kind == "step":
         return (tensors if kind == "tensor" else steps)[form[1]]
+    if kind == "sizes":
+        return tuple(tensors[form[1]].shape[1:])
     if kind == "object":
         return _kept(form[1])
     if kind == "ellipsis":
         return ...
     parts = [decoded(part, tensors, steps) for part in form[1:]]
     if kind == "QArray":
-        return unflattened(*parts)
+        data, qtype, length, real = parts
+        return unflattened(data, qtype, length[0] if type(length) is tuple else length, real)
     if kind == "QType":
-        return assembled(quantized.Form(*parts[:3]), *parts[3:])
+        return assembled(quantized.Form(*map(_pinned, parts[:3])), *map(_pinned, parts[3:]))
     if kind == "Form":
-        return quantized.Form(*parts)
+        return quantized.Form(*map(_pinned, parts))
     if kind == "Op":
         return pkgutil.resolve_name(parts[0]).of(*parts[1:])
     if kind == "Tensor":
@@ -122,5 +134,11 @@ def decoded(form: Form, tensors: Sequence[torch.Tensor], steps: Sequence[object]
 
 
 def _specialised(x: object) -> object:
-    """Plans need numbers. Asking a symbol for its value makes the compiled code guard on it."""
+    """A float stays a symbol only if it was computed from sizes. Dynamo cannot pass any other to an op."""
+    is_of_sizes = isinstance(x, torch.SymFloat) and all(s.is_integer for s in x.node.expr.free_symbols)
+    return x if is_of_sizes or isinstance(x, torch.SymInt) else _pinned(x)
+
+
+def _pinned(x: Any) -> Any:
+    """Asking a symbol for its value makes the compiled code guard on it."""
     return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x
