@@ -19,7 +19,7 @@ from xops._ir.namespace import Namespace, Value
 from xops._ir.reducers import REDUCTIONS, reduced
 from xops._ir.sizes import greatest
 from xops._ir.sums import SUM
-from xops._ir.symbols import assumed, surely
+from xops._ir.symbols import assumed, is_symbol, surely
 
 _OPS = [name for name, reduction in REDUCTIONS.items() if reduction.works_on_bags]
 
@@ -130,7 +130,7 @@ def _runs(offsets: Node, entries: int) -> tuple[Node, Node]:
     ends = where(call("less", bool_, bag, last), following, total)
     valid = graph.apply(_in_order, bool_, starts, ends, total)
 
-    def error(position: tuple[int, ...], start: int, end: int) -> Exception:
+    def error(position: tuple[int, ...], start: int, end: int, entries: int = entries) -> Exception:
         return ValueError(
             f"offsets must not decrease or pass the {entries} indices, "
             f"but bag {position[0]} runs from {start} to {end}"
@@ -138,7 +138,8 @@ def _runs(offsets: Node, entries: int) -> tuple[Node, Node]:
 
     zero = graph.constant(0)
     count = where(valid, call("subtract", int64, ends, starts), zero)
-    return where(valid, starts, zero), graph.require(count, valid, error, "offsets", starts, ends)
+    witnesses = [starts, ends, total] if is_symbol(entries) else [starts, ends]
+    return where(valid, starts, zero), graph.require(count, valid, error, "offsets", *witnesses)
 
 
 @element(flat)

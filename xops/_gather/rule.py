@@ -11,7 +11,7 @@ from xops._ir.element import element, flat
 from xops._ir.functions import below
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
-from xops._ir.symbols import surely
+from xops._ir.symbols import is_symbol, surely
 
 MODES = ("raise", "clip", "wrap", "fill")
 
@@ -48,13 +48,14 @@ def locate(
     if mode == "fill":
         return Located(position, found)
 
-    def error(place: tuple[int, ...], index: float) -> Exception:
+    def error(place: tuple[int, ...], index: float, size: int = size) -> Exception:
         place += suffix
         at = f" at position {place[0] if len(place) == 1 else place}" if place else ""
         return IndexError(f"index {index!r}{at} of indices is out of range for an axis of size {size}")
 
     ok = found if wanted is None else graph.apply(_if_wanted, bool_, found, wanted)
-    return Located(graph.require(position, ok, error, "mode", indices), None)
+    witnesses = [indices, n] if is_symbol(size) else [indices]
+    return Located(graph.require(position, ok, error, "mode", *witnesses), None)
 
 
 @element(flat)

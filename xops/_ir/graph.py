@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, Type
 
 from xops._ir.dtypes import DType, int32, int64
 from xops._ir.element import Element
-from xops._ir.symbols import is_symbol, surely
+from xops._ir.symbols import same_shape, surely
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
@@ -251,15 +251,9 @@ def view(x: Node, coordinates: Sequence[Along], shape: Shape) -> Node:
 
 def spread(x: Node, axes: Iterable[int], shape: Shape) -> Node:
     """`x` with its axes placed at `axes` of `shape`, and repeated along all that it lacks."""
-    if len(x.shape) == len(shape) and all(map(_is_same_size, x.shape, shape)):
+    if same_shape(x.shape, shape):
         return x
-    kept = [to if _is_same_size(size, shape[to]) else None for size, to in zip(x.shape, axes)]
-    return view(x, list(map(Along, kept)), shape)
-
-
-def _is_same_size(size: int, to: int) -> bool:
-    """Stretching a 1 to a symbol is right whatever that stands for, and so needs no guard."""
-    return not (is_symbol(to) and surely(size == 1)) and bool(size == to)
+    return view(x, [Along(to if size == shape[to] else None) for size, to in zip(x.shape, axes)], shape)
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
@@ -280,27 +274,13 @@ def fold(op: Windows | Bags, args: Sequence[Node], shape: Shape) -> list[Node]:
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:
-        if not result:
-            result = shape
-        elif shape and not (len(shape) == len(result) and all(map(_is_surely_equal, shape, result))):
-            result = _broadcast_together(result, shape)
+        if not shape or same_shape(shape, result):
+            continue
+        left, right = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
+        if any(a != b and a != 1 and b != 1 for a, b in zip(left, right)):
+            raise ValueError(f"shapes {result} and {shape} do not broadcast together")
+        result = tuple([b if a == 1 else a for a, b in zip(left, right)])
     return result
-
-
-def _is_surely_equal(a: int, b: int) -> bool:
-    return (a == b) is True
-
-
-def _broadcast_together(first: Shape, second: Shape) -> Shape:
-    sizes = []
-    for a, b in zip((1,) * (len(second) - len(first)) + first, (1,) * (len(first) - len(second)) + second):
-        if surely(a == 1) or surely(b == 1):
-            sizes.append(b if surely(a == 1) else a)
-        elif a == b or b == 1 or a == 1:
-            sizes.append(a if a == b or b == 1 else b)
-        else:
-            raise ValueError(f"shapes {first} and {second} do not broadcast together")
-    return tuple(sizes)
 
 
 class HasArgs(Protocol):

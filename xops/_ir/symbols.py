@@ -29,18 +29,13 @@ def is_symbol(x: object) -> bool:
 
 
 def surely(condition: object) -> bool:
-    """Whether `condition` is true and no comparison of symbols."""
-    return condition is True
+    """Whether `condition` is true, whatever any symbols in it stand for."""
+    return PROVERS.get(type(condition), bool)(condition)
 
 
 def maybe(condition: object) -> bool:
     """Whether `condition` is true or a comparison of symbols."""
-    return condition is not False
-
-
-def always(condition: Any) -> bool:
-    """Whether `condition` is true, and if it compares symbols then whatever they stand for."""
-    return condition if type(condition) is bool else PROVERS[type(condition)](condition)
+    return type(condition) in PROVERS or bool(condition)
 
 
 def assumed(count: int) -> int:

@@ -13,7 +13,7 @@ from xops._ir.element import Element, element, flat
 from xops._ir.graph import Node, Shape
 from xops._ir.namespace import Namespace, NamespaceOf, Own, Value
 from xops._ir.sizes import gcd, greatest, least
-from xops._ir.symbols import always, is_symbol, maybe, surely
+from xops._ir.symbols import is_symbol, maybe, surely
 
 LARGEST = 1 << 40  # of any window, stride, dilation or padding, so that no product of two overflows
 
@@ -49,13 +49,13 @@ class Window(NamedTuple):
         if self.adaptive or maybe(self.before != 0):
             return False
         if is_symbol(self.length):  # a tracer cannot tell from `overhang` that there is none
-            return always(self.outputs == (self.length - self.span) // self.stride + 1)
+            return surely(self.outputs == (self.length - self.span) // self.stride + 1)
         return surely(self.overhang == 0)
 
     @property
     def is_trivial(self) -> bool:
         """Whether each element is a window."""
-        return surely(self.size == 1) and always(self.outputs == self.length)
+        return surely(self.size == 1) and surely(self.outputs == self.length)
 
     @property
     def most(self) -> int:

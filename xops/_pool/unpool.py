@@ -11,7 +11,7 @@ from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_, int64
 from xops._ir.functions import below, where
 from xops._ir.graph import Node, Shape
-from xops._ir.symbols import surely
+from xops._ir.symbols import is_symbol, surely
 from xops._pool.geometry import pooled_axes
 from xops._runtime.definitions import Op
 
@@ -70,13 +70,14 @@ class Unpool(Op):
         size, positions = math.prod(full[first : first + pooled]), convert(indices, int64)
         valid = graph.apply(below, bool_, positions, graph.constant(size))
 
-        def error(position: tuple[int, ...], index: int) -> Exception:
+        def error(position: tuple[int, ...], index: int, size: int = size) -> Exception:
             return IndexError(
                 f"index {index} at position {position} of indices is outside the {size} pooled positions"
             )
 
+        witnesses = [indices, graph.constant(size)] if is_symbol(size) else [indices]
         positions = graph.require(
-            where(valid, positions, graph.constant(0)), valid, error, "indices", indices
+            where(valid, positions, graph.constant(0)), valid, error, "indices", *witnesses
         )
         shape = (*values.shape[:first], size, *values.shape[first + pooled :])
         return Node(graph.Scatter(first), (values, positions), shape, values.dtype)

@@ -11,6 +11,7 @@ from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
 from xops._ir.namespace import Value
 from xops._ir.windows import Window, bounds
+from xops._passes.kinds import symbolic_folds
 from xops._passes.kinds.arrays import ArrayNamespace, Key, Shaped
 
 Channels = Sequence[Shaped]
@@ -19,6 +20,8 @@ Channels = Sequence[Shaped]
 def fold_windows(
     xp: ArrayNamespace, folding: Folding, values: Channels, axis: int, window: Window
 ) -> Channels:
+    if symbolic_folds.has_symbols(window):
+        return symbolic_folds.fold_windows(xp, folding, values, axis, window)
     if not window.adaptive and window.before + window.overhang <= 2 * window.length:
         return fold_slices(xp, folding, _padded(xp, folding, values, axis, window), axis, window)
     sizes = [xp.constant(size, int64) for size in (window.length, window.outputs, window.size)]

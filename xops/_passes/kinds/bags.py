@@ -9,8 +9,9 @@ from xops._ir.boxes import Box, Cuts
 from xops._ir.dtypes import bool_, int64
 from xops._ir.functions import call, where
 from xops._ir.graph import External, Node, Routine
+from xops._ir.symbols import is_symbol
 from xops._ir.windows import Window
-from xops._passes.kinds import array_folds
+from xops._passes.kinds import array_folds, symbolic_folds
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped, attached
 from xops._passes.kinds.base import (
     Backward,
@@ -29,11 +30,13 @@ class Bags(Fold):
         values, shape = args[: len(folding.dtypes)], tuple(args[0].shape)
         if ragged:
             first, count = args[-2:]
+            if is_symbol(shape[axis]) and count.shape[0]:
+                return symbolic_folds.fold_runs(xp, folding, values, axis, first, count)
             most = xp.largest(count, shape[axis]) if count.shape[0] else 0
             folded = array_folds.fold_runs(xp, folding, values, axis, first, count, 1, most)
             return folded if most else [attached(xp, *pair) for pair in zip(folded, values)]
         if shape[axis]:
-            values = array_folds.fold_slices(xp, folding, values, axis, Window(shape[axis], 1, shape[axis]))
+            values = array_folds.fold_windows(xp, folding, values, axis, Window(shape[axis], 1, shape[axis]))
         else:
             nothing = array_folds.identities(xp, folding, shape, axis, 1)
             values = [attached(xp, *pair) for pair in zip(nothing, values)]

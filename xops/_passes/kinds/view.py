@@ -12,6 +12,7 @@ from xops._ir.element import Unsupported
 from xops._ir.emitter import Coordinate, Emitter, Index
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.program import Instruction
+from xops._ir.symbols import is_symbol, surely
 from xops._ir.windows import dividing
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 from xops._passes.kinds.base import (
@@ -36,11 +37,16 @@ class View(Kind):
             size = 1 if axis is None else node.shape[axis]
             if axis is not None:
                 placed[axis] = size
+            if any(map(is_symbol, (size, start, x.shape[source]))):  # a tracer would guard on a slice
+                if not (surely(size == x.shape[source]) and (step, repeat) == (1, 1)):
+                    x = xp.take(x, (xp.arange(size) * step + start) // repeat, source)
+                cuts.append(slice(None))
+                continue
             if repeat != 1 or step < 0:
                 x = xp.take(x, (xp.arange(size) * step + start) // repeat, source)
                 step, start = 1, 0
             cuts.append(slice(start, start + (size - 1) * step + 1, step) if size else slice(0, 0))
-        if math.prod(placed) != math.prod(x.shape):
+        if not surely(math.prod(placed) == math.prod(x.shape)):
             x = x[tuple(cuts)]
         return xp.broadcast_to(xp.reshape(x, tuple(placed)), node.shape)
 

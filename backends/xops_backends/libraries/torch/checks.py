@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from xops._ir.windows import LARGEST
 from xops_backends.libraries.torch.elements import TorchElements
 
 if TYPE_CHECKING:
@@ -27,7 +28,27 @@ class HiddenElements(TorchElements):
         return False
 
     def largest(self, counts: torch.Tensor, bound: int) -> int:
+        if isinstance(bound, torch.SymInt):
+            from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+            limits = [(1 << bits) - 1 for bits in range(1, LARGEST.bit_length())]
+            return next((limit for limit in limits if statically_known_true(bound <= limit)), limits[-1])
         return int(bound)  # a size is a tensor under jit.trace
+
+    def reduced(self, x: torch.Tensor, how: str, axis: int) -> torch.Tensor:
+        return getattr(x, how)(axis, keepdim=True).to(x.dtype)
+
+    def reduced_at(
+        self, start: torch.Tensor, x: torch.Tensor, groups: torch.Tensor, how: str, axis: int
+    ) -> torch.Tensor:
+        if how == "sum":
+            return start.index_add(axis, groups, x)
+        places = groups[(..., *[None] * (x.ndim - axis - 1))].expand(x.shape)
+        return start.scatter_reduce(axis, places, x, how)
+
+    def run_of_each(self, first: torch.Tensor, entries: int) -> torch.Tensor:
+        starts = first.new_zeros(entries + 1).index_add(0, first, torch.ones_like(first))
+        return starts.cumsum(0).index_select(0, self.arange(entries)) - 1
 
     def require(
         self, requirement: Require, value: torch.Tensor, ok: torch.Tensor, *witnesses: torch.Tensor

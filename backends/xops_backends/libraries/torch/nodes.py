@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -33,15 +33,22 @@ _last_form: list[Form] = [()]  # Dynamo traces under a lock, and reads this righ
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(path: str, arguments: Form, *given: torch.Tensor) -> Tensors:
-    args, kwargs = decoded(arguments, given)
-    return _handed_back(pkgutil.resolve_name(path)(*args, **kwargs))
+    def called(tensors: Sequence[torch.Tensor]) -> object:
+        args, kwargs = decoded(arguments, tensors)
+        return pkgutil.resolve_name(path)(*args, **kwargs)
+
+    return _handed_back(_with_true_sizes_in_errors(called, given))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def replay(tape: Sequence[Entry], returned: Form, out: Form, *tensors: torch.Tensor) -> Tensors:
+def replay(tape: Sequence[Entry], returned: Form, out: Form, *given: torch.Tensor) -> Tensors:
     """The fused function that takes the steps of `tape`, and returns `returned`."""
-    fn = functools.partial(_play, tape, returned, tensors)
-    return _handed_back(fused_call(fn, tensors[:1], {}, decoded(out, tensors), False))
+
+    def called(tensors: Sequence[torch.Tensor]) -> object:
+        fn = functools.partial(_play, tape, returned, tensors)
+        return fused_call(fn, tensors[:1], {}, decoded(out, tensors), False)
+
+    return _handed_back(_with_true_sizes_in_errors(called, given))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -85,6 +92,18 @@ def _play(tape: Sequence[Entry], returned: Form, tensors: Sequence[torch.Tensor]
             step = functools.partial(pkgutil.resolve_name(path), *args, **kwargs)
             steps.append(fused_call(step, (), {}, None, by_numpy))
     return decoded(returned, tensors, steps)
+
+
+def _with_true_sizes_in_errors(
+    called: Callable[[Sequence[torch.Tensor]], object], tensors: Tensors
+) -> object:
+    """A call that is refused is made again with numbers for its symbols, so that the message has those."""
+    try:
+        return called(tensors)
+    except (TypeError, ValueError, IndexError):
+        if all(type(size) is int for x in tensors for size in x.shape):
+            raise
+    return called([x.expand([int(size) for size in x.shape]) for x in tensors])
 
 
 def _handed_back(result: object) -> Tensors:

@@ -61,6 +61,8 @@ class Sizes(NamedTuple):
 
 def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
     """The form of `x`. Its tensors are appended to `tensors`."""
+    if type(x) is slice:  # first, since most questions about one make Dynamo pin its bounds
+        return "slice", *[encoded(part, tensors) for part in (x.start, x.stop, x.step)]
     if isinstance(x, torch.Tensor):
         tensors.append(x)
         return "tensor", len(tensors) - 1
@@ -92,8 +94,6 @@ def _opened(x: object) -> tuple[str, Sequence[object]]:
         return "tuple" if isinstance(x, tuple) else "list", list(x)
     if isinstance(x, dict):
         return "dict", list(x.items())
-    if isinstance(x, slice):
-        return "slice", (x.start, x.stop, x.step)
     if isinstance(x, QArray):
         return "QArray", flattened(x)
     if isinstance(x, QType):
