@@ -9,7 +9,7 @@ from xops._ir import graph, symbols
 from xops._ir.functions import FUNCTIONS
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import Operand, by_numpy
-from xops._ir.sizes import recorded
+from xops._ir.sizes import greatest, least, recorded
 from xops._runtime.definitions import Op
 from xops._runtime.options import holds_symbol
 
@@ -55,11 +55,14 @@ def _part(size: int, part: slice) -> tuple[int, int]:
     def end(given: int | None, default: int) -> int:
         if given is None:
             return default
-        return max(given + size, low) if given < 0 else min(given, high)
+        if given < 0:
+            return given + size if symbols.surely(given + size >= low) else greatest(given + size, low)
+        return given if symbols.surely(given <= high) else least(given, high)
 
     start, stop = end(part.start, low if step > 0 else high), end(part.stop, high if step > 0 else low)
     distance = stop - start if step > 0 else start - stop
-    return start, (distance + abs(step) - 1) // abs(step) if distance >= 0 else 0
+    count = (distance + abs(step) - 1) // abs(step)
+    return start, count if symbols.surely(count >= 0) else greatest(count, 0)
 
 
 class _Unary(Op):

@@ -26,7 +26,7 @@ _MOST_TAPS = 16  # that are read one by one
 class SymbolicNamespace(ArrayNamespace, Protocol):
     """What a library that has symbols offers besides."""
 
-    def reduced(self, x: Value, how: How, axis: int) -> Shaped:
+    def reduced_along(self, x: Value, how: How, axis: int) -> Shaped:
         """Over all of `axis`, which is kept."""
 
     def reduced_at(self, start: Value, x: Value, groups: Value, how: How, axis: int) -> Shaped:
@@ -46,7 +46,7 @@ class _Grouped(NamedTuple):
 
     def reduced(self, x: Shaped, how: How, identity: float, dtype: DType) -> Shaped:
         if self.groups is None:
-            return self.xp.reduced(x, how, self.axis)
+            return self.xp.reduced_along(x, how, self.axis)
         shape = (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :])
         start = self.xp.broadcast_to(self.xp.constant(identity, dtype), shape)
         return self.xp.reduced_at(start, x, self.groups, how, self.axis)

@@ -13,6 +13,7 @@ import torch
 
 from xops._ir.windows import LARGEST
 from xops_backends.libraries.torch.elements import TorchElements
+from xops_backends.libraries.torch.private import is_functional
 
 if TYPE_CHECKING:
     from torch._functorch.autograd_function import VmapInfo
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
 
 # An op's arguments cannot be functions. A traced graph may outlive its entry, or this process.
 _errors: WeakValueDictionary[str, Callable[..., Exception]] = WeakValueDictionary()
+
+_FAILURES = {
+    "mode": "an index is out of range",
+    "indices": "an index is out of range",
+    "offsets": "offsets decrease or pass the end of the indices",
+    "overflow": "a value does not fit its dtype",
+}
 
 
 class HiddenElements(TorchElements):
@@ -35,7 +43,7 @@ class HiddenElements(TorchElements):
             return next((limit for limit in limits if statically_known_true(bound <= limit)), limits[-1])
         return int(bound)  # a size is a tensor under jit.trace
 
-    def reduced(self, x: torch.Tensor, how: str, axis: int) -> torch.Tensor:
+    def reduced_along(self, x: torch.Tensor, how: str, axis: int) -> torch.Tensor:
         return getattr(x, how)(axis, keepdim=True).to(x.dtype)
 
     def reduced_at(
@@ -53,6 +61,10 @@ class HiddenElements(TorchElements):
     def require(
         self, requirement: Require, value: torch.Tensor, ok: torch.Tensor, *witnesses: torch.Tensor
     ) -> torch.Tensor:
+        if torch.compiler.is_exporting() and not is_functional():  # the program then needs no xops
+            failure = _FAILURES.get(requirement.argument, f"the check of {requirement.argument} failed")
+            torch._assert_async(ok.all(), f"xops: {failure}; an eager call says where")
+            return value
         key = f"{requirement.error.__qualname__} at {id(requirement.error):#x}"
         _errors[key] = requirement.error
         passed = torch.ops.xops.require(ok, [x.detach() for x in witnesses], requirement.argument, key)

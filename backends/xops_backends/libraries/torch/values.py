@@ -61,7 +61,7 @@ class Sizes(NamedTuple):
 
 def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
     """The form of `x`. Its tensors are appended to `tensors`."""
-    if type(x) is slice:  # first, since most questions about one make Dynamo pin its bounds
+    if isinstance(x, slice):  # first, since most questions about one make Dynamo pin its bounds
         return "slice", *[encoded(part, tensors) for part in (x.start, x.stop, x.step)]
     if isinstance(x, torch.Tensor):
         tensors.append(x)
