@@ -11,7 +11,7 @@ import torch
 
 from xops._ir import shortcuts
 from xops._ir.element import Unsupported
-from xops._ir.graph import Routine, Shape
+from xops._ir.graph import Routine, Shape, Shortcut
 from xops._runtime.control import route
 from xops._runtime.dispatch import run
 from xops._runtime.library import Library
@@ -77,6 +77,22 @@ class TrainingPlan(PortablePlan):
             return results[0] if self.single else tuple(results)
 
         return run_call
+
+    def gradients_alone(
+        self, operands: Sequence[Argument], seeds: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor] | None:
+        """The backward pass for operands of any sizes, or None if it needs the forward pass."""
+        try:
+            call = self._call_on(operands, tuple([tuple(getattr(x, "shape", ())) for x in operands]))
+        except Unsupported:
+            return None
+        is_linear = all(x.op.is_linear for x in self.nodes if type(x.op) is Shortcut)
+        if call.outline.winners or not is_linear or sorted(call.outline.slots) != list(self._slots):
+            return None
+        with torch.no_grad(), route("auto"):
+            dtypes = [getattr(x, "dtype", False) for x in operands]
+            found = dict(zip(call.outline.slots, _gradients(call, dtypes, [*operands, *seeds], True)))
+        return [found[slot] for slot in self._slots]
 
     def describe(self) -> str:
         return "route: kernel (forward and backward, under torch's autograd)"
