@@ -148,7 +148,8 @@ def test_a_traced_graph_follows_new_values(tracer):
         "jit.trace": lambda: torch.jit.trace(Model(), (x, indices), strict=False, check_trace=False),
     }[tracer]()
     torch.testing.assert_close(traced(x.flip(2), indices.flip(0)), every_use(x.flip(2), indices.flip(0)))
-    with pytest.raises((IndexError, RuntimeError), match="51"):
+    # An exported program holds only torch's ops, whose assertion cannot name a value.
+    with pytest.raises((IndexError, RuntimeError), match="out of range" if tracer == "export" else "51"):
         traced(x, indices + 50)
 
 

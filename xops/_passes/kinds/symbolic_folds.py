@@ -37,17 +37,17 @@ class SymbolicNamespace(ArrayNamespace, Protocol):
 
 
 class _Grouped(NamedTuple):
-    """Elements along `axis` that each belong to one of `count` groups, or all to the only one."""
+    """Elements along `axis` that each belong to one of `size` groups, or all to the only one."""
 
     xp: SymbolicNamespace
     axis: int
     groups: Shaped | None
-    count: int
+    size: int
 
     def reduced(self, x: Shaped, how: How, identity: float, dtype: DType) -> Shaped:
         if self.groups is None:
             return self.xp.reduced_along(x, how, self.axis)
-        shape = (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :])
+        shape = (*x.shape[: self.axis], self.size, *x.shape[self.axis + 1 :])
         start = self.xp.broadcast_to(self.xp.constant(identity, dtype), shape)
         return self.xp.reduced_at(start, x, self.groups, how, self.axis)
 

@@ -1,6 +1,6 @@
 """Guards for the graphs of `jit.trace`, `make_fx` and `torch.export`.
 
-A plan is for one shape and dtype, but a recorded graph may be run on any. So it begins with checks.
+A plan is for one dtype and rank, and for the sizes that are no symbols, but a recorded graph may be run on any. So it begins with checks.
 They are torch's own ops, so that it loads without xops, and have side effects, so that no pass drops them.
 """
 
@@ -15,6 +15,7 @@ import torch
 from xops._broadcast.steps import Recorded
 from xops._ir import graph, shortcuts
 from xops._ir.graph import Node
+from xops._ir.symbols import is_symbol
 from xops._runtime.plans import PortablePlan, Words
 
 # `jit.trace` drops an op whose result is unused, but never a call of a scripted function.
@@ -56,7 +57,7 @@ class GuardedPlan(PortablePlan):
 
     def run(self, operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         if is_recording():
-            is_fixed = bool(outs) or self._sizes_were_read
+            is_fixed = bool(outs) or self._sizes_were_read or torch.compiler.is_exporting()
             for slot, x in enumerate((*operands, *outs)):
                 if isinstance(x, torch.Tensor):
                     free = (
@@ -87,11 +88,10 @@ def _free_axes(nodes: Sequence[Node], slot: int) -> set[int]:
 
 
 def _guard(op: str, x: torch.Tensor, free: Container[int]) -> None:
-    if torch.compiler.is_exporting():  # the program checks its own inputs' shapes
-        torch.ops.aten._assert_tensor_metadata(torch.func.debug_unwrap(x), dtype=x.dtype)
-        return
     if (batch := torch.func.debug_unwrap(x)).ndim != x.ndim:  # `vmap` would drop the assertion
         x, free = batch, ()
+    if torch.compiler.is_exporting():  # the program checks the guards on its symbols by itself
+        free = [axis for axis, size in enumerate(x.shape) if is_symbol(size)]
     shape = [-1 if axis in free else int(size) for axis, size in enumerate(x.shape)]
     if torch.jit.is_tracing():
         sizes = ", ".join("any" if size < 0 else str(size) for size in shape)
