@@ -14,7 +14,8 @@ INT4 = xops.QType("int4", 0.25)
 def inputs(batch, height, width, bags, length):
     generator = torch.Generator().manual_seed(height)
     x = torch.randn(batch, 3, height, width, generator=generator)
-    return x, torch.randint(-2, 2, (bags, length), generator=generator)
+    reach = min(batch, 2)
+    return x, torch.randint(-reach, reach, (bags, length), generator=generator)
 
 
 def unpooled(x, _):

@@ -7,6 +7,7 @@ everything else travels as a `values.Form`.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -19,6 +20,8 @@ from xops._broadcast.stand_in import Traced
 from xops._broadcast.trace import current_trace
 from xops._cast.qarray import QArray, flattened, unflattened
 from xops._ir import dtypes
+from xops._ir.symbols import pinned
+from xops._runtime.options import holds_symbol
 from xops_backends.libraries.torch.values import Form, Sizes, decoded, encoded
 
 # What a tape holds for a step: the path of a function, the form of its (args, kwargs), and whether
@@ -28,27 +31,28 @@ ARGUMENT = "argument"  # in place of a path: the step gives the stand-in for a t
 
 Tensors = tuple[torch.Tensor, ...]
 
+_REFUSALS = (TypeError, ValueError, IndexError)
 _last_form: list[Form] = [()]  # Dynamo traces under a lock, and reads this right after the node
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(path: str, arguments: Form, *given: torch.Tensor) -> Tensors:
-    def called(tensors: Sequence[torch.Tensor]) -> object:
+    def called(arguments: Form, tensors: Tensors) -> object:
         args, kwargs = decoded(arguments, tensors)
         return pkgutil.resolve_name(path)(*args, **kwargs)
 
-    return _handed_back(_with_true_sizes_in_errors(called, given))
+    return _handed_back(_pinning_if_refused(called, arguments, given))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def replay(tape: Sequence[Entry], returned: Form, out: Form, *given: torch.Tensor) -> Tensors:
     """The fused function that takes the steps of `tape`, and returns `returned`."""
 
-    def called(tensors: Sequence[torch.Tensor]) -> object:
+    def called(tape: Form, tensors: Tensors) -> object:
         fn = functools.partial(_play, tape, returned, tensors)
         return fused_call(fn, tensors[:1], {}, decoded(out, tensors), False)
 
-    return _handed_back(_with_true_sizes_in_errors(called, given))
+    return _handed_back(_pinning_if_refused(called, tuple(tape), given))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -94,16 +98,17 @@ def _play(tape: Sequence[Entry], returned: Form, tensors: Sequence[torch.Tensor]
     return decoded(returned, tensors, steps)
 
 
-def _with_true_sizes_in_errors(
-    called: Callable[[Sequence[torch.Tensor]], object], tensors: Tensors
-) -> object:
-    """A call that is refused is made again with numbers for its symbols, so that the message has those."""
-    try:
-        return called(tensors)
-    except (TypeError, ValueError, IndexError):
-        if all(type(size) is int for x in tensors for size in x.shape):
-            raise
-    return called([x.expand([int(size) for size in x.shape]) for x in tensors])
+def _pinning_if_refused(function: Callable[[Form, Tensors], object], form: Form, tensors: Tensors) -> object:
+    """``function(form, tensors)``, and if it raises, again with numbers in place of symbols.
+
+    Those in `form` go first, since some arguments cannot be symbols. Then an error names the true sizes.
+    """
+    with contextlib.suppress(*_REFUSALS):
+        return function(form, tensors)
+    form = pinned(form)
+    with contextlib.suppress(*_REFUSALS):
+        return function(form, tensors)
+    return function(form, tuple(x.expand(pinned(x.shape)) if holds_symbol(x.shape) else x for x in tensors))
 
 
 def _handed_back(result: object) -> Tensors:

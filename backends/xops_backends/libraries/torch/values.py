@@ -135,8 +135,10 @@ def decoded(form: Form, tensors: Sequence[torch.Tensor], steps: Sequence[object]
 
 def _specialised(x: object) -> object:
     """A float stays a symbol only if it was computed from sizes. Dynamo cannot pass any other to an op."""
-    is_of_sizes = isinstance(x, torch.SymFloat) and all(s.is_integer for s in x.node.expr.free_symbols)
-    return x if is_of_sizes or isinstance(x, torch.SymInt) else _pinned(x)
+    if not isinstance(x, torch.SymFloat):
+        return x
+    sources = x.node.expr.free_symbols
+    return x if sources and all(source.is_integer for source in sources) else float(x)
 
 
 def _pinned(x: Any) -> Any:
