@@ -153,6 +153,16 @@ def test_a_size_meets_a_narrow_integer():
         assert_equal(function(x), use(x))
 
 
+def test_a_fused_function_compares_with_symbols():
+    def use(x, n, limit):
+        return xops.broadcast(lambda x: (x == n, n != x, x.shape[0] < x, x >= limit, x == x.shape[0]), x)
+
+    function, graphs = compiled(use)
+    for length, n in ((6, 4), (10, 8)):
+        assert_equal(function(torch.arange(length) * 2, n, 2.5), use(torch.arange(length) * 2, n, 2.5))
+    assert len(graphs) == 1
+
+
 def test_layouts_and_empty_arrays():
     def use(x):
         return xops.cast(xops.cast(xops.pool(x, "max", (2, 2)), INT8), "float32")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,3 +86,27 @@ def with_autograd() -> Iterator[None]:
         torch.enable_grad(),
     ):
         yield
+
+
+def compare_with_symbols(kind: type) -> None:
+    """Have Dynamo call the methods of `kind` when one is compared with a symbol.
+
+    By itself it takes any object to differ from every symbol, so ``x == n`` would be False.
+    """
+
+    def compared(method: str, reflected: bool, tx: Any, left: Any, right: Any) -> Any:
+        own, symbol = (right, left) if reflected else (left, right)
+        return own.call_method(tx, method, [symbol], {}) if own.python_type() is kind else None
+
+    with contextlib.suppress(AttributeError, KeyError):
+        variables = torch._dynamo.variables
+        pair, builtin = (
+            (variables.UserDefinedObjectVariable, variables.SymNodeVariable),
+            variables.BuiltinVariable,
+        )
+        for name, mirrored in zip(("lt", "le", "eq", "ne", "ge", "gt"), ("gt", "ge", "eq", "ne", "le", "lt")):
+            builtin._binop_handlers()[getattr(operator, name)][:0] = [
+                (pair, functools.partial(compared, f"__{name}__", False)),
+                (pair[::-1], functools.partial(compared, f"__{mirrored}__", True)),
+            ]
+        builtin.call_function_handler_cache.clear()

@@ -26,6 +26,7 @@ from xops._ir.graph import Shape
 from xops._runtime.public import Public
 from xops_backends.libraries.torch import nodes
 from xops_backends.libraries.torch.dialect import operator_of
+from xops_backends.libraries.torch.private import compare_with_symbols
 from xops_backends.libraries.torch.values import NotEncodable, Reference, encoded
 
 Args = Sequence[object]
@@ -186,6 +187,7 @@ def _recorded(name: str) -> Callable[..., Step]:
 
 for _name in METHODS:
     setattr(Step, _name, _recorded(_name))
+compare_with_symbols(Step)
 
 
 class _Namespace:
