@@ -40,8 +40,9 @@ def compiled(function, backend="aot_eager", dynamic=True):
     graphs = []
 
     def counting(graph, examples):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend(backend)(graph, examples)
+        made = torch._dynamo.lookup_backend(backend)(graph, examples)
+        graphs.append(graph)  # not before, since the backend may have Dynamo start again to pin a float
+        return made
 
     torch.compiler.reset()
     return torch.compile(function, fullgraph=True, dynamic=dynamic, backend=counting), graphs

@@ -152,9 +152,11 @@ def _gradients(tensors: Tensors, seeds: Tensors, numbers: str, integers: list[in
             smooth = [results[number] for number in call.varying]
             found = torch.autograd.grad(smooth, leaves, seeds, materialize_grads=True)
     gradients, taken = [], {x.untyped_storage().data_ptr() for x in seeds}  # an op's results share no memory
-    for x, like in zip(found, _empty_gradients(tensors, seeds, numbers, integers, key)):
-        is_own = not x.storage_offset() and x.data_ptr() not in taken
-        gradients.append(x if is_own and _is_laid_out_as(x, like) else like.copy_(x))
+    for x, slot in zip(found, call.slots):
+        like = operands[slot]
+        is_whole = x.untyped_storage().nbytes() == x.nbytes  # and so dense, as `empty_like` is
+        is_own = is_whole and 0 not in x.stride() and x.data_ptr() not in taken
+        gradients.append(x if is_own and _is_laid_out_as(x, like) else torch.empty_like(like).copy_(x))
         taken.add(x.data_ptr())
     return gradients
 

@@ -1,7 +1,8 @@
 """Guards for the graphs of `jit.trace`, `make_fx` and `torch.export`.
 
-A plan is for one dtype and rank, and for the sizes that are no symbols, but a recorded graph may be run on any. So it begins with checks.
-They are torch's own ops, so that it loads without xops, and have side effects, so that no pass drops them.
+A plan is for one dtype and rank, and for the sizes that are no symbols, but a recorded graph may be run
+on any. So it begins with checks. They are torch's own ops, so that it loads without xops, and have side
+effects, so that no pass drops them.
 """
 
 from __future__ import annotations
