@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 MODULES = ("numpy", "llvmlite", "ml_dtypes", "array_api_compat", "pytest", "xdist", "cupy", "torch")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--rows-only")
 STREAMS = "tests/cuda/test_streams.py"
+NEW_SIZES = "tests/cuda/test_new_sizes.py"
 
 
 def stages(sample):
@@ -32,10 +33,13 @@ def stages(sample):
             f"--backend={name}",
             f"--sample={sample * share}",
             f"--ignore={STREAMS}",
+            f"--ignore={NEW_SIZES}",
         ]
 
     rows = {name: row(name) for name in ("cupy-kernel", "torch-cuda-kernel", "torch-cuda-portable")}
     rows["cupy-portable"] = row("cupy-portable", 0.25)  # CuPy compiles each function for each dtype
+    for name in ("cupy", "torch-cuda"):  # whole, since a sample might leave out a kind of kernel
+        rows[f"changing sizes, {name}"] = [*PYTEST, f"--backend={name}-kernel", NEW_SIZES]
     streams = {
         f"streams and graphs, {name}": [*PYTEST, f"--backend={name}", "--slow", STREAMS]
         for name in ("cupy", "torch-cuda")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xops
 from tests.cuda import simulator
-from tests.cuda.families import FAMILIES
+from tests.cuda.families import FAMILIES, forget_plans
 from tests.cuda.stand_in import LibCuda
 from xops_backends.cuda.driver import Driver
 
@@ -28,6 +28,7 @@ def main(directory, capability):
     with simulator.installed(recorder), xops.route("kernel"):
         for name, family in FAMILIES.items():
             recorder.images = []
+            forget_plans()
             family.function(*map(simulator.upload, family.arrays))
             for number, image in enumerate(recorder.images):
                 Path(directory, f"{name}.{number}.ptx").write_bytes(image)

@@ -9,6 +9,7 @@ from array_api_compat import array_namespace
 import xops
 from tests import draw
 from tests.calls import as_tuple, rounding_error
+from xops._runtime import dispatch, replays
 
 rng = draw.generator(0, "cuda")
 
@@ -28,6 +29,12 @@ def data(*shape, dtype="float32"):
 
 def positions(size, *shape):
     return rng.integers(0, size, shape)
+
+
+def forget_plans():
+    """So that the next call is planned for exactly its sizes."""
+    dispatch._plans.clear()
+    replays._families.clear()
 
 
 def results_of(function, arrays):

@@ -129,6 +129,10 @@ class Simulated(CompiledLibrary):
     def inspect(self, x):
         return (x.shape, x.host.strides, x.dtype, x.ordinal), x.pointer
 
+    def split_layout(self, layout):
+        shape, strides, dtype, ordinal = layout
+        return (dtype, ordinal, len(shape)), shape + strides
+
     def is_writable(self, x):
         return True
 
@@ -161,8 +165,11 @@ class Simulated(CompiledLibrary):
         cuda.check_route(forced)
 
     def compile(self, tasks, slots, like):
+        return launch.compiled(tasks, slots, like.ordinal)
+
+    def launcher(self, kernels, like):
         ordinal = like.ordinal
-        return launch.prepare(tasks, slots, self, like, ordinal, lambda: _current.by_device[ordinal])
+        return launch.launcher(kernels, self, like, lambda: _current.by_device[ordinal])
 
     def allocator(self, allocation, like):
         shape, dtype, device = allocation.shape, allocation.dtype.numpy, like.ordinal

@@ -8,9 +8,8 @@ import pytest
 
 import xops
 from tests.calls import refused
-from tests.cuda import simulator, stand_in
+from tests.cuda import families, simulator, stand_in
 from tests.cuda.simulator import GPU, upload
-from xops._runtime import dispatch
 from xops_backends import cuda
 
 pytestmark = [pytest.mark.rows("cuda-host"), pytest.mark.usefixtures("backend")]
@@ -20,9 +19,9 @@ X = np.arange(6000, dtype="float32").reshape(600, 10)
 @pytest.fixture
 def no_plans():
     """Plans hold on to the driver and the route that they were made for."""
-    dispatch._plans.clear()
+    families.forget_plans()
     yield
-    dispatch._plans.clear()
+    families.forget_plans()
 
 
 def calls_made(function):

@@ -32,6 +32,7 @@ def test_family(backend, family):
 @pytest.mark.rows("cuda-host")
 def test_launches_and_wide_accesses(backend, family):
     gpu, arrays = backend.simulator.GPU, list(map(backend.asarray, family.arrays))
+    families.forget_plans()
     before = gpu.calls["cuLaunchKernelEx"], gpu.wide_loads, gpu.wide_stores
     family.function(*arrays)
     after = gpu.calls["cuLaunchKernelEx"], gpu.wide_loads, gpu.wide_stores
@@ -68,6 +69,7 @@ def test_in_place_up_to_the_last_element(backend):
 def test_grids_of_more_than_2_to_the_31_tiles(backend, monkeypatch):
     """Their code, on a few."""
     monkeypatch.setattr(grid, "MOST_NARROW", 0)
+    families.forget_plans()
     check(backend, families.affine, (families.data(7, 9, 44), families.data(44), families.data(7, 1, 1)))
     check(backend, families.pool("max", (2, 3)), (families.data(7, 9, 44),))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from xops._ir.folds import Folding
@@ -13,7 +12,7 @@ from xops_backends.codegen.sites import Site
 from xops_backends.codegen.sums import sum_in_blocks
 from xops_backends.cuda.folds import fold_lanes, folded
 from xops_backends.cuda.grid import Grid, lay_out
-from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
+from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled, dividing
 from xops_backends.cuda.passes import Fold, with_parts
 
 
@@ -31,13 +30,13 @@ def schedule(fold: Fold, arguments: AlignedArguments) -> Scheduled[BagSchedule]:
     assert isinstance(fold.task, BagTask)
     shape, _, entries, folding, bounds, load, store = fold.task
     last = len(shape) - 1
-    lanes = math.gcd(fold_lanes(load, folding, last), shape[last])
+    lanes = dividing(fold_lanes(load, folding, last), shape[last])
     grid, blocks = lay_out(arguments, with_parts(shape, fold.parts), [1] * len(shape) + [lanes])
     bound = BagSchedule(
         folding,
         bounds and arguments.bind(bounds),
-        arguments.bind(load, [last] * (lanes > 1)),
-        arguments.bind(store, grid.spanned),
+        arguments.bind(load, [last] * (lanes > 1), lanes),
+        arguments.bind(store, grid.spanned, lanes),
         grid,
         arguments.integer(entries),
         arguments.integer(fold.parts),

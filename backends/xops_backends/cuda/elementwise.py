@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xops._ir.dtypes import int64
 from xops._ir.graph import Shape
 from xops._ir.program import LOADS, MapTask, Program
+from xops._ir.sizes import may_specialise, plain
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument
 from xops_backends.cuda.grid import (
@@ -19,7 +20,7 @@ from xops_backends.cuda.grid import (
     lay_out,
     own_tiles,
 )
-from xops_backends.cuda.kernel import MOST_CHANNELS, AlignedArguments, Kernel, Scheduled
+from xops_backends.cuda.kernel import MOST_CHANNELS, AlignedArguments, Kernel, Scheduled, dividing
 from xops_backends.cuda.memory import WIDEST
 
 _BYTES_IN_FLIGHT = 32  # for each thread; a full GPU then has several megabytes under way
@@ -50,24 +51,23 @@ def schedule(task: MapTask, arguments: AlignedArguments) -> Scheduled[MapSchedul
     rest = None
     if tile[0] > 1 and across is None:
         rest = arguments.integer(shape[0] - shape[0] % tile[0]), arguments.integer(shape[0])
-    return Scheduled(write, MapSchedule(arguments.bind(program, grid.spanned), grid, rest), blocks)
+    return Scheduled(write, MapSchedule(arguments.bind(program, grid.spanned, lanes), grid, rest), blocks)
 
 
 def _tile(program: Program, shape: Shape, across: int | None, most: int) -> list[int]:
     """Extents that divide `shape`, except that the first may leave a rest if the others are whole axes."""
     last, tile = len(shape) - 1, [1] * len(shape)
     lanes = min(lanes_along(program, last), most)
-    tile[last] = math.gcd(lanes, shape[last]) if last else lanes
     if across is not None:
-        tile[last], tile[across] = (
-            math.gcd(tile[last], _MOST_SIDE),
-            math.gcd(lanes, shape[across], _MOST_SIDE),
-        )
-    elif last and tile[last] < lanes and shape[last] <= MOST_CHANNELS:  # such as pixels of three channels
-        tile[last] = shape[last]
+        side = min(lanes, _MOST_SIDE)
+        tile[last], tile[across] = dividing(side, shape[last]), dividing(side, shape[across])
+        return tile
+    tile[last] = dividing(lanes, shape[last]) if last else lanes
+    if tile[last] < lanes and shape[last] <= MOST_CHANNELS and may_specialise(shape[last]):
+        tile[last] = plain(shape[last])  # such as pixels of three channels
         if last - 1 not in axes.gathered_axes(program):
-            pixels = min(lanes // math.gcd(lanes, shape[last]), _MOST_SIDE)
-            tile[last - 1] = math.gcd(pixels, shape[last - 1]) if last > 1 else pixels
+            pixels = min(lanes // math.gcd(lanes, tile[last]), _MOST_SIDE)
+            tile[last - 1] = dividing(pixels, shape[last - 1]) if last > 1 else pixels
     return tile
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from xops._ir.dtypes import int64, uint32, uint64
 from xops._ir.graph import Shape
 from xops._ir.program import Access, Program
+from xops._ir.sizes import greatest, is_open
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument, Arguments
 from xops_backends.codegen.builder import Scalar, Vec
@@ -47,6 +48,10 @@ class Grid(NamedTuple):
     narrow: bool
 
     @property
+    def lanes(self) -> int:
+        return math.prod(self.tile)
+
+    @property
     def spanned(self) -> list[int]:
         return [axis for axis, extent in enumerate(self.tile) if extent > 1]
 
@@ -67,17 +72,18 @@ def lay_out(
     digits += [
         (axis, scales[axis], counts[axis])
         for axis in reversed(range(len(shape)))
-        if not axis or counts[axis] != 1 or scales[axis] != tile[axis]
+        if not axis or is_open(counts[axis]) or counts[axis] != 1 or scales[axis] != tile[axis]
     ]
     tiles = math.prod([base for *_, base in digits])
+    digits[-1] = (*digits[-1][:2], 1)  # the slowest is what the others leave, so nothing divides by its base
     bound = [Digit(axis, scale, *map(arguments.integer, _divisor(base))) for axis, scale, base in digits]
     grid = Grid(tuple(tile), rounds, arguments.integer(tiles), tuple(bound), tuple(ends), tiles < MOST_NARROW)
-    return grid, max(-(-tiles // (BLOCK * rounds)), 1)
+    return grid, greatest(-(-tiles // (BLOCK * rounds)), 1)
 
 
 def _divisor(base: int) -> tuple[int, int, int]:
     shift = 31 + (base - 1).bit_length()
-    return base, -(-(1 << shift) // max(base, 1)), shift
+    return base, -(-(1 << shift) // greatest(base, 1)), shift
 
 
 def floor_power_of_two(n: int) -> int:

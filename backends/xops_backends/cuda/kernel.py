@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from xops._ir.dtypes import DType, uint32
 from xops._ir.program import LOADS, Access, Instruction, Program, Term
+from xops._ir.sizes import gcd, is_open, may_specialise, plain
 from xops._runtime import forks
 from xops_backends.codegen import targets
-from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.arguments import Argument, Arguments
 from xops_backends.codegen.builder import Builder, Vec
 from xops_backends.codegen.frame import Frame, Item
 from xops_backends.codegen.machine import Machine
@@ -31,6 +31,14 @@ class Scheduled(NamedTuple, Generic[Schedule]):
     blocks: int
 
 
+def dividing(most: int, *sizes: int, otherwise: int = 1) -> int:
+    """The greatest divisor of `most` and all `sizes`. Open ones get just two kernels: it, or `otherwise`."""
+    most = plain(gcd(most, *[size for size in sizes if not is_open(size)]))
+    if most == 1 or (found := gcd(most, *sizes)) == most:
+        return most
+    return plain(found) if may_specialise(found) else plain(gcd(otherwise, found))
+
+
 class AlignedArguments(Arguments):
     """Also notes, for each access, the alignment that its arguments will have."""
 
@@ -38,21 +46,28 @@ class AlignedArguments(Arguments):
         super().__init__(slots)
         self.alignments: dict[Access, int] = {}
 
-    def bind(self, program: Program, spanned: Container[int] = ()) -> Program:
-        """`program` for lanes along the `spanned` axes, where short steps are compiled in."""
+    def bind(self, program: Program, spanned: Container[int] = (), lanes: int = 1) -> Program:
+        """`program` for `lanes` along the `spanned` axes, where short steps are compiled in."""
 
         def is_fixed(term: Term, itemsize: int) -> bool:
-            short = term.step % itemsize == 0 and abs(term.step) <= MOST_CHANNELS * itemsize
-            return term.step == itemsize or (short and term.axis in spanned)
+            step = term.step
+            if term.axis not in spanned:
+                return not is_open(step) and step == itemsize
+            return step == itemsize or (
+                abs(step) <= MOST_CHANNELS * itemsize and step % itemsize == 0 and may_specialise(step)
+            )
 
         bound = self.program(program, is_fixed)
         for step, access, key in zip(program.instructions, program.data, bound.data):
             if type(access) is Access and access.slot is not None:
-                size = step.dtype.itemsize
-                wide = any(term.axis in spanned and is_fixed(term, size) for term in access.terms)
-                loose = [term.step for term in access.terms if not is_fixed(term, size)]
-                known = self.alignments.get(key, 0), access.start, *(term.step for term in access.indexed)
-                self.alignments[key] = math.gcd(WIDEST if wide else size, *known, *loose)
+                size, terms = step.dtype.itemsize, list(zip(access.terms, key.terms))
+                loose = [term.step for term, given in terms if type(given.step) is Argument]
+                wide = any(t.axis in spanned and type(given.step) is not Argument for t, given in terms)
+                parts = (access.start, *[term.step for term in access.indexed], *loose)
+                most = WIDEST if wide else size
+                if any(map(is_open, parts)):  # an alignment beyond the lanes' own would only split kernels
+                    most = gcd(most, size * lanes)
+                self.alignments[key] = dividing(most, self.alignments.get(key, 0), *parts, otherwise=size)
         return bound
 
 

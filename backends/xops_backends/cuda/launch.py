@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xops._ir.dtypes import uint8
 from xops._ir.element import Unsupported
 from xops._ir.program import Allocation, BagTask, MapTask, Program, Task
+from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Device as Arrays
 from xops._runtime.library import Launch
@@ -37,19 +37,13 @@ def _has_check(step: Pass) -> bool:
     return any(instruction.kind == "Require" for program in programs for instruction in program.instructions)
 
 
-class _Launcher:
-    """One pass. A plan serves any addresses, so their alignment picks the variant at each launch."""
+class Variants:
+    """A pass's kernels. A plan serves any addresses, so their alignment picks one at each launch."""
 
-    def __init__(self, step: Pass, words: int, status: int | None, device: Device) -> None:
-        arguments = AlignedArguments(words)
-        write, schedule, self._blocks = _schedule(step, arguments)
-        if len(arguments) > _MOST_WORDS or self._blocks > _MOST_BLOCKS:
-            raise Unsupported("the call has more operands or elements than a CUDA launch takes")
-        self._driver, self._sizes = device.driver, arguments.packed()
-        alignments = tuple(arguments.alignments.items())
-        self._widest = Variant(write, schedule, alignments, len(arguments), status, device.machine)
+    def __init__(self, widest: Variant, device: Device) -> None:
+        self.widest, self._driver = widest, device.driver
         self._low_bits = 0  # those of the operands' addresses that the widest variant needs to be zero
-        for access, alignment in alignments:
+        for access, alignment in widest.alignments:
             self._low_bits |= alignment - 1 << 64 * (access.slot or 0)
         self._kernels: BoundedCache[int, int] = BoundedCache(_MOST_VARIANTS)
         device.within(self._kernel, 0)
@@ -57,44 +51,75 @@ class _Launcher:
     def _kernel(self, low_bits: int) -> int:
         alignments = [
             (access, math.gcd(alignment, low_bits >> 64 * (access.slot or 0)))
-            for access, alignment in self._widest.alignments
+            for access, alignment in self.widest.alignments
         ]
-        variant = self._widest._replace(alignments=tuple(alignments))
+        variant = self.widest._replace(alignments=tuple(alignments))
         return self._kernels.put(low_bits, self._driver.kernel(variant))
 
-    def launch(self, operands: bytes, stream: int) -> None:
+    def kernel_for(self, operands: bytes) -> int:
         low_bits = int.from_bytes(operands, "little") & self._low_bits
-        kernel = self._kernels.get(low_bits) or self._kernel(low_bits)
-        self._driver.launch(kernel, self._blocks, stream, operands + self._sizes)
+        return self._kernels.get(low_bits) or self._kernel(low_bits)
 
 
-def prepare(
-    tasks: Sequence[Task], slots: int, library: Arrays, like: Any, ordinal: int, stream: Callable[[], int]
-) -> Launch:
-    """Kernels for arrays such as `like`, on GPU `ordinal`. `stream` gives the library's current one."""
+class CompiledPass(NamedTuple):
+    variants: Variants
+    blocks: int
+    sizes: bytes
+
+
+class Compiled(NamedTuple):
+    """A call's kernels, with what one plan tells them."""
+
+    device: Device
+    passes: tuple[CompiledPass, ...]
+    temporaries: tuple[Allocation, ...]
+    checked: bool
+
+
+def compiled(tasks: Sequence[Task], slots: int, ordinal: int) -> Compiled:
+    """For GPU `ordinal`."""
     device, split = driver.device(ordinal), Passes(tasks, slots)
-    allocators = [library.allocator(Allocation((size,), uint8, (0,)), like) for size in split.temporaries]
-    status, checks = slots + len(allocators), [_has_check(step) for step in split.passes]
-    checked = any(checks)
-    launchers = [
-        _Launcher(step, status + checked, status if check else None, device).launch
+    status, checks = slots + len(split.temporaries), [_has_check(step) for step in split.passes]
+    passes = [
+        _compiled(step, status + any(checks), status if check else None, device)
         for step, check in zip(split.passes, checks)
     ]
-    pack, pointer = struct.Struct("Q" * len(allocators)).pack, library.pointer
+    temporaries = [Allocation((size,), uint8, (0,)) for size in split.temporaries]
+    return Compiled(device, tuple(passes), tuple(temporaries), any(checks))
+
+
+def _compiled(step: Pass, words: int, status: int | None, device: Device) -> CompiledPass:
+    arguments = AlignedArguments(words)
+    write, schedule, blocks = _schedule(step, arguments)
+    if len(arguments) > _MOST_WORDS or blocks > _MOST_BLOCKS:
+        raise Unsupported("the call has more operands or elements than a CUDA launch takes")
+    alignments = tuple(arguments.alignments.items())
+    if is_recording.get():
+        schedule, alignments = plain((schedule, alignments))
+    widest = Variant(write, schedule, alignments, len(arguments), status, device.machine)
+    return CompiledPass(Variants(widest, device), blocks, arguments.packed())
+
+
+def launcher(kernels: Compiled, library: Arrays, like: Any, stream: Callable[[], int]) -> Launch:
+    """For arrays such as `like`. `stream` gives the library's current one."""
+    device, passes, temporaries, checked = kernels
+    allocators = [library.allocator(temporary, like) for temporary in temporaries]
+    start, pointer = device.driver.launch, library.pointer
 
     def launch(operands: bytes) -> int:
         current = stream()
         if checked and device.driver.is_capturing(current):
             return True  # the portable form then refuses the call, and names the option that asks for a check
-        if allocators:
-            # The library hands freed memory only to later work on the same stream, so these may go on return.
-            temporaries = [allocate() for allocate in allocators]
-            operands += pack(*map(pointer, temporaries))
+        # The library hands freed memory only to later work on the same stream, so these may go on return.
+        held = []
+        for allocate in allocators:
+            held.append(allocate())
+            operands += pointer(held[-1]).to_bytes(8, "little")
         if checked:
             flag = device.take_flag()
             operands += ctypes.addressof(flag).to_bytes(8, "little")
-        for launcher in launchers:
-            launcher(operands, current)
+        for variants, blocks, sizes in passes:
+            start(variants.kernel_for(operands), blocks, current, operands + sizes)
         return checked and device.read_flag(flag, current)
 
     return functools.partial(device.within, launch)

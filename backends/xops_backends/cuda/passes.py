@@ -1,4 +1,7 @@
-"""Splits tasks into passes whose threads are many and independent. Temporary arrays link the passes."""
+"""Splits tasks into passes whose threads are many and independent. Temporary arrays link the passes.
+
+The passes decide the order in which floats are added, so no choice here may depend on whether a size is open.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,7 @@ from xops._ir.program import (
     Term,
     WindowTask,
 )
+from xops._ir.sizes import greatest, is_open, least
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.cuda.grid import floor_power_of_two
@@ -97,7 +101,9 @@ class Passes:
         accesses = []
         for dtype in folding.dtypes:
             array = Allocation(shape, dtype, tuple(range(len(shape))))
-            terms = [Term(axis, 1, step) for axis, step in enumerate(array.strides) if shape[axis] != 1]
+            terms = [
+                Term(a, 1, step) for a, step in enumerate(array.strides) if is_open(shape[a]) or shape[a] != 1
+            ]
             accesses.append(Access(self._temporary(array.nbytes), 0, tuple(terms)))
         count, channels = len(accesses), list(enumerate(folding.dtypes))
         folded = [Instruction("Folded", dtype, (), channel) for channel, dtype in channels]
@@ -130,8 +136,8 @@ class Passes:
                 and math.prod(task.shape[line + 1 :]) < _CHANNELS_WHEN_APART
                 and results * taps >= _ENOUGH
             )
-            least = min(window.most // _SHORTEST_PART_WHEN_APART, _WARP) if apart else 1
-            yield from self._in_parts(task, outputs, window.most, least)
+            fewest = least(window.most // _SHORTEST_PART_WHEN_APART, _WARP) if apart else 1
+            yield from self._in_parts(task, outputs, window.most, fewest)
 
     def _axis_by_axis(self, task: WindowTask, pooled: dict[int, Window]) -> Iterator[Pass]:
         """The axis that shrinks most goes first, which keeps the temporaries small."""
@@ -149,10 +155,10 @@ class Passes:
     def _bags(self, task: BagTask) -> Iterator[Pass]:
         task = axes.simplify_bags(task)
         typical = task.entries // math.prod(task.shape[: task.bag_rank]) if task.bounds else task.entries
-        yield from self._in_parts(task, task.shape, typical, least=1)
+        yield from self._in_parts(task, task.shape, typical, fewest=1)
 
-    def _in_parts(self, task: _FoldTask, outputs: Shape, length: int, least: int) -> Iterator[Pass]:
-        wanted = max(min(_ENOUGH // math.prod(outputs), length // _SHORTEST_PART), least)
+    def _in_parts(self, task: _FoldTask, outputs: Shape, length: int, fewest: int) -> Iterator[Pass]:
+        wanted = greatest(least(_ENOUGH // math.prod(outputs), length // _SHORTEST_PART), fewest)
         if wanted < _FEWEST_PARTS:
             yield Fold(_over_parts(task))
             return

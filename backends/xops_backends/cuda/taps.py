@@ -24,13 +24,14 @@ from typing import NamedTuple
 
 from xops._ir.folds import Folding
 from xops._ir.program import Program, WindowTask
+from xops._ir.sizes import least, may_specialise, plain
 from xops._ir.windows import Window
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.sites import Site
 from xops_backends.cuda.folds import fold_lanes, folded, only_if
 from xops_backends.cuda.grid import Grid, floor_power_of_two, lanes_along, lay_out
-from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
+from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled, dividing
 from xops_backends.cuda.passes import MOST_TAPS, pooled_shape, with_parts
 
 _MOST_CODE = 512  # taps times instructions: each tap is a copy of the load program, which must be compiled
@@ -74,7 +75,9 @@ def applies(task: WindowTask) -> bool:
     windows = [window for window in task.windows if window]
     taps = math.prod([window.size for window in windows])
     is_short = taps <= MOST_TAPS and taps * len(task.load.instructions) <= _MOST_CODE
-    return is_short and not any(window.adaptive for window in windows)
+    if not is_short or any(window.adaptive for window in windows):
+        return False
+    return len(windows) > 1 or may_specialise(taps)  # along one axis, the loop folds in the same order
 
 
 def schedule(task: WindowTask, arguments: AlignedArguments) -> Scheduled[TapSchedule]:
@@ -82,34 +85,39 @@ def schedule(task: WindowTask, arguments: AlignedArguments) -> Scheduled[TapSche
     pooled = [(axis, window) for axis, window in enumerate(windows) if window]
     line_axis, line_window = pooled[-1]
     last, channels = len(shape) - 1, shape[-1]
-    taps = math.prod([window.size for _, window in pooled])
+    taps = plain(math.prod([window.size for _, window in pooled]))
 
     tile = [1] * len(shape)  # the results of one thread
     has_run = (
-        line_axis == last - 1 and channels <= _FEW_CHANNELS and taps * channels <= _MOST_ELEMENTS_OF_WINDOWS
+        line_axis == last - 1
+        and channels <= min(_FEW_CHANNELS, _MOST_ELEMENTS_OF_WINDOWS // taps)
+        and may_specialise(channels)
     )
     if has_run:
         tile[line_axis] = _windows_at_once(task, line_axis, line_window, rows=taps // line_window.size)
-        tile[last] = channels
+        tile[last] = plain(channels)
     else:
         most_lanes = floor_power_of_two(_MOST_ELEMENTS_OF_CHANNELS // taps)
-        tile[last] = math.gcd(fold_lanes(load, folding, last), channels, most_lanes)
+        tile[last] = dividing(min(fold_lanes(load, folding, last), most_lanes), channels)
     grid, blocks = lay_out(arguments, with_parts(pooled_shape(task), 1), with_parts(tile, 1))
 
     *outer, line = [_axis_taps(axis, window, tile[axis], arguments) for axis, window in pooled]
     next_thread = tile[line_axis] * line.stride  # the offset at which its run starts
     run = [offset for offset in line.inside if offset < next_thread] if has_run else []
     spanned = [axis for axis, lanes in ((line_axis, len(run)), (last, tile[last])) if lanes > 1]
-    load, store = arguments.bind(load, spanned), arguments.bind(store, grid.spanned)
+    load, store = (
+        arguments.bind(load, spanned, max(len(run), 1) * tile[last]),
+        arguments.bind(store, grid.spanned, grid.lanes),
+    )
     return Scheduled(write, TapSchedule(folding, load, store, grid, tuple(outer), line, tuple(run)), blocks)
 
 
 def _windows_at_once(task: WindowTask, line_axis: int, window: Window, rows: int) -> int:
     """The fewest that make each thread start on a boundary as wide as the rows themselves do."""
-    channels = task.shape[-1]
-    aligned_lanes = math.gcd(lanes_along(task.load, line_axis), window.length * channels)
+    channels = plain(task.shape[-1])
+    aligned_lanes = dividing(lanes_along(task.load, line_axis), window.length * channels)
     count = aligned_lanes // math.gcd(aligned_lanes, window.stride * channels)
-    count = math.gcd(count, window.outputs)  # so that no thread is left with fewer
+    count = dividing(count, window.outputs)  # so that no thread is left with fewer
     while count > 1:
         columns = len(set().union(*_offsets(window, count)))
         if rows * columns * channels <= _MOST_ELEMENTS_OF_WINDOWS:
@@ -120,7 +128,7 @@ def _windows_at_once(task: WindowTask, line_axis: int, window: Window, rows: int
 
 def _offsets(window: Window, count: int) -> tuple[tuple[int, ...], ...]:
     """The taps of each of `count` neighbouring windows."""
-    starts = [i * window.stride - window.before for i in range(count)]
+    starts = [plain(i * window.stride - window.before) for i in range(count)]
     return tuple([tuple(range(start, start + window.span, window.dilation)) for start in starts])
 
 
@@ -129,8 +137,11 @@ def _axis_taps(axis: int, window: Window, count: int, arguments: AlignedArgument
         window = window._replace(stride=window.span)
     windows = _offsets(window, count)
     room = window.length - (window.outputs - count) * window.stride  # what is left for the last thread
+    reach = windows[-1][-1] + 1
+    if not may_specialise(least(room, reach)):  # then as much as every length leaves, unless it is ceil mode
+        room = reach - window.after if room >= reach - window.after else 0
     inside = sorted({offset for offsets in windows for offset in offsets if 0 <= offset < room})
-    return AxisTaps(axis, window.stride, arguments.integer(window.length), windows, tuple(inside))
+    return AxisTaps(axis, plain(window.stride), arguments.integer(window.length), windows, tuple(inside))
 
 
 class _Position(NamedTuple):

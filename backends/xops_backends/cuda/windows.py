@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from xops_backends.codegen.sites import Site
 from xops_backends.cuda import taps
 from xops_backends.cuda.folds import Totals, fold_lanes, folded
 from xops_backends.cuda.grid import Grid, box, lay_out
-from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled
+from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled, dividing
 from xops_backends.cuda.passes import Fold, pooled_shape, with_parts
 
 
@@ -52,21 +51,22 @@ def schedule(
         return taps.schedule(task, arguments)
     pooled = [(axis, window) for axis, window in enumerate(windows) if window]
     last, (line, window) = len(shape) - 1, pooled[-1]
-    lanes, along_line = math.gcd(fold_lanes(load, folding, last), shape[last]), 1
-    if shape[last] == 1 and window.is_whole and window.dilation == 1:  # then lanes can be neighbouring parts
+    lanes, along_line = dividing(fold_lanes(load, folding, last), shape[last]), 1
+    # Lanes can be neighbouring parts.
+    if fold.parts > 1 and shape[last] == 1 and window.is_whole and window.dilation == 1:
         starts = window.stride if window.outputs > 1 else 0
-        along_line = math.gcd(fold_lanes(load, folding, line), fold.parts, window.size, starts)
+        along_line = dividing(fold_lanes(load, folding, line), fold.parts, window.size, starts)
     tile = [*[1] * last, along_line, lanes]
     grid, blocks = lay_out(arguments, with_parts(pooled_shape(task), fold.parts), tile)
     spanned = [line] * (along_line > 1) + [last] * (lanes > 1)
     bound = LoopSchedule(
         folding,
-        arguments.bind(load, spanned),
-        arguments.bind(store, grid.spanned),
+        arguments.bind(load, spanned, grid.lanes),
+        arguments.bind(store, grid.spanned, grid.lanes),
         grid,
         tuple([(axis, _bound(window, arguments)) for axis, window in pooled]),
         arguments.integer(fold.parts),
-        fold.chunks and arguments.bind(fold.chunks, spanned),
+        fold.chunks and arguments.bind(fold.chunks, spanned, grid.lanes),
         arguments.integer(fold.chunk.bit_length() - 1),
     )
     return Scheduled(write, bound, blocks)

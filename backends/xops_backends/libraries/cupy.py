@@ -24,7 +24,9 @@ from xops_backends.libraries.compiled import CompiledLibrary
 if TYPE_CHECKING:
     import numpy as np
 
+    from xops._ir.graph import Shape
     from xops._ir.program import Allocation
+    from xops_backends.cuda.launch import Compiled
 
 
 # CUDA's own, since a term of the portable polynomial is subnormal for the smallest normal numbers.
@@ -132,6 +134,10 @@ class CuPy(CompiledLibrary[cupy.ndarray]):
         data = x.data
         return (x.shape, x.strides, x.dtype, data.device_id), data.ptr
 
+    def split_layout(self, layout: tuple[Shape, Shape, object, int]) -> tuple[Hashable, tuple[int, ...]]:
+        shape, strides, dtype, ordinal = layout
+        return (dtype, ordinal, len(shape)), shape + strides
+
     def is_writable(self, x: cupy.ndarray) -> bool:
         return True
 
@@ -172,11 +178,12 @@ class CuPy(CompiledLibrary[cupy.ndarray]):
             raise Unsupported("xops has no kernels for AMD GPUs")
         cuda.check_route(forced)
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: cupy.ndarray) -> Launch:
-        from xops_backends.cuda import launch
+    def compile(self, tasks: Sequence[Task], slots: int, like: cupy.ndarray) -> Compiled:
+        return cuda.launches().compiled(tasks, slots, like.data.device_id)
 
+    def launcher(self, kernels: Compiled, like: cupy.ndarray) -> Launch:
         ordinal, current = like.data.device_id, cupy.cuda.get_current_stream
-        return launch.prepare(tasks, slots, self, like, ordinal, lambda: current(ordinal).ptr)
+        return cuda.launches().launcher(kernels, self, like, lambda: current(ordinal).ptr)
 
     def allocator(self, allocation: Allocation, like: cupy.ndarray) -> Callable[[], cupy.ndarray]:
         shape, dtype, strides, nbytes = (
