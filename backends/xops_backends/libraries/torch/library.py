@@ -275,16 +275,16 @@ class Torch(CompiledLibrary[torch.Tensor]):
 
     def compile(self, tasks: Sequence[Task], slots: int, like: torch.Tensor) -> object:
         if like.is_cuda:
-            from xops_backends.cuda.launch import prepare
-
-            ordinal = like.device.index
-            return prepare(tasks, slots, self, like, ordinal, functools.partial(stream_of, ordinal))
+            return cuda.launches().compiled(tasks, slots, like.get_device())
         from xops_backends.cpu import launch
 
         return launch.compiled(tasks, slots)
 
     def launcher(self, kernels: Any, like: torch.Tensor) -> Launch:
-        return kernels if like.is_cuda else _cpu_launcher()(kernels)
+        if like.is_cuda:
+            stream = functools.partial(stream_of, like.get_device())
+            return cuda.launches().launcher(kernels, self, like, stream)
+        return _cpu_launcher()(kernels)
 
     def allocator(self, allocation: Allocation, like: torch.Tensor) -> Callable[[], torch.Tensor]:
         strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)

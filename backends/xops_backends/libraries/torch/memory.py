@@ -20,7 +20,7 @@ class Layout:
         itemsize, shape, strides = x.itemsize, x.shape, x.stride()
         self.itemsize, self.extent = itemsize, _extent(x)
         sizes = (*shape, *[stride * itemsize for stride in strides])
-        self.split = ((rest, len(shape)), sizes) if x.is_cpu else None
+        self.split = (rest, len(shape)), sizes
 
 
 layouts: BoundedCache[Hashable, Layout] = BoundedCache(4096)
