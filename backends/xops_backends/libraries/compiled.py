@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xops._ir.program import Program
-from xops._runtime.library import Device, Launch, Library
+from xops._runtime.library import Device, Library
 from xops._runtime.typing import Native
 from xops_backends.codegen import compiler
 from xops_backends.codegen.vectors import platform_functions
@@ -19,10 +19,6 @@ class CompiledLibrary(Library[Native], Device[Native]):
 
     def check_arrays(self, arrays: Sequence[Native], forced: bool) -> None:
         """Raise `Unsupported` unless kernels may touch `arrays`."""
-
-    def launcher(self, kernels: Launch, like: Native) -> Launch:
-        """For a device whose `compile` gives the launch itself."""
-        return kernels
 
     def mark_written(self, outs: Sequence[Native]) -> None:
         pass
