@@ -4,7 +4,6 @@ To add a row, subclass `Backend` and add it to `BACKENDS`.
 """
 
 import contextlib
-import re
 from unittest import mock
 
 import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with NumPy by name)
@@ -13,7 +12,6 @@ import pytest
 from numpy.lib import NumpyVersion
 
 from tests import flushing
-from xops._runtime import dispatch
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -208,25 +206,8 @@ class OnGpu(Backend):
 
     @property
     def inapplicable(self):
-        on_kernels = (
-            ("-(sin|cos|tan|pow|remainder|division)-float64", "this function has no kernel"),
-            ("test_new_sizes_and_numbers", "rows of a multiple of 16 bytes have a wider kernel"),
-        )
+        on_kernels = (("test_new_sizes_and_numbers", "rows of a multiple of 16 bytes have a wider kernel"),)
         return on_kernels if self.route == "kernel" else ()
-
-    def context(self):
-        """A random case may draw one of the few float64 functions that only the portable route has."""
-        make_plan = dispatch.make_plan
-
-        def kernel_or_portable(*args):
-            try:
-                return make_plan(*args)
-            except TypeError as refusal:
-                if not re.search("no GPU kernel for .* of float64", str(refusal)):
-                    raise
-                return make_plan(*args[:-1], "portable")
-
-        return mock.patch.object(dispatch, "make_plan", kernel_or_portable)
 
 
 class TorchCuda(OnGpu, Torch):

@@ -11,7 +11,6 @@ from array_api_compat import array_namespace
 import xops
 from tests.flushing import small_normals
 from xops._ir import dtypes
-from xops._ir.element import Unsupported
 from xops_backends.codegen import targets
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
@@ -101,7 +100,9 @@ def samples(rng, dtype, count):
     """Every magnitude, more of the usual ones, and the neighbours of each place where behaviour changes."""
     info = np.finfo(dtype)
     limits = np.log(np.array([info.max, info.tiny, info.smallest_subnormal], "float64"))
-    edges = np.array([0.5, 1, 2.0**24, 2.0**60, *limits, *limits + math.log(2), *limits - math.log(2)])
+    edges = np.array(
+        [0.5, 1, 2.0**24, 2.0**40, 2.0**60, *limits, *limits + math.log(2), *limits - math.log(2)]
+    )
     parts = [
         2 ** rng.uniform(-12, 10, count),
         rng.uniform(0, 4, count),
@@ -176,6 +177,65 @@ def test_angles_nearest_to_multiples_of_a_quarter_turn(backend, name):
     check(backend, name, np.array([252.89821, 4.712389, 21999384576, 16367173 * 2.0**72, 1], "float32"))
 
 
+@pytest.mark.rows("numpy-kernel", "cuda-host")  # glibc's cos misses the third by 8 ULP
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_float64_angles_nearest_to_multiples_of_a_quarter_turn(backend, name):
+    check(backend, name, np.array([45.553093477052, 14461176.67027838, 6381956970095103 * 2.0**797, 1e22, 1]))
+
+
+@pytest.mark.rows("numpy-kernel", "cuda-host")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_exp2(backend, dtype, seeds):
+    rng, info = np.random.default_rng(seeds[0]), np.finfo(dtype)
+    whole = np.arange(info.minexp - info.nmant, info.maxexp).astype(dtype)
+    x = np.concatenate([special_values(dtype), samples(rng, dtype, 999), whole + 0.5, whole - 2, whole + 2])
+    exp2 = xops.fuse(lambda x: np.exp2(x))
+    with np.errstate(all="ignore"):
+        errors = ulp_errors(backend.to_numpy(exp2(backend.asarray(x))), np.exp2(x.astype(WIDER[dtype])))
+    assert errors.max() <= LIMIT[dtype]
+    backend.check(exp2(backend.asarray(whole)), np.ldexp(np.ones_like(whole), whole.astype(int)))
+
+
+def test_powers_that_magnify_the_logarithms_error_most(backend, seeds):
+    rng = np.random.default_rng(seeds[0])
+    x = rng.choice([0.5**0.5, 1, 2**0.5], 3000) * rng.uniform(0.99, 1.01, 3000)
+    check(backend, "pow", x, rng.uniform(-1000, 1000, x.size) / np.log2(x))
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_a_power_that_a_float64_holds_is_exact(backend):
+    cases = [(x, y, x**y) for x in range(-99, 99) for y in range(54) if abs(x**y) < 2**53]
+    x, y, expected = np.array(cases, "float64").T.copy()
+    np.testing.assert_array_equal(compute(backend, "pow", x, y), expected)
+
+
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_one_number_as_the_base_or_the_exponent(backend, dtype):
+    x = np.concatenate([special_values(dtype), samples(np.random.default_rng(0), dtype, 20)])
+    for number in (*special_values(dtype), *x[-3:]):
+        whole = np.full_like(x, number)
+        backend.check(compute(backend, "pow", x, np.array(number)), compute(backend, "pow", x, whole))
+        backend.check(compute(backend, "pow", np.array(number), x), compute(backend, "pow", whole, x))
+
+
+@pytest.mark.rows("numpy-kernel", "cuda-host")
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_remainders_of_near_multiples_and_by_subnormals(backend, dtype, seeds):
+    rng, info = np.random.default_rng(seeds[0]), np.finfo(dtype)
+    any_size, tiny = (
+        abs(any_bits(rng, dtype, 500)),
+        (info.tiny * 2 ** rng.uniform(-20, 30, 500)).astype(dtype),
+    )
+    with np.errstate(all="ignore"):
+        multiples = (any_size * np.round(2 ** rng.uniform(0, 50, 500))).astype(dtype)
+        x = np.concatenate(
+            [multiples, np.nextafter(multiples, 0), np.full(500, info.max), any_size, tiny[::-1]]
+        )
+        y = np.concatenate([any_size, any_size, any_size, tiny, tiny])
+        np.testing.assert_array_equal(compute(backend, "remainder", x, y), x % y)
+
+
 @pytest.mark.rows("numpy-kernel")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_whole_results_are_exact(backend, dtype):
@@ -200,15 +260,6 @@ def test_values_do_not_depend_on_the_vector_width(backend, name, dtype):
     backend.check(fused(name)(x[3, 3, ...]), expected[3, 3])
 
 
-@pytest.mark.rows("numpy-kernel")
-def test_explain_names_the_functions_from_the_platform(backend):
-    def formula(x):
-        return np.sin(x) * np.exp(x) % x
-
-    assert "one element at a time: fmod, sin\n" in xops.explain(xops.broadcast, formula, np.ones(9))
-    assert "platform" not in xops.explain(xops.broadcast, formula, np.ones(9, "float32"))
-
-
 def gpu_assembly(name, dtype):
     machine = Machine("nvptx64-nvidia-cuda", "sm_75", frozenset())
     b = Builder(machine)
@@ -223,11 +274,7 @@ def gpu_assembly(name, dtype):
 @pytest.mark.parametrize("name", [*UNARY, "pow", "hypot", "atan2", *EXACT])
 def test_gpu_code_has_no_call_and_no_approximate_instruction(name):
     for dtype in DTYPES:
-        if dtype == "float64" and name in ("sin", "cos", "tan", "pow", "remainder"):
-            with pytest.raises(Unsupported, match="float64"):
-                gpu_assembly(name, dtype)
-        else:
-            assert not re.search(r"\bcall\b|\.approx|\.full|\.ftz", gpu_assembly(name, dtype))
+        assert not re.search(r"\bcall\b|\.approx|\.full|\.ftz", gpu_assembly(name, dtype))
 
 
 @pytest.mark.slow

@@ -100,6 +100,11 @@ def ratio(x, y):
 
 
 @xops.fuse
+def wave(x, y):
+    return abs(array_namespace(x).sin(x * 1e12)) ** (y % 3)
+
+
+@xops.fuse
 def chain(image, gain):
     pooled = xops.pool(xops.cast(image, "float32") * gain, "max", 2, axes=(0, 1))
     return xops.cast(pooled, xops.QType("int8", 4.0))
@@ -120,6 +125,7 @@ FAMILIES = {
     "transposed": Family(affine, (data(140, 44), data(44, 140).T, data(1)), "ls"),
     "gate": Family(gate, (data(3001), data(3001)), "ls"),
     "ratio": Family(ratio, (data(3001), data(3001)), "ls"),
+    "wave": Family(wave, (data(300, dtype="float64"), data(300, dtype="float64")), "ls"),
     "long shift": Family(xops.fuse(lambda x, n: x << n), (positions(99, 64), positions(3, 64) << 31), "ls"),
     "rows": Family(xops.gather, (data(50, 24), positions(50, 300)), "ls"),
     "complex rows": Family(xops.gather, (data(50, 5, dtype="complex128"), positions(50, 300)), "ls"),

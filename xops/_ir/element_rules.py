@@ -32,9 +32,12 @@ def _integer_divmod(xp: Namespace, a: Value, b: Value, dtype: DType) -> tuple[Va
         quotient = xp.floor_divide(a, xp.where(by_zero, xp.constant(1, dtype), b))
     else:
         unsigned = dtypes.integer("u", dtype.bits)
-        top, bottom = (xp.astype(xp.where(x < 0, -x, x), unsigned) for x in (a, b))
+        # For a negative n and a positive d, n // d is ~(~n // d).
+        flip = xp.where(b < 0, xp.constant(-1, dtype), zero)
+        negative, (top, bottom) = (a ^ flip) < flip, ((x ^ flip) - flip for x in (a, b))
+        top, bottom = (xp.astype(x, unsigned) for x in (xp.where(negative, ~top, top), bottom))
         size = xp.astype(xp.floor_divide(top, xp.where(by_zero, xp.constant(1, unsigned), bottom)), dtype)
-        quotient = xp.where((a < 0) != (b < 0), xp.where(-size * b == a, -size, ~size), size)
+        quotient = xp.where(negative, ~size, size)
     return xp.where(by_zero, zero, quotient), xp.where(
         by_zero, zero, xp.subtract(a, xp.multiply(quotient, b))
     )

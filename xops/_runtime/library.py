@@ -10,7 +10,7 @@ import array_api_compat
 import numpy as np
 
 from xops._ir.element import Unsupported
-from xops._ir.program import Allocation, Program, Task
+from xops._ir.program import Allocation, Task
 from xops._runtime.dialects import Dialect
 from xops._runtime.elements import Elements
 from xops._runtime.typing import Native
@@ -164,6 +164,3 @@ class Device(Protocol[Native]):
 
     def mark_written(self, outs: Sequence[Native]) -> None:
         """Tell the library that a kernel is about to change `outs`."""
-
-    def platform_functions(self, programs: Sequence[Program]) -> list[str]:
-        """Those that kernels of `programs` call in the platform's maths library, for `explain`."""

@@ -250,8 +250,6 @@ class KernelPlan:
             lines.append(f"kernel {number}: {work} over {task.shape}")
             if type(task) is WindowTask:
                 lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
-        if called := self.device.platform_functions(stages.programs):
-            lines.append(f"from the platform's maths library, one element at a time: {', '.join(called)}")
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
 
 

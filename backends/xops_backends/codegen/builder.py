@@ -214,7 +214,6 @@ class Builder:
     def __init__(self, machine: Machine, declarations: set[str] | None = None) -> None:
         self.machine = machine
         self.declarations = set() if declarations is None else declarations
-        self.platform_functions: set[str] = set()  # those called in the platform's maths library
         self.lane_moves = 0  # loads and stores of one lane, which LLVM will write out one by one
         self._defined: dict[str, str] = {}
         self._entry: list[str] = []

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from xops._ir import dtypes
-from xops._ir.dtypes import DType, bool_, float16, float32, float64, int64, uint64
-from xops._ir.program import Program
+from xops._ir.dtypes import DType, bool_, float16, float32, int64, uint64
 from xops_backends.codegen import maths
 from xops_backends.codegen.builder import (
     Builder,
@@ -20,7 +19,7 @@ from xops_backends.codegen.builder import (
     scalar_type,
     vector_type,
 )
-from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.maths import division
 
 
 class Vectors:
@@ -170,16 +169,8 @@ class Vectors:
             else self.builder.intrinsic("abs", x, flags=["i1 false"])
         )
 
-    def floor_divide(self, *operands: Operand) -> Vec:
-        """No CPU divides integer vectors, but the float quotient of exact operands truncates right."""
-        a, b = self.builder.matched(*operands)
-        if a.lanes == 1 or self.builder.machine.is_gpu:
-            return a // b
-        exact = float32 if a.dtype.bits <= 16 else float64
-        quotient = self.astype(self.astype(a, exact) / self.astype(b, exact), a.dtype)
-        return (
-            quotient if a.dtype.bits < 64 else self.where_rare((a | b) >> 52 != 0, lambda: a // b, quotient)
-        )
+    def floor_divide(self, a: Vec, b: Operand) -> Vec:
+        return division.quotient(self, a, self.constant(b, a.dtype))
 
     def remainder(self, a: Vec, b: Vec) -> Vec:
         return maths.evaluate(self, "fmod", a, b) if a.is_float else a - self.floor_divide(a, b) * b
@@ -225,14 +216,3 @@ class Vectors:
             up = self.where(rounded < size, rounded + 1, rounded)
             rounded = down if how == "trunc" else self.where(x < 0 if how == "floor" else x > 0, up, down)
         return self.copysign(rounded, x)
-
-
-def platform_functions(programs: Iterable[Program]) -> list[str]:
-    """The functions that a kernel of `programs` calls in the platform's maths library."""
-    b = Builder(Machine("", "", frozenset()))
-    for program in programs:
-        for kind, _, args, detail in program.instructions:
-            if kind == "Apply":
-                values = [Vec(b, "%value", program.instructions[arg].dtype) for arg in args]
-                detail.function.value(Vectors(b), *values, *detail.options)
-    return sorted(b.platform_functions)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xops._ir.program import Program
 from xops._runtime.library import Device, Library
 from xops._runtime.typing import Native
 from xops_backends.codegen import compiler
-from xops_backends.codegen.vectors import platform_functions
 
 
 class CompiledLibrary(Library[Native], Device[Native]):
@@ -22,6 +20,3 @@ class CompiledLibrary(Library[Native], Device[Native]):
 
     def mark_written(self, outs: Sequence[Native]) -> None:
         pass
-
-    def platform_functions(self, programs: Sequence[Program]) -> list[str]:
-        return platform_functions(programs)

@@ -12,6 +12,8 @@ from xops_backends.codegen.maths.floats import bias, bits, multiply_add
 if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors
 
+_EXPONENT = 0x7FF << 52  # its bits in a float64
+
 
 def hypot(xp: Vectors, x: Vec, y: Vec) -> Vec:
     # Sizes outside the middle of the range move into it, where squares neither overflow nor vanish.
@@ -31,15 +33,27 @@ def nextafter(xp: Vectors, x: Vec, goal: Vec) -> Vec:
 
 
 def fmod(xp: Vectors, x: Vec, y: Vec) -> Vec:
-    """For float32 that is not negative: long division in float64, where digits of 26 bits are exact."""
-    x, y = xp.builder.matched(x, y)
+    """For operands that are not negative: long division in float64, where digits of 25 bits are exact."""
+
+    def masked(value: Vec, mask: int) -> Vec:
+        return xp.bitcast(bits(xp, value) & mask, float64)
+
     divisor = xp.astype(y, float64)
+    normal = xp.where(divisor < 1, divisor * 2.0**64, divisor)
+    significand = xp.bitcast(bits(xp, normal) & ~_EXPONENT | (bias(normal) - 24) << 52, float64)  # by 2**24
     remainder = Variable(xp.astype(xp.where((x < math.inf) & (y > 0), x, math.nan), float64))
     with xp.builder.repeat() as leave_if:
         rest = remainder.get()
         unfinished = rest >= divisor
         leave_if(~unfinished.any())
-        excess = xp.maximum(((bits(xp, rest) - bits(xp, divisor)) >> 52) - 25, 0)
-        shifted = xp.bitcast(bits(xp, divisor) + (excess << 52), float64)
-        remainder.set(xp.where(unfinished, rest - xp.floor(rest / shifted) * shifted, rest))
-    return xp.astype(remainder.get(), float32)
+        shifted = significand * masked(rest, _EXPONENT)
+        shifted = xp.where(shifted > divisor, shifted, divisor)
+        digit = xp.floor(rest / shifted)
+        if x.dtype is float32:
+            less = multiply_add(digit, -shifted, rest)
+        else:  # the divisor needs two parts, and the quotient may have been rounded up to the next digit
+            high = masked(shifted, -1 << 27)
+            less = multiply_add(digit, high - shifted, multiply_add(digit, -high, rest))
+            less = xp.where(less < 0, less + shifted, less)
+        remainder.set(xp.where(unfinished, less, rest))
+    return xp.astype(remainder.get(), x.dtype)

@@ -17,6 +17,7 @@ from xops_backends.codegen.maths.floats import (
     fraction_bits,
     multiply_add,
     nearest_whole,
+    ordered_sum,
     polynomial,
     with_exponent,
 )
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from xops_backends.codegen.vectors import Vectors
 
 # log(2) in two parts. The first is so short that its product with any exponent is exact.
-_LN2_PARTS = {
+LN2_PARTS = {
     float32: (0.693145751953125, 1.4286068203094173e-06),
     float64: (0.6931471803691238, 1.9082149292705877e-10),
 }
@@ -34,7 +35,7 @@ _LN2_PARTS = {
 def _reduced(xp: Vectors, x: Vec, offset: int, ln2: Sequence[float] = ()) -> tuple[Vec, Vec]:
     """r and the exponent field of ``2**(n + offset)``, where ``x = n * log(2) + r``."""
     n, field = nearest_whole(xp, x, 1 / LN2, bias(x) + offset)
-    for part in ln2 or _LN2_PARTS[x.dtype]:
+    for part in ln2 or LN2_PARTS[x.dtype]:
         x = multiply_add(n, -part, x)
     return x, field
 
@@ -67,13 +68,38 @@ def _vanishing(x: Vec) -> float:
     return -(bias(x) + fraction_bits(x) + 1) * LN2
 
 
+def _factors(xp: Vectors, fields: Vec, like: Vec) -> tuple[Vec, Vec]:
+    """2**n may be out of range, so it comes in two factors. `fields` holds n and two biases."""
+    half = fields >> 1
+    return with_exponent(xp, half, like), with_exponent(xp, fields - half, like)
+
+
+def _unreduced(xp: Vectors, r: Vec, fields: Vec) -> Vec:
+    first, second = _factors(xp, fields, r)
+    return multiply_add(first, _small_expm1(r), first) * second
+
+
 def exp(xp: Vectors, x: Vec) -> Vec:
     x = at_most(xp, at_least(xp, x, _vanishing(x)), _overflowing(x))
-    # 2**n may be out of range, so it comes in two factors. Each field holds about half of n and one bias.
-    r, fields = _reduced(xp, x, bias(x))
-    half = fields >> 1
-    scale = with_exponent(xp, half, x)
-    return multiply_add(scale, _small_expm1(r), scale) * with_exponent(xp, fields - half, x)
+    return _unreduced(xp, *_reduced(xp, x, bias(x)))
+
+
+def exp2(xp: Vectors, x: Vec) -> Vec:
+    x = at_most(xp, at_least(xp, x, _vanishing(x) / LN2), _overflowing(x) / LN2)
+    n, fields = nearest_whole(xp, x, 1, 2 * bias(x))
+    return _unreduced(xp, (x - n) * LN2, fields)
+
+
+def exp_of_sum(xp: Vectors, high: Vec, low: Vec) -> Vec:
+    """``exp(high + low)`` of float64. It is within a quarter of an ULP before its last rounding."""
+    x = at_most(xp, at_least(xp, high, _vanishing(high)), _overflowing(high))
+    low = xp.where(x == high, low, 0)
+    (n, fields), (ln2_high, ln2_low) = nearest_whole(xp, x, 1 / LN2, 2 * bias(x)), LN2_PARTS[float64]
+    r, low = ordered_sum(multiply_add(n, -ln2_high, x), multiply_add(n, -ln2_low, low))
+    total, lost = ordered_sum(xp.constant(1, float64), r)
+    total += multiply_add(r * r, polynomial(r, EXPM1[float64]), multiply_add(low, total, lost))
+    first, second = _factors(xp, fields, x)
+    return total * first * second
 
 
 def narrow_exp(xp: Vectors, x: Vec) -> Vec:

@@ -33,6 +33,46 @@ def multiply_add(a: Vec, b: Operand, c: Operand) -> Vec:
     return a.builder.intrinsic("fmuladd", a, b, c)
 
 
+def _has_fma(x: Vec) -> bool:
+    return x.builder.machine.fuses_multiply_add or x.builder.machine.is_gpu
+
+
+def _halves(xp: Vectors, x: Vec) -> tuple[Vec, Vec]:
+    """A float64 as the sum of two with 26 bits each, whose products are exact."""
+    high = xp.bitcast((bits(xp, x) + (1 << 26)) & -(1 << 27), x.dtype)
+    return high, x - high
+
+
+def exact_product(xp: Vectors, a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    """``a * b`` of float64, and what its rounding lost."""
+    product = a * b
+    if _has_fma(a):
+        return product, xp.builder.intrinsic("fma", a, b, -product)
+    (a_high, a_low), (b_high, b_low) = _halves(xp, a), _halves(xp, b)
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def less_product(xp: Vectors, x: Vec, a: Vec, b: Vec) -> Vec:
+    """``x - a * b`` of float64, which stays accurate where the two cancel."""
+    if _has_fma(a):
+        return xp.builder.intrinsic("fma", a, -b, x)
+    product, lost = exact_product(xp, a, b)
+    return x - product - lost
+
+
+def ordered_sum(larger: Vec, smaller: Vec) -> tuple[Vec, Vec]:
+    """Their sum, and what its rounding lost."""
+    total = larger + smaller
+    return total, larger - total + smaller
+
+
+def exact_sum(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    """`ordered_sum`, whichever is larger."""
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
 def polynomial(x: Vec, coefficients: Sequence[float | Vec]) -> Vec:
     total = x.builder.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
