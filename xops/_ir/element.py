@@ -24,7 +24,7 @@ class Cost(enum.Enum):
 
     STEP = "a few instructions"
     POLYNOMIAL = "one long chain of instructions"
-    LONG = "several such chains, or a call for each lane"
+    LONG = "several such chains"
 
 
 def by_library(node: Node, number: int, gradient: Node) -> Node:

@@ -212,7 +212,7 @@ _define("divide", slope=_of_divide, operator="truediv")
 _define("floor_divide", rule=rules.floor_divide, slope=by_library, operator="floordiv")
 _define("remainder", rule=rules.remainder, slope=by_library, operator="mod")
 _define("fmod", rule=rules.fmod, slope=by_library)
-POW = _define("pow", rule=rules.pow, slope=by_library, cost=Cost.LONG, operator="pow")
+POW = _define("pow", rule=rules.pow, slope=by_library, cost=Cost.POLYNOMIAL, operator="pow")
 _define("negative", slope=_of_negative, operator="neg")
 _define("positive", slope=_of_add, special=_unchanged, operator="pos")
 _define("conj", slope=_of_add, special=_unchanged)
@@ -242,7 +242,7 @@ for _circular in ("sin", "cos", "tan"):
         _define(_name, slope=by_library, cost=Cost.POLYNOMIAL)
 for _name in ("erf", "sigmoid"):
     _define(_name, slope=by_library, cost=Cost.POLYNOMIAL, ufuncs=(), typed_as="tanh")
-_define("exp2", rule=rules.exp2, slope=by_library, cost=Cost.LONG)
+_define("exp2", rule=rules.exp2, slope=by_library, cost=Cost.POLYNOMIAL)
 _define("logaddexp", rule=rules.logaddexp, slope=by_library, cost=Cost.LONG)
 
 for _name in ("and", "or", "xor", "invert"):
