@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Callable[..., Vec]] = {
 
 def calls_in(program: Program) -> int:
     """How many steps of `program` are one of these functions."""
-    applied = (step.detail for step in program.instructions if step.kind == "Apply")
+    applied = (step.detail for step in program.instructions if step.kind == "Apply" and step.dtype.is_float)
     return sum(apply.function.cost is Cost.POLYNOMIAL for apply in applied)
 
 
