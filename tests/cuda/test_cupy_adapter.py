@@ -2,6 +2,7 @@
 
 import contextlib
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.calls import refused
 from tests.cuda import families, stand_in
 from tests.cuda.simulator import GPU
 from tests.matrix import CuPy, assert_same
+from xops._runtime import replays
 
 cupy = pytest.importorskip("cupy")
 pytestmark = [pytest.mark.rows("cuda-host"), pytest.mark.usefixtures("backend")]
@@ -74,6 +76,16 @@ def test_results_and_temporaries_are_on_the_arrays_device_and_stream(name):
     for result, right in zip(results, families.results_of(function, arrays), strict=True):
         assert result.device.id == 1
         assert_same(download(result), right)
+
+
+def test_new_sizes_are_replayed_on_their_own_device():
+    families.forget_plans()
+    with mock.patch.object(replays, "planned", side_effect=replays.planned) as planned:
+        for rows in range(2, 12):
+            result = xops.cast(upload(X[:rows], device=rows % 2), "float16")
+            assert result.device.id == GPU.launched[-1].device == rows % 2
+            assert_same(download(result), X[:rows].astype("float16"))
+    assert planned.call_count == 4  # for each device an exact plan and a tape
 
 
 @pytest.mark.skipif(not CuPy.has_bfloat16(), reason="this CuPy has no bfloat16")

@@ -48,6 +48,7 @@ CALLS = {
     "ragged bags": (lambda m, n: [data(ROWS, n), ids(m * 9), np.arange(m) * 9], families.ragged_bags),
     "image": (lambda m, n: [data(m, n, 3, dtype="int8")], pool("max", 3, stride=2, padding=1, **IMAGE)),
     "planes": (lambda m, n: [data(2, m, n)], pool("mean", (2, 3), padding=1, ceil_mode=True)),
+    "separable": (lambda m, n: [data(m % 3 + 1, m, n)], pool("sum", (9, 7), stride=1, padding=(4, 3))),
     "global": (lambda m, n: [data(m // 8 + 1, 5 * n)], lambda x: xops.adaptive_pool(x, "sum", 1, axes=1)),
     "tokens": (lambda m, n: [data(2, m, n)], lambda x: xops.adaptive_pool(x, "mean", 1, axes=1)),
     "sliding": (lambda m, n: [data(m * n + 300)], pool("sum", 300, stride=2)),
