@@ -11,7 +11,7 @@ import numpy as np
 
 from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
-from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
+from xops._broadcast.stand_in import NotTraceable, Traced
 from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace, current_trace
 from xops._cast.qarray import QArray, data_of, data_of_out, finished, flattened, with_arrays
@@ -61,7 +61,7 @@ def fused_call(
     if trace.refusal or trace.captured:
         trace.check()
     if type(returned) is Traced and out is None:
-        return run(Recorded(((trace.node_of(returned).op,), trace.read_sizes)), trace.operands)[0]
+        return run(Recorded(((trace.value_of(returned)._step,), trace.read_sizes)), trace.operands)[0]
     return _run_trace(trace, returned, out)
 
 
@@ -106,7 +106,7 @@ def _captured_argument(trace: Trace, x: HasDType) -> HasDType:
     is_large = symbols.maybe(math.prod(x.shape) * dtypes.resolve(x.dtype).itemsize >= SMALL_BYTES)
     if is_large and id(x) not in trace.trusted and library_for(x).stamp(x) is None:
         return x  # rather than a copy; it is then captured by each operation that reads it
-    return traced(trace, trace.settled_node_of(x), ARGUMENT)
+    return trace.settled_argument(x)
 
 
 def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
@@ -120,10 +120,10 @@ def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
     parts = [flattened(x) if type(x) is QArray else None for x in results]
     reals = [q.real for q in parts if q and q.real is not None]
     trace.trust(*arrays, *reals)  # the function has returned, and can change nothing now
-    nodes, real_nodes = list(map(trace.node_of, arrays)), list(map(trace.node_of, reals))
+    stored, real = list(map(trace.value_of, arrays)), list(map(trace.value_of, reals))
     outs: Sequence[object]
     if out is None:
-        written = trace.computed(nodes + real_nodes)
+        written = trace.computed(stored + real)
         outs, real_values = [None] * len(results), iter(written[len(results) :])
     else:
         outs = list(out) if isinstance(out, tuple | list) else [out]
@@ -131,8 +131,8 @@ def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
             data_of_out("broadcast", x, q.qtype, q.length) if q else x
             for x, q in zip(outs, itertools.chain(parts, itertools.repeat(None)))  # `run` counts them
         ]
-        real_values = iter(trace.computed(real_nodes) if reals else ())  # first, as an out may be an input
-        written = trace.computed(nodes, tuple(targets))
+        real_values = iter(trace.computed(real) if reals else ())  # first, as an out may be an input
+        written = trace.computed(stored, tuple(targets))
         if not any(parts):
             return out
     values = [

@@ -10,10 +10,9 @@ Each must count with the values that it had when the function used it. The cheap
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
-from xops._ir.graph import Node
 from xops._runtime.library import Library
 from xops._runtime.typing import HasDType
 
@@ -33,12 +32,12 @@ class Captured:
         else:
             self._watched.append((library, x, stamp))
 
-    def must_be_read_now(self, results: Sequence[Node], operands: list[Any]) -> bool:
-        """Whether the operation that gave `results` has to run now. If not, its `operands` are now safe."""
+    def must_be_read_now(self, result_bytes: int, operands: list[Any]) -> bool:
+        """Whether the operation under way has to run now. If not, its `operands` are now safe."""
         if not self._exposed:
             return False
         exposed, self._exposed = self._exposed, []
-        if sum(nbytes for *_, nbytes in exposed) >= max(sum(node.nbytes for node in results), SMALL_BYTES):
+        if sum(nbytes for *_, nbytes in exposed) >= max(result_bytes, SMALL_BYTES):
             return True
         for library, slot, _ in exposed:
             operands[slot] = library.copy(operands[slot])

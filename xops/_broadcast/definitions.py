@@ -91,6 +91,15 @@ class BroadcastTo(Op):
         return graph.broadcast(x, shape)
 
 
+class BroadcastLike(Op):
+    """To the shape of another operand, so that it holds no size."""
+
+    name = "full_like"
+
+    def define(self, x: Node, like: Node) -> Node:
+        return BroadcastTo(like.shape).define(x)
+
+
 class GetItem(Op):
     """Basic indexing: integers, slices, None and an ellipsis."""
 

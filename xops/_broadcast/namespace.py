@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from xops._broadcast.definitions import BroadcastTo
+from xops._broadcast.definitions import BroadcastLike, BroadcastTo
 from xops._broadcast.stand_in import NotTraceable, Traced
 from xops._broadcast.trace import Trace, current_trace
 from xops._ir import arguments, dtypes, symbols
@@ -58,7 +58,7 @@ def asarray(x: Any, /, *, dtype: object = None, device: object = None, copy: boo
     trace = _trace()
     if type(x) is Traced:
         array = x if dtype is None and not copy else x.astype(dtype or x.dtype, copy=bool(copy))
-        return trace.as_kind(x.astype(array.dtype), Node) if type(array._node) is Scalar else array
+        return trace.as_kind(x.astype(array.dtype), Node) if array._step.kind is Scalar else array
     if _is_captured(x) and not copy and (dtype is None or dtypes.resolve(dtype) is dtypes.resolve(x.dtype)):
         return x
     if dtype is not None or library_of(x):
@@ -91,9 +91,10 @@ def full_like(x: HasDType, /, fill_value: object, *, dtype: object = None, devic
     trace = _trace()
     value = trace.converted(fill_value, x.dtype if dtype is None else dtype, True)
     is_weak = dtype is None and (
-        type(x._node) is Weak if type(x) is Traced else getattr(x, "weak_type", False)
+        x._step.kind is Weak if type(x) is Traced else getattr(x, "weak_type", False)
     )
-    return trace.as_kind(trace.moved(value, BroadcastTo.of(tuple(x.shape))), Weak if is_weak else Node)
+    like = (BroadcastLike.of(), x) if type(x) is Traced else (BroadcastTo.of(tuple(x.shape)),)
+    return trace.as_kind(trace.moved(value, *like), Weak if is_weak else Node)
 
 
 def zeros_like(x: HasDType, /, *, dtype: object = None, device: object = None) -> Traced:
@@ -118,7 +119,7 @@ def imag(x: object, /) -> Traced:
 
 def _is_scalar(x: object) -> TypeGuard[Traced]:
     """The parts of a NumPy scalar are scalars, which ``+=`` replaces rather than changes."""
-    return type(x) is Traced and type(x._node) is Scalar
+    return type(x) is Traced and x._step.kind is Scalar
 
 
 def _native(x: object) -> Any:
@@ -141,7 +142,7 @@ def isdtype(dtype: object, kind: object) -> bool:
 
 def result_type(*args: object) -> object:
     dialect = _trace().dialect
-    operands = [Operand(x._node) for x in args if type(x) is Traced]
+    operands = [Operand(x._step.node(x._shape)) for x in args if type(x) is Traced]
     others = [x if type(x) in (int, float, bool) else _native(x) for x in args if type(x) is not Traced]
     return dialect.ask(lambda *samples: dialect.xp.result_type(*samples, *others), operands)
 

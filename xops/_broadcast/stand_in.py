@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from xops._broadcast.disguise import is_isinstance_of_user
+from xops._broadcast.steps import Step
 from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, POW, Function
-from xops._ir.graph import Node
+from xops._ir.graph import Shape
 from xops._ir.symbols import is_symbol
 from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Definition
@@ -54,10 +56,11 @@ def _needs_values(what: str) -> Callable[..., NoReturn]:
 class Traced(Symbolic):
     """An array inside a fused function. It has a shape and a dtype, but no values yet."""
 
-    __slots__ = ("_node", "_sharing", "_trace")
+    __slots__ = ("_shape", "_sharing", "_step", "_trace")
     __hash__ = None  # type: ignore[assignment]
     _trace: Trace
-    _node: Node
+    _step: Step
+    _shape: Shape
     _sharing: Sharing | None  # None for a local array that has no view
 
     def record(self, definition: Definition, operands: Sequence[object]) -> object:
@@ -70,9 +73,9 @@ class Traced(Symbolic):
         return self._trace.operands
 
     def concrete(self, argument: str) -> HasDType:
-        if self._node.op.slot is None:
+        if self._step.slot is None:
             raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
-        return self._trace.operands[self._node.op.slot]
+        return self._trace.operands[self._step.slot]
 
     def viewed(self, take: Callable[[Traced], Traced]) -> Traced:
         """``take(self)``, as a view that follows later changes of this array."""
@@ -83,25 +86,29 @@ class Traced(Symbolic):
             self._sharing.views.append((view, take))
         return view
 
-    def update(self, node: Node) -> None:
+    def update(self, value: Traced) -> None:
         """Change this array in place."""
         if self._sharing is not None and self._sharing.role is not LOCAL:
             raise NotTraceable(f"changing {self._sharing.role} in place", OUT_OF_PLACE)
-        changed = [(self, node)]
+        changed = [(self, value)]
         while changed:
-            x, node = changed.pop()
-            x._node = node
+            x, value = changed.pop()
+            x._step = value._step
             if x._sharing is not None:
-                changed += [(view, take(x)._node) for view, take in x._sharing.views]
+                changed += [(view, take(x)) for view, take in x._sharing.views]
 
     @property
     def shape(self) -> tuple[int, ...]:
         self._trace.read_sizes = True
-        return self._node.shape
+        return self._shape
 
     @property
     def ndim(self) -> int:
-        return self._node.ndim
+        return len(self._shape)
+
+    @property
+    def _nbytes(self) -> int:
+        return math.prod(self._shape) * self._step.dtype.itemsize
 
     @property
     def size(self) -> int | Callable[..., object]:
@@ -109,7 +116,7 @@ class Traced(Symbolic):
 
     @property
     def dtype(self) -> Any:
-        return self._trace.dialect.native(self._node.dtype)
+        return self._trace.dialect.native(self._step.dtype)
 
     @property
     def device(self) -> object:
@@ -141,13 +148,13 @@ class Traced(Symbolic):
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<traced {self._node.dtype}{list(self.shape)}>"
+        return f"<traced {self._step.dtype}{list(self.shape)}>"
 
     def __copy__(self) -> Traced:
         raise NotTraceable("copy.copy, whose meaning differs by library,", "use xp.asarray(x, copy=True)")
 
     def __deepcopy__(self, memo: dict[int, object]) -> Traced:
-        return traced(self._trace, self._node)
+        return traced(self._trace, self._step, self._shape)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         from xops._broadcast import namespace
@@ -198,9 +205,12 @@ class Traced(Symbolic):
     __setitem__ = _needs_values("assignment to elements")
 
 
-def traced(trace: Trace, node: Node, sharing: Sharing | None = None) -> Traced:
+def traced(trace: Trace, step: Step, shape: Shape, sharing: Sharing | None = None) -> Traced:
     x = Traced()  # quicker than by way of an `__init__`
-    x._trace, x._node, x._sharing = trace, node, sharing
+    x._trace = trace
+    x._step = step
+    x._shape = shape
+    x._sharing = sharing
     return x
 
 
@@ -209,9 +219,10 @@ def _operator(function: Function, reflected: bool = False) -> Callable[..., Trac
 
     def binary(self: Traced, other: object) -> Traced:  # most of the time of a small call is spent here
         trace = self._trace
-        if reflected:
-            return trace.result((spelling, trace.dialect, trace.node_of(other), self._node), (other, self))
-        return trace.result((spelling, trace.dialect, self._node, trace.node_of(other)), (self, other))
+        value = trace.value_of(other)
+        a, b = (value, self) if reflected else (self, value)
+        args = (other, self) if reflected else (self, other)
+        return trace.result((spelling, trace.dialect, a._step, b._step), args, (a._shape, b._shape))
 
     if function.arity == 2 and (function is not POW or reflected):
         return binary

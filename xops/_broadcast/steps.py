@@ -1,105 +1,80 @@
 """What a fused function did, apart from its sizes, so that its calls on all sizes are one definition.
 
-A stand-in holds a node with no args, whose op is a `Step`. The real graph is built only to make a plan.
+A stand-in holds a `Step` and a shape. The real graph is built only to make a plan.
 """
 
 from __future__ import annotations
 
-import itertools
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._ir import graph, sizes, symbols
+from xops._ir import graph
+from xops._ir.dtypes import DType
 from xops._ir.graph import Node, Shape
-from xops._runtime.cache import BoundedCache
-
-_MOST_TAPES = 16  # for one step's shapes. Beyond them, a new size builds that step's graph.
-
-_steps: BoundedCache[object, Step] = BoundedCache(16384)
+from xops._runtime.tapes import ForAnyShapes
 
 
 class Step:
-    """``build(*nodes)`` gives its graph, from the nodes of its `args` or else of the operand in `slot`."""
+    """``build(*nodes)`` gives its graph, from the nodes of its `args` or else of the operand in `slot`.
 
+    `built` is an example of that graph.
+    """
+
+    # Of its result, unless it has several `parts`.
+    dtype: DType
+    kind: type[Node]
     is_first_operand = False  # whether the library would give back the very array that is the first arg
 
-    def __init__(self, build: Callable[..., Any], args: Sequence[Step], slot: int | None = None) -> None:
+    def __init__(
+        self, build: Callable[..., Any], args: Sequence[Step], built: Any, slot: int | None = None
+    ) -> None:
         self.build, self.args, self.slot = build, args, slot
-        self._made: list[tuple[Step, Node]] = []  # for each result, its step and an example of it
-        self._is_single = True
-        self._tapes: list[sizes.Replay] = []
-        self._attempts = 0
+        self.parts: list[Step] = []
+        if isinstance(built, Node):
+            self.dtype, self.kind = built.dtype, type(built)
+        else:
+            self.parts = [Step(operator.itemgetter(n), [self], node) for n, node in enumerate(built)]
 
-    def on(self, nodes: Sequence[Node]) -> Any:
-        """The node or nodes that this gives for `nodes`. It raises if their sizes do not suit it."""
-        numbers = [size for node in nodes for size in node.shape]
-        are_plain = not any(map(symbols.is_symbol, numbers))
-        for replay in self._tapes if are_plain else ():
-            if type(shapes := replay(numbers)) is not int:
-                return self.shaped(shapes)
-        built = self.build(*nodes)
-        results = [built] if isinstance(built, Node) else built
-        if not self._made:
-            self._is_single = results is not built
-            picks = [Step(operator.itemgetter(number), [self]) for number in range(len(results))]
-            self._made = list(zip([self] if self._is_single else picks, results))
-        elif are_plain and self._attempts < _MOST_TAPES:
-            self._record(nodes, numbers)
-        return self.shaped([node.shape for node in results])
+    @functools.cached_property
+    def shapes(self) -> ForAnyShapes[tuple[Shape, ...]]:
+        """Those of its results, given those of its args. It raises if their sizes do not suit it."""
+        return ForAnyShapes(functools.partial(_shapes_given, self.build, self.args))
 
-    def on_broadcast(self, nodes: Sequence[Node], in_place: bool = False) -> Node:
-        """`on`, for a step that works element by element."""
-        if self._made:
-            shape = graph.broadcast_shapes([node.shape for node in nodes])
-            if not in_place or shape == nodes[0].shape:
-                return self.shaped([shape])
-        self._attempts = _MOST_TAPES
-        return self.on(nodes)
-
-    def shaped(self, shapes: Sequence[Shape]) -> Any:
-        nodes = [type(like)(step, (), shape, like.dtype) for (step, like), shape in zip(self._made, shapes)]  # type: ignore[arg-type]
-        return nodes[0] if self._is_single else tuple(nodes)
-
-    def _record(self, nodes: Sequence[Node], numbers: list[int]) -> None:
-        self._attempts += 1
-        with sizes.Tape(numbers, range(len(numbers))) as tape:
-            free = iter(tape.sizes)
-            loose = [type(x)(x.op, (), tuple(itertools.islice(free, x.ndim)), x.dtype) for x in nodes]
-            try:
-                built = self.build(*loose)
-            except (TypeError, AttributeError):  # it does something that no tape can hold
-                return
-            results = [built] if self._is_single else built
-            self._tapes.append(tape.replay_for(tuple([node.shape for node in results])))
+    def node(self, shape: Shape) -> Node:
+        """A node with no args that stands for its result."""
+        return self.kind(self, (), shape, self.dtype)  # type: ignore[arg-type]
 
 
-def step_for(
-    kind: object, nodes: Sequence[Node | None], make: Callable[[Step], Callable[..., object]]
-) -> Step:
-    """The one step of this `kind` on the steps of `nodes`. ``make(step)`` gives what builds its graph."""
-    key = (kind, *[node and node.op for node in nodes])
-    step = _steps.get(key)
-    if step is None:
-        given = [node is not None for node in nodes]
+def _shapes_given(
+    build: Callable[..., Any], args: Sequence[Step], shapes: Sequence[Shape]
+) -> tuple[Shape, ...]:
+    return _shapes_of(build(*map(Step.node, args, shapes)))
 
-        def with_nones(*args: Node) -> object:
-            rest = iter(args)
-            return build(*[next(rest) if is_given else None for is_given in given])
 
-        step = Step(with_nones, [node.op for node in nodes if node])
-        build = make(step)
-        _steps.put(key, step)
+def _shapes_of(built: Node | Sequence[Node]) -> tuple[Shape, ...]:
+    return (built.shape,) if isinstance(built, Node) else tuple([node.shape for node in built])
+
+
+def step_of(build: Callable[..., Any], args: Sequence[Step | None], shapes: tuple[Shape, ...]) -> Step:
+    """A new step. `build` gets None where `args` has it, and `shapes` are those of the others."""
+    present, given = [step for step in args if step], [step is not None for step in args]
+
+    def with_nones(*nodes: Node) -> object:
+        rest = iter(nodes)
+        return build(*[next(rest) if is_given else None for is_given in given])
+
+    built: Any = with_nones(*map(Step.node, present, shapes))
+    step = Step(with_nones, present, built)
+    step.shapes.learn(shapes, _shapes_of(built))
     return step
 
 
-def operand(slot: int, kind: object, node: Node, adapt: Callable[[Node], Node]) -> Node:
+def operand(slot: int, node: Node, adapt: Callable[[Node], Node]) -> Step:
     """For the operand in `slot`, whose own node is `node` and counts as ``adapt(node)``."""
-    key = (slot, kind, node.ndim, node.dtype)
-    if (step := _steps.get(key)) is None:
-        op, dtype = node.op, node.dtype  # which planning holds against the operand as it then is
-        step = _steps.put(key, Step(lambda given: adapt(Node(op, (), given.shape, dtype)), (), slot))
-    return step.on_broadcast([node])
+    op, dtype = node.op, node.dtype  # which planning holds against the operand as it then is
+    return Step(lambda given: adapt(Node(op, (), given.shape, dtype)), (), adapt(node), slot)
 
 
 class Recorded(tuple[tuple[Step, ...], bool]):

@@ -1,12 +1,13 @@
 """Tracing: a fused function runs on stand-ins on every call, so nothing that it captured goes stale.
 
-That is cheap because nodes are interned. Each operation is one look-up from its operands' nodes
-to its result's, and the same function arrives at the same `steps` on any sizes, and so at the same
-definition. Numbers and captured arrays become operands of the call.
+That is cheap because steps are interned. Each operation is one look-up from its operands' steps to its
+result's, so the same function arrives at the same definition on any sizes. Numbers and captured arrays
+become operands of the call.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -21,7 +22,7 @@ from xops._broadcast.steps import Recorded, Step
 from xops._ir import dtypes, symbols
 from xops._ir.conversions import convert
 from xops._ir.functions import CLIP, POW
-from xops._ir.graph import Node
+from xops._ir.graph import Node, Shape
 from xops._ir.promotion import SIMPLE_EXPONENTS, Operand
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.cache import BoundedCache
@@ -30,20 +31,19 @@ from xops._runtime.dialects import NUMPY_RULES, Answer, Dialect, Scalar, Spellin
 from xops._runtime.dispatch import run
 from xops._runtime.library import Library
 from xops._runtime.naming import naming
-from xops._runtime.operands import HostData, library_for, node_for
+from xops._runtime.operands import HostData, library_for, node_for, shape_of
 from xops._runtime.typing import HasDType
 
 MOST_OPERATIONS = 1000
 _ORDINARY = 3  # a number that every dtype holds
 
-# A spelling and a dialect, a node or None for each argument, and then any simple exponent.
+# A spelling and a dialect, a step or None for each argument, and then any simple exponent.
 ResultKey = tuple[Spelling, Dialect, *tuple[Any, ...]]
 
-# One cache for all kinds of key, with a look-up for each kind of value.
-_interned: BoundedCache[tuple[object, ...], Any] = BoundedCache(16384)
-_known: Callable[[tuple[object, ...]], Node | None] = _interned.get
-_known_result: Callable[[ResultKey], tuple[Node, bool] | None] = _interned.get
-_known_nodes = _interned.get  # a node or a tuple of them
+_steps: BoundedCache[tuple[object, ...], Step] = BoundedCache(16384)
+_known = _steps.get
+_numbers: BoundedCache[tuple[object, ...], Traced] = BoundedCache(4096)  # stand-ins that all traces share
+_known_number = _numbers.get
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
 
 
@@ -79,15 +79,25 @@ class Trace:
 
     def argument(self, x: HasDType) -> Traced:
         """The stand-in for an array that stays as it is while the function runs."""
-        return traced(self, self._array_node(x), ARGUMENT)
+        slot = len(self.operands)
+        try:
+            shape = x.shape
+        except RuntimeError:  # a nested tensor has no shape, which its library says more clearly
+            with naming("broadcast"):
+                library_for(x).admit(x)
+            raise
+        self.operands.append(x)
+        key = (slot, type(x), len(shape), x.dtype, getattr(x, "weak_type", False))
+        step = _known(key) or _steps.put(key, _operand_step(slot, x, x))
+        return traced(self, step, shape if type(x) is np.ndarray else _plain_shape(x), ARGUMENT)
 
-    def node_of(self, x: Any) -> Node:
-        """The node of a stand-in, or of an array or number, which joins the operands."""
+    def value_of(self, x: Any) -> Traced:
+        """A stand-in itself, or a read-only one for an array or number, which joins the operands."""
         kind = type(x)
         if kind is Traced:
             if x._trace is not self:
                 raise TypeError("broadcast: an array from another call of a fused function was kept and used")
-            return x._node
+            return x
         slot, operand = len(self.operands), x
         key: tuple[int, type] | tuple[int, bool, int]
         if kind is float or kind is bool:
@@ -100,35 +110,40 @@ class Trace:
                     raise OverflowError(f"broadcast: an integer of {key[2]} bits fits no dtype")
                 operand = x - (1 << 64) if 0 < x <= dtypes.uint64.max else float(x)
         else:
-            return self._other_node(x)
+            return self._other_value(x)
         self.operands.append(operand)
-        return _known(key) or _interned.put(key, _operand_node(slot, key, x, operand))
+        known = _known_number(key)
+        return (
+            _numbers.put(key, traced(_NO_TRACE, _operand_step(slot, x, operand), ()))
+            if known is None
+            else known
+        )
 
-    def settled_node_of(self, x: HasDType) -> Node:
-        """The node of a captured array that no operation reads just yet."""
-        return self._settled([self.node_of(x)])[0]
+    def settled_argument(self, x: HasDType) -> Traced:
+        """The stand-in for a captured array that no operation reads just yet."""
+        (value,) = self._settled([self.value_of(x)])
+        return traced(self, value._step, value._shape, ARGUMENT)
 
-    def _other_node(self, x: Any) -> Node:
+    def _other_value(self, x: Any) -> Traced:
         if library := LIBRARY_BY_TYPE.get(type(x)) or library_of(x):
-            node = self._array_node(x)
+            value = self.argument(x)
             if id(x) not in self.trusted:
-                self._protect(library, x, node.nbytes)
-            return node
+                self._protect(library, x, value._nbytes)
+            return value
         if symbols.is_symbol(x):
             self.operands.append(x)
-            return _operand_node(len(self.operands) - 1, object(), x, x)  # its steps serve no other number
+            return traced(self, _operand_step(len(self.operands) - 1, x, x), ())  # it serves no other number
         if type(x) is HostData:
-            return self._array_node(x)
+            return self.argument(x)
         if isinstance(x, list | tuple):
             with naming("broadcast"):
-                return self._array_node(HostData(x))
+                return self.argument(HostData(x))
         if (number := self._number_of(x)) is not None:
-            return self.node_of(number)
+            return self.value_of(number)
         if not isinstance(x, np.generic):
             raise NotTraceable(f"an operand of type {type(x).__name__}")
-        value = self.node_of(x.item())  # a NumPy scalar travels as a Python number, but keeps its dtype
-        key = (value, type(x))
-        return _known(key) or _interned.put(key, _changed(_as_scalar, value, dtypes.resolve(x.dtype)))
+        # A NumPy scalar travels as a Python number, but keeps its dtype.
+        return self._changed(_as_scalar, self.value_of(x.item()), dtypes.resolve(x.dtype))
 
     def _protect(self, library: Library, x: HasDType, nbytes: int) -> None:
         """Keep the values of the captured array `x`, which is the last operand. See `captured`."""
@@ -138,21 +153,6 @@ class Trace:
             self.captured = self.captured or Captured()
             self.captured.add(library, x, nbytes, len(self.operands) - 1)
 
-    def _array_node(self, x: HasDType) -> Node:
-        slot = len(self.operands)
-        try:
-            key = (slot, type(x), x.shape, x.dtype, getattr(x, "weak_type", False))
-        except RuntimeError:  # a nested tensor has no shape, which its library says more clearly
-            with naming("broadcast"):
-                library_for(x).admit(x)
-            raise
-        self.operands.append(x)
-        try:
-            known = _known(key)
-        except TypeError:  # a tracer's symbols have no hash
-            return _operand_node(slot, type(x), x, x)
-        return known or _interned.put(key, _operand_node(slot, type(x), x, x))
-
     def _number_of(self, x: object) -> float | None:
         """`x` as a Python number if it acts as one, adapting to the dtypes of arrays; else None."""
         if isinstance(x, np.generic):
@@ -160,9 +160,9 @@ class Trace:
         x = symbols.pinned(x) if symbols.is_symbol(x) else x
         return next((kind(x) for kind in (bool, int, float) if isinstance(x, kind)), None)
 
-    def _numbers_among(self, args: Sequence[Any], nodes: Sequence[Node | None]) -> list[float | None]:
+    def _numbers_among(self, args: Sequence[Any], steps: Sequence[Step | None]) -> list[float | None]:
         """`_number_of` each. Any number will do for a symbol, unless an integer dtype might not hold it."""
-        narrow = [x.dtype for x in nodes if x and x.dtype.is_integer and x.dtype is not dtypes.int64]
+        narrow = [x.dtype for x in steps if x and x.dtype.is_integer and x.dtype is not dtypes.int64]
         return [
             symbols.TYPES[type(x)](_ORDINARY)
             if symbols.is_symbol(x) and all(dtype.min <= x <= dtype.max for dtype in narrow)
@@ -175,121 +175,120 @@ class Trace:
     def apply(self, spelling: Spelling, *args: object) -> Traced:
         """An elementwise function. Only the bounds of `clip` may be None."""
         function = spelling.function
-        nodes = [None if x is None and function is CLIP else self.node_of(x) for x in args]
-        key: ResultKey = (spelling, self.dialect, *nodes)
+        values = [None if x is None and function is CLIP else self.value_of(x) for x in args]
+        key: ResultKey = (spelling, self.dialect, *[None if x is None else x._step for x in values])
         if function is POW and (exponent := self._number_of(args[1])) in SIMPLE_EXPONENTS:
             key += (exponent,)
-        return self.result(key, args)
+        return self.result(key, args, tuple([x._shape for x in values if x is not None]))
 
-    def result(self, key: ResultKey, args: Sequence[object]) -> Traced:
-        """The stand-in for `key`: a spelling and a dialect, then the nodes of the `args`."""
-        known = _known_result(key)
-        if known is None:
-            known = _interned.put(key, self._new_result(key, args))
-        node, is_first_operand = known
+    def result(self, key: ResultKey, args: Sequence[object], shapes: tuple[Shape, ...]) -> Traced:
+        """The stand-in for `key`: a spelling and a dialect, then the steps of the `args`."""
+        step = _known(key) or _steps.put(key, self._new_result(key, args, shapes))
+        shape = shapes[0]
+        for other in shapes:
+            if other and other is not shape and (len(other) != len(shape) or other != shape):
+                shape = step.shapes(shapes)[0] if shape or step.is_first_operand else other
+        x = traced(self, step, shape)
         self.operations += 1
         if self.captured or self.operations > MOST_OPERATIONS or not self.records_gradients():
-            (node,) = self._settled([node])
-        if not is_first_operand or type(args[0]) is not Traced:
-            return traced(self, node)
+            (x,) = self._settled([x])
+        if not step.is_first_operand or type(args[0]) is not Traced:
+            return x
         if key[0].form == "in place":
-            args[0].update(node)
+            args[0].update(x)
         return args[0]
 
-    def _new_result(self, key: ResultKey, args: Sequence[object]) -> tuple[Node, bool]:
+    def _new_result(self, key: ResultKey, args: Sequence[object], shapes: tuple[Shape, ...]) -> Step:
         spelling, dialect, *rest = key
-        nodes, exponent = rest[: len(args)], tuple(rest[len(args) :])
+        given, is_first_operand = rest[: len(args)], False
+        numbers = self._numbers_among(args, given)
+        if spelling.function is POW:
+            numbers[1] = self._number_of(args[1])
 
-        def make(step: Step) -> Callable[..., Node]:
-            numbers = self._numbers_among(args, nodes)
-            if spelling.function is POW:
-                numbers[1] = self._number_of(args[1])
+        def build(*nodes: Node | None) -> Node:
+            nonlocal is_first_operand
+            operands = [Operand(x, number) if x else None for x, number in zip(nodes, numbers)]
+            with naming("broadcast"):
+                result, is_first_operand = dialect.result(spelling, operands)
+            return result
 
-            def build(*given: Node | None) -> Node:
-                operands = [Operand(x, number) if x else None for x, number in zip(given, numbers)]
-                result, step.is_first_operand = dialect.result(spelling, operands)
-                return result
-
-            return build
-
-        step = steps.step_for((spelling, dialect, exponent), nodes, make)
-        with naming("broadcast"):
-            node = step.on_broadcast(list(filter(None, nodes)), spelling.form == "in place")
-        return node, step.is_first_operand
-
-    def _new_results(self, definition: Definition, nodes: Sequence[Node | None]) -> Results:
-        held = self.dialect.held
-
-        def build(*given: Node | None) -> Results:
-            found = definition.define(*given)
-            return held(found) if isinstance(found, Node) else tuple(map(held, found))
-
-        step = steps.step_for((definition, self.dialect), nodes, lambda _: build)
-        with naming(definition.name):
-            return step.on(list(filter(None, nodes)))
+        step = steps.step_of(build, given, shapes)
+        step.is_first_operand = is_first_operand
+        return step
 
     def record(self, definition: Definition, operands: Sequence[object]) -> Any:
         """Any graph definition, as `run` would compute it."""
-        nodes = []
+        key: tuple[Any, ...] = (definition, self.dialect)
+        shapes: tuple[Shape, ...] = ()
         for operand in operands:
-            nodes.append(None if operand is None else self.node_of(operand))
-        key = (definition, self.dialect, *nodes)
-        results = _known_nodes(key)
-        if results is None:
-            results = _interned.put(key, self._new_results(definition, nodes))
+            if operand is None:
+                key += (None,)
+            else:
+                value = self.value_of(operand)
+                key += (value._step,)
+                shapes += (value._shape,)
+        step = _known(key)
+        if step is None:
+            step = _steps.put(key, steps.step_of(functools.partial(_defined, *key[:2]), key[2:], shapes))
+        found = step.shapes(shapes)
         self.operations += 1
-        if type(results) is tuple:
-            return tuple([traced(self, node) for node in self._settled(results)])
+        if step.parts:
+            return tuple(self._settled([traced(self, *pair) for pair in zip(step.parts, found)]))
+        x = traced(self, step, found[0])
         if self.captured or self.operations > MOST_OPERATIONS or not self.records_gradients():
-            (results,) = self._settled([results])
-        return traced(self, results)
+            (x,) = self._settled([x])
+        return x
 
     def converted(self, x: object, dtype: object, copy: bool) -> Traced:
         """`astype`."""
         target = self.dialect.canonical(dtypes.resolve(dtype, "astype: dtype"))
-        if not copy and type(x) is Traced and x._node.dtype is target and type(x._node) is not Weak:
+        if not copy and type(x) is Traced and x._step.dtype is target and x._step.kind is not Weak:
             return x
-        node = self.node_of(x)
-        key = (target, self.dialect, node)
-        if (known := _known(key)) is None:
-            with naming("astype"):
-                known = _interned.put(key, _changed(_as_dtype, node, self.dialect, target))
         self.operations += 1
-        return traced(self, self._settled([known])[0])
+        return self._settled([self._changed(_as_dtype, self.value_of(x), self.dialect, target)])[0]
 
     def as_kind(self, x: Traced, kind: type[Node]) -> Traced:
         """The new stand-in `x`, as a plain array, a `Scalar` or a `Weak` one."""
-        if type(x._node) is not kind:
-            key = (kind, x._node)
-            x._node = _known(key) or _interned.put(key, _changed(marked, x._node, kind))
+        if x._step.kind is not kind:
+            x._step = self._changed(marked, x, kind)._step
         return x
 
-    def moved(self, x: object, definition: Definition) -> Traced:
+    def moved(self, x: object, definition: Definition, *others: object) -> Traced:
         """The elements of `x` in other places, where `definition` puts them."""
-        result = self.record(definition, (x,))
-        return self.as_kind(result, Weak if type(x) is Traced and type(x._node) is Weak else Node)
+        result = self.record(definition, (x, *others))
+        return self.as_kind(result, Weak if type(x) is Traced and x._step.kind is Weak else Node)
 
     def indexed(self, x: Traced, key: Key) -> Traced:
+        definition = GetItem.of(key)
         picks_element = len(key) == x.ndim and all(isinstance(item, int | np.integer) for item in key)
         if picks_element and not self.dialect.views_elements:
-            element = self.moved(x, GetItem.of(key))
+            element = self.moved(x, definition)
             return self.as_kind(element, Scalar) if self.dialect.xp is np else element
-        return x.viewed(lambda x: x._trace.moved(x, GetItem.of(key)))
+        return x.viewed(lambda x: x._trace.moved(x, definition))
 
-    def _settled(self, nodes: Sequence[Node]) -> Sequence[Node]:
-        """The `nodes` that an operation gave, once it has passed the checks that most calls do not need."""
+    def _changed(self, change: Callable[..., Node], x: Traced, *options: object) -> Traced:
+        """For ``change(node, *options)``, which keeps the shape."""
+        key = (change, x._step, *options)
+        if (step := _known(key)) is None:
+            step = _steps.put(key, steps.step_of(lambda node: change(node, *options), [x._step], (x._shape,)))
+        return traced(self, step, x._shape)
+
+    def _settled(self, values: Sequence[Traced]) -> Sequence[Traced]:
+        """The `values` that an operation gave, once it has passed the checks that most calls do not need."""
         if self.operations > MOST_OPERATIONS:
             raise ValueError(
                 f"broadcast: fn has more than {MOST_OPERATIONS} operations; fuse smaller parts of it"
             )
         if not self.records_gradients() and any(getattr(x, "requires_grad", False) for x in self.operands):
             raise NotTraceable("switching gradients off", "call the fused function under no_grad instead")
-        if self.captured and self.captured.must_be_read_now(nodes, self.operands):
-            return [self._array_node(x) for x in self.computed(nodes)]
-        return nodes
+        if self.captured and self.captured.must_be_read_now(sum([x._nbytes for x in values]), self.operands):
+            return [traced(self, x._step, x._shape) for x in map(self.argument, self.computed(values))]
+        return values
 
-    def computed(self, nodes: Sequence[Node], outs: tuple[object, ...] | None = None) -> Sequence[HasDType]:
-        return run(Recorded((tuple([node.op for node in nodes]), self.read_sizes)), self.operands, outs)
+    def computed(
+        self, values: Sequence[Traced], outs: tuple[object, ...] | None = None
+    ) -> Sequence[HasDType]:
+        return run(Recorded((tuple([x._step for x in values]), self.read_sizes)), self.operands, outs)
 
     def check(self) -> None:
         """Raise if the function, which has returned, did something that could not be refused at once."""
@@ -299,27 +298,36 @@ class Trace:
             raise NotTraceable("changing a captured array after reading it", "change a copy of it instead")
 
 
-def _changed(change: Callable[..., Node], node: Node, *options: object) -> Node:
-    """For ``change(node, *options)``, which keeps the shape."""
-    step = steps.step_for((change, *options), [node], lambda _: lambda x: change(x, *options))
-    return step.on_broadcast([node])
+_NO_TRACE = Trace()
+
+
+def _plain_shape(x: HasDType) -> Shape:
+    shape = shape_of(x)
+    return tuple(shape) if not shape or type(shape[0]) is int else tuple(map(symbols.plain, shape))
+
+
+def _defined(definition: Definition, dialect: Dialect, *nodes: Node | None) -> Results:
+    with naming(definition.name):
+        found = definition.define(*nodes)
+    return dialect.held(found) if isinstance(found, Node) else tuple(map(dialect.held, found))
 
 
 def _as_dtype(x: Node, dialect: Dialect, dtype: dtypes.DType) -> Node:
-    return marked(dialect.converted(x, dtype), Scalar if type(x) is Scalar else Node)
+    with naming("astype"):
+        return marked(dialect.converted(x, dtype), Scalar if type(x) is Scalar else Node)
 
 
 def _as_scalar(x: Node, dtype: dtypes.DType) -> Node:
     return marked(convert(x, dtype), Scalar)
 
 
-def _operand_node(slot: int, kind: object, x: object, operand: Any) -> Node:
-    """`kind` is all that the dtypes of results may depend on, besides the operand's own dtype and rank."""
+def _operand_step(slot: int, x: object, operand: Any) -> Step:
+    """For `x`, which the call gets as `operand`."""
     with naming("broadcast"):
         library = library_of(operand)
         node = node_for(slot, library.admit(operand) if library else operand)
     assert node is not None
     if type(x) is int and type(operand) is int and x != operand:
-        return steps.operand(slot, kind, node, lambda x: convert(x, dtypes.uint64, overflow="wrap"))
+        return steps.operand(slot, node, lambda x: convert(x, dtypes.uint64, overflow="wrap"))
     own = Weak if getattr(x, "weak_type", False) else Node
-    return steps.operand(slot, (kind, own), node, lambda x: own(x.op, (), x.shape, x.dtype))
+    return steps.operand(slot, node, lambda x: own(x.op, (), x.shape, x.dtype))

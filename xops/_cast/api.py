@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from typing import Any, Literal, overload
 
 from xops._cast.calls import quantize
@@ -10,12 +10,15 @@ from xops._cast.definitions import Cast
 from xops._cast.qarray import QArray
 from xops._cast.qtype import QType
 from xops._ir import dtypes
+from xops._runtime.cache import BoundedCache
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array, DTypeLike
 
 Rounding = Literal["trunc", "floor", "ceil", "half_even", "half_away"]
 Overflow = Literal["saturate", "ieee", "wrap", "raise"]
+
+_casts: BoundedCache[tuple[object, ...], Cast] = BoundedCache(256)  # quicker than `Cast.of`
 
 
 @overload
@@ -84,15 +87,10 @@ def cast(
     """
     if type(dtype) is QType:
         return quantize(x, dtype, rounding, overflow, out)
-    try:
-        definition = _known_cast(dtype, rounding, overflow)
-    except TypeError:  # an argument is wrong, perhaps so that it cannot be a key
-        definition = _cast_to(dtype, rounding, overflow)
+    try:  # with the type, since some libraries warn when their dtype is compared with another's
+        definition = _casts[type(dtype), dtype, rounding, overflow]
+    except (KeyError, TypeError):
+        definition = Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow)
+        with contextlib.suppress(TypeError):  # an option is no string, which planning will say
+            _casts.put((type(dtype), dtype, rounding, overflow), definition)
     return run(definition, (x,), out)
-
-
-def _cast_to(dtype: object, rounding: object, overflow: object) -> Cast:
-    return Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow)
-
-
-_known_cast = functools.lru_cache(256, typed=True)(_cast_to)

@@ -67,7 +67,7 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
     return finished(out, data, qtype, length)
 
 
-@symbols.cached_by(for_any_shapes)
+@for_any_shapes
 def _quantized_result(call: tuple[TakesQArray, Form], shapes: Sequence[Shape]) -> QuantizedResult | None:
     op, form = call
     return op.quantized_result(form, *shapes)

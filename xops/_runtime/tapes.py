@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from xops._ir import sizes
+from xops._ir import sizes, symbols
 from xops._ir.element import Unsupported
 from xops._ir.graph import Shape
 from xops._runtime import forks
@@ -41,7 +41,10 @@ class Tapes(Generic[Result]):
         """The function's result for these sizes and its tape's wishes, if a tape holds for them."""
         branch = self._first
         while branch:
-            found = branch.replay(numbers)
+            try:
+                found = branch.replay(numbers)
+            except _FAULTS:  # from a recorded function
+                return None
             if type(found) is not int:
                 return found
             branch = branch.others.get(found)
@@ -69,25 +72,48 @@ class Tapes(Generic[Result]):
             self._first = new
 
 
+class ForAnyShapes(Generic[Result]):
+    """A pure `function` of shapes of certain ranks, whose result holds sizes only within tuples.
+
+    Once it has met two sets of shapes, tapes serve the rest.
+    """
+
+    def __init__(self, function: Callable[[Sequence[Shape]], Result]) -> None:
+        self._function = function
+        self._exact: BoundedCache[tuple[Shape, ...], tuple[Result]] = BoundedCache(MOST_TAPES)
+        self._tapes: Tapes[Result] | None = None
+        self._attempts = 0
+
+    def __call__(self, shapes: tuple[Shape, ...]) -> Result:
+        try:
+            found: tuple[Result, *tuple[object, ...]] | None = self._exact.get(shapes)
+        except TypeError:  # a tracer's symbols have no hash
+            return self._function(shapes)
+        if not found and self._tapes:
+            found = self._tapes.find(sum(shapes, ()))
+        return found[0] if found else self.learn(shapes, self._function(shapes))
+
+    def learn(self, shapes: tuple[Shape, ...], result: Result) -> Result:
+        numbers, ranks = sum(shapes, ()), list(map(len, shapes))
+        if any(map(symbols.is_symbol, numbers)):
+            return result
+        if self._exact and self._attempts < MOST_TAPES:  # beyond that many, its tapes serve few sizes
+            self._attempts += 1
+            with forks.lock:
+                self._tapes = self._tapes or Tapes(range(len(numbers)))
+                self._tapes.add(numbers, lambda free: self._function(_split(free, ranks)))
+        return self._exact.put(shapes, (result,))[0]
+
+
 def for_any_shapes(
     function: Callable[[Subject, Sequence[Shape]], Result],
 ) -> Callable[[Subject, tuple[Shape, ...]], Result]:
-    """Remember a pure `function`, whose result holds sizes only within tuples, for shapes yet to come."""
-    trees: BoundedCache[Hashable, Tapes[Result]] = BoundedCache(256)
+    """`ForAnyShapes`, for each subject and any ranks."""
+    known: BoundedCache[Hashable, ForAnyShapes[Result]] = BoundedCache(1024)
 
-    @functools.lru_cache(2048)
     def remembered(subject: Subject, shapes: tuple[Shape, ...]) -> Result:
-        ranks, numbers = tuple(map(len, shapes)), sum(shapes, ())
-        tapes = trees.get((subject, ranks))
-        if found := tapes and tapes.find(numbers):
-            return found[0]
-        result = function(subject, shapes)
-        if tapes:
-            with forks.lock:
-                tapes.add(numbers, lambda free: function(subject, _split(free, ranks)))
-        else:  # one shape is no reason for a tape
-            trees.put((subject, ranks), Tapes(range(len(numbers))))
-        return result
+        own = known.get(key := (subject, *map(len, shapes)))
+        return (own or known.put(key, ForAnyShapes(functools.partial(function, subject))))(shapes)
 
     return remembered
 
