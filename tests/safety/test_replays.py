@@ -185,6 +185,26 @@ def test_a_replayed_call_sees_that_its_out_overlaps(backend):
         backend.check(x[1:], values[:-1])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int16"])
+@on_the_cpu
+def test_new_fill_values_clamps_and_scales_are_not_planned(backend, dtype):
+    values = np.arange(-300, 300, dtype=dtype).reshape(-1, 2)
+    x, beyond = backend.asarray(values), backend.asarray(np.asarray([[999]]))
+    with counting(replays, "planned") as planned:
+        for n in range(10, 60):
+            backend.check(xops.gather(x, beyond[0], mode="fill", fill_value=n), np.full((1, 2), n, dtype))
+            backend.check(xops.pool(x, "max", (1,), clamp=(-n - 0.0, n)), values.clip(-n, n))
+            found = xops.gather_reduce(x, beyond, "max", mode="fill", fill_value=-n, clamp=(None, -20.0))
+            backend.check(found, np.full((1, 2), min(-n, -20), dtype))
+            q = xops.gather(
+                xops.cast(x, xops.QType("int8", 1 / n)), beyond[0], mode="fill", fill_value=100 / n
+            )
+            backend.check(q.data, np.full((1, 2), 100, "int8"))
+    assert planned.call_count <= 8
+    with refused(OverflowError, "fill_value 40000", "int16"):
+        xops.gather(xops.cast(x, "int16"), beyond, mode="fill", fill_value=40000)
+
+
 @pytest.mark.rows("numpy-kernel")
 def test_a_family_that_spent_its_tapes_earns_more(backend):
     for size in (100, 101):

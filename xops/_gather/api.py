@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from xops._cast.qarray import QArray
+from xops._cast.varying import NO_FILL, run_varying
 from xops._gather.bags import GatherReduce
 from xops._gather.definitions import Gather, GatherElements, GatherNd
 from xops._ir.clamp import Clamp
@@ -56,6 +57,8 @@ def gather(
     array([[10, 30],
            [20,  0]])
     """
+    if fill_value is not NO_FILL:
+        return run_varying(Gather, (mode, fill_value, axis, batch_dims), (x, indices), out)
     return run(Gather.of(mode, fill_value, axis, batch_dims), (x, indices), out)
 
 
@@ -89,6 +92,8 @@ def gather_elements(
     array([[1, 1],
            [4, 3]])
     """
+    if fill_value is not NO_FILL:
+        return run_varying(GatherElements, (mode, fill_value, axis), (x, indices), out)
     return run(GatherElements.of(mode, fill_value, axis), (x, indices), out)
 
 
@@ -121,6 +126,8 @@ def gather_nd(
     >>> xops.gather_nd(np.asarray([[1, 2], [3, 4]]), [[0, 1], [1, 0]])
     array([2, 3])
     """
+    if fill_value is not NO_FILL:
+        return run_varying(GatherNd, (mode, fill_value, batch_dims), (x, indices), out)
     return run(GatherNd.of(mode, fill_value, batch_dims), (x, indices), out)
 
 
@@ -176,6 +183,7 @@ def gather_reduce(
     array([[ 4., 40.],
            [ 2., 20.]])
     """
-    return run(
-        GatherReduce.of(op, padding_index, mode, fill_value, clamp), (x, indices, offsets, weights), out
-    )
+    options, operands = (op, padding_index, mode, fill_value, clamp), (x, indices, offsets, weights)
+    if fill_value is not NO_FILL or clamp is not None:
+        return run_varying(GatherReduce, options, operands, out)
+    return run(GatherReduce.of(*options), operands, out)

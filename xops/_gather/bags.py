@@ -9,7 +9,7 @@ from xops._gather.rule import locate
 from xops._gather.selections import Selection, needed
 from xops._ir import arguments, dtypes, graph, sums
 from xops._ir.clamp import clamped
-from xops._ir.conversions import comparable, constant, convert
+from xops._ir.conversions import comparable, convert, stored
 from xops._ir.dtypes import DType, bool_, int32, int64
 from xops._ir.element import element, flat
 from xops._ir.folds import Folding, Groups
@@ -196,6 +196,6 @@ def _weighted_sum(rows: Node, weights: Node, groups: Groups) -> Node:
 
 
 def _or_if_empty(result: Node, count: Node, fill_value: object) -> Node:
-    fill = constant(arguments.element(fill_value, result.dtype, "fill_value"), result.dtype)
+    fill = stored(fill_value, result.dtype, "fill_value")
     empty = call("equal", bool_, count, graph.constant(0, count.dtype))
     return where(graph.spread(empty, range(empty.ndim), result.shape), fill, result)

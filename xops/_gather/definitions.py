@@ -6,8 +6,8 @@ from xops._cast.definitions import QuantizedResult, TakesQArray
 from xops._cast.quantized import Form, Quantized, Scales
 from xops._gather import selections
 from xops._gather.selections import Selection, needed
-from xops._ir import arguments, graph
-from xops._ir.conversions import constant
+from xops._ir import graph
+from xops._ir.conversions import stored
 from xops._ir.dtypes import float32, int64
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.symbols import pinned
@@ -36,7 +36,7 @@ class _Gather(TakesQArray):
         scales = _gathered_scales(q.scales, selection)
 
         def fill(_: Shape) -> Node:
-            return scales.encode(constant(float(arguments.real(self.fill_value, "fill_value")), float32))
+            return scales.encode(stored(self.fill_value, float32, "fill_value"))
 
         return q.data_for(selection.read(q.codes, fill))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xops._gather.rule import locate
 from xops._ir import arguments, graph
-from xops._ir.conversions import constant
+from xops._ir.conversions import stored
 from xops._ir.dtypes import bool_
 from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node, Shape
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
         return where(found, taken, fill(taken.shape))
 
     def read_or(self, x: Node, fill_value: object) -> Node:
-        return self.read(x, lambda _: constant(arguments.element(fill_value, x.dtype, "fill_value"), x.dtype))
+        return self.read(x, lambda _: stored(fill_value, x.dtype, "fill_value"))
 
 
 def along_axis(shape: Shape, indices: Node, axis: object, batch_dims: object, mode: object) -> Selection:

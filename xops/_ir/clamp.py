@@ -3,43 +3,64 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from xops._ir import arguments, graph
-from xops._ir.conversions import comparable, constant, convert, widened
-from xops._ir.dtypes import float32
+from xops._ir.conversions import Varying, comparable, constant, convert, likeness, stored, widened
+from xops._ir.dtypes import DType, bool_, float32
 from xops._ir.functions import call
 from xops._ir.graph import Node
 
 Clamp = tuple[float | None, float | None]
 
 
-def clamp_limits(clamp: object) -> tuple[float, float]:
+def _limits(clamp: object) -> tuple[float, float]:
     """The two ends of `clamp`, infinite where there is none."""
     if not arguments.is_sequence(clamp) or len(clamp) != 2:
         raise (ValueError if arguments.is_sequence(clamp) else TypeError)(
             f"clamp must be (low, high), not {clamp!r}"
         )
     low, high = (
-        far if end is None else arguments.real(end, "clamp") for end, far in zip(clamp, (-math.inf, math.inf))
+        far if end is None else arguments.real(likeness(end), "clamp")
+        for end, far in zip(clamp, (-math.inf, math.inf))
     )
     if not low <= high:
         raise ValueError(f"clamp {clamp!r} must have low <= high")
     return low, high
 
 
-def clamped(x: Node, clamp: object) -> Node:
+def float_limits(clamp: Any, dtype: DType) -> list[Node]:
+    """The two ends of `clamp`, each rounded to `dtype`."""
+    ends = _limits(clamp)
+    return [
+        stored(given if type(given) is Varying else end, dtype, "clamp") for given, end in zip(clamp, ends)
+    ]
+
+
+def clamped(x: Node, clamp: Any) -> Node:
     if clamp is None:
         return x
-    low, high = clamp_limits(clamp)
-    values = comparable(x)
-    if x.dtype.is_float:
+    limits, values = _limits(clamp), comparable(x)
+    if not x.dtype.is_float:
+        ends = _integer_limits(clamp, limits, x.dtype)
+        return convert(call("clip", values.dtype, values, *map(comparable, ends)), x.dtype)
+    ends = [widened(end) for end in float_limits(clamp, x.dtype if x.dtype.bits > 8 else float32)]
+    if x.dtype.bits == 8:  # so that only an infinite end lets an infinity through
+        reach = [constant(sign * x.dtype.max, float32) for sign in (-1, 1)]
         ends = [
-            widened(constant(float(end), x.dtype if x.dtype.bits > 8 else float32)) for end in (low, high)
+            end if math.isinf(limit) else call("clip", float32, end, *reach)
+            for end, limit in zip(ends, limits)
         ]
-    else:
-        low, high = (min(max(end, x.dtype.min), x.dtype.max) for end in (low, high))
-        if math.ceil(low) > math.floor(high):
-            raise ValueError(f"clamp {clamp!r} holds no value of {x.dtype}")
-        ends = [graph.constant(end, values.dtype) for end in (math.ceil(low), math.floor(high))]
-    fits = x.dtype.is_float and all(math.isinf(end) or abs(end) <= x.dtype.max for end in (low, high))
-    return convert(call("clip", values.dtype, values, *ends), x.dtype, overflow="ieee" if fits else None)
+    return convert(call("clip", values.dtype, values, *ends), x.dtype, overflow="ieee")
+
+
+def _integer_limits(clamp: Any, limits: tuple[float, float], dtype: DType) -> list[Node]:
+    low, high = (min(max(end, dtype.min), dtype.max) for end in limits)
+    if math.ceil(low) > math.floor(high):
+        raise ValueError(f"clamp {clamp!r} holds no value of {dtype}")
+    if dtype is bool_ and Varying in map(type, clamp):
+        raise TypeError("clamp cannot vary for bool")
+    return [
+        convert(given.node, dtype, rounding) if type(given) is Varying else graph.constant(end, dtype)
+        for given, end, rounding in zip(clamp, (math.ceil(low), math.floor(high)), ("ceil", "floor"))
+    ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from xops._ir import arguments, cast_rules, dtypes, graph
 from xops._ir.dtypes import DType, bool_
 from xops._ir.graph import Node
@@ -70,6 +72,27 @@ def constant(value: complex, dtype: DType) -> Node:
     if not dtype.is_small_float:
         return graph.constant(value if dtype is not dtypes.float32 else _as_float32(value.real), dtype)
     return convert(graph.constant(float(value.real), dtypes.float64), dtype)
+
+
+class Varying(NamedTuple):
+    """A number among an op's options that arrives as the operand `node`. `like` passes the same checks."""
+
+    like: float
+    node: Node
+
+
+def likeness(option: object) -> object:
+    return option.like if type(option) is Varying else option
+
+
+def stored(option: object, dtype: DType, argument: str) -> Node:
+    """A number among an op's options, as `dtype`. An integer dtype must hold it exactly."""
+    value = arguments.element(likeness(option), dtype, argument)
+    if type(option) is not Varying:
+        return constant(value, dtype)
+    if dtype.kind == "c":
+        raise TypeError(f"{argument} cannot vary for {dtype}")
+    return convert(option.node, dtype)
 
 
 def _as_float32(value: float) -> float:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from xops._cast.calls import real_values
 from xops._cast.qarray import QArray
+from xops._cast.varying import run_varying
 from xops._ir import dtypes
 from xops._ir.clamp import Clamp
 from xops._ir.reducers import PoolOp
@@ -89,10 +90,21 @@ def pool(
     array([ 4.5,  6. ,  9. , 10.5])
     """
     dtype = None if dtype is None else dtypes.resolve(dtype, "pool: dtype")
-    definition = Pool.of(
-        op, dtype, skipna, count_include_pad, p, clamp, window, axes, stride, padding, dilation, ceil_mode
+    options = (
+        op,
+        dtype,
+        skipna,
+        count_include_pad,
+        p,
+        clamp,
+        window,
+        axes,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
     )
-    return run(definition, (x,), out)
+    return run(Pool.of(*options), (x,), out) if clamp is None else run_varying(Pool, options, (x,), out)
 
 
 @public(results=2)

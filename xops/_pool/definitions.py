@@ -7,8 +7,8 @@ import functools
 from xops._cast.definitions import QuantizedResult, TakesQArray
 from xops._cast.quantized import Form, Quantized
 from xops._ir import arguments
-from xops._ir.clamp import clamp_limits, clamped
-from xops._ir.conversions import constant, convert
+from xops._ir.clamp import clamped, float_limits
+from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, float32, int16, int32, int64
 from xops._ir.folds import Reduction
 from xops._ir.functions import call
@@ -75,7 +75,7 @@ class _Reducing(_OverWindows):
         else:
             values = self._reduced(x, windows, None)
         if self.clamp is not None:
-            ends = [after.encode(constant(float(end), float32)) for end in clamp_limits(self.clamp)]
+            ends = map(after.encode, float_limits(self.clamp, float32))
             values = call("clip", values.dtype, values, *map(storage.as_numbers, ends))
         return q.data_for(storage.from_numbers(values))
 
