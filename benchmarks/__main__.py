@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import casts, catalog, conditions, harness, latency, report, targets
+from benchmarks import casts, catalog, conditions, harness, latency, portable, report, targets
 from benchmarks.peers import OURS, PEERS
 from benchmarks.streams import harness as stream_harness
 from benchmarks.streams import report as stream_report
@@ -13,18 +13,18 @@ from benchmarks.streams.catalog import STREAMS
 from benchmarks.workload import SIZES, Workload
 
 COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
-tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, AVX2
-and the portable route. streams: serving jobs whose sizes never repeat.
-targets: the GPU's, with --device cuda."""
+tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, and
+AVX2. portable: that route beside each library's own spelling.
+streams: serving jobs whose sizes never repeat. targets: the GPU's, with --device cuda."""
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    commands = ["compare", "latency", "casts", "conditions", "streams", "targets"]
+    commands = ["compare", "latency", "casts", "conditions", "portable", "streams", "targets"]
     add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
     add("--device", choices=PEERS, default="cpu")
-    add = parser.add_argument_group("compare, casts and streams").add_argument
+    add = parser.add_argument_group("compare, casts, portable and streams").add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
     add(
         "--fresh",
@@ -32,11 +32,12 @@ def arguments() -> argparse.Namespace:
         metavar="SEED",
         help="draw new, odd shapes, and dtypes and layouts; for streams, new requests",
     )
-    add = parser.add_argument_group("compare and casts").add_argument
+    add = parser.add_argument_group("compare, casts and portable").add_argument
     add("--size", choices=SIZES, default="cache", help="of the inputs: 8 a side, a few MB (default), 256 MB")
-    add = parser.add_argument_group("compare").add_argument
+    add = parser.add_argument_group("compare and portable").add_argument
     add("--family", nargs="+", choices=catalog.FAMILIES, default=list(catalog.FAMILIES))
     add("--peers", nargs="+", metavar="PEER", help=f"time only these, out of {' '.join(PEERS['cpu'])}")
+    add = parser.add_argument_group("compare").add_argument
     add("--every-peer", action="store_true", help="also print each peer's times")
     add("--save", type=Path, metavar="FILE.json", help="add the figures to this file")
     add(
@@ -51,8 +52,10 @@ def arguments() -> argparse.Namespace:
         parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
     if args.command == "targets" and args.device != "cuda":
         parser.error("targets needs --device cuda")
-    if args.command == "streams" and args.device != "cpu":
-        parser.error("streams runs only on the CPU")
+    if args.command in ("portable", "streams") and args.device != "cpu":
+        parser.error(f"{args.command} runs only on the CPU")
+    if args.command == "portable" and set(args.peers or ()) - set(portable.OURS):
+        parser.error(f"the peers of portable are {' '.join(portable.OURS)}")
     if args.against and not args.against.is_file():
         parser.error(f"--against: no file {args.against}")
     return args
@@ -64,10 +67,12 @@ def matching(workloads: list[Workload], text: str) -> list[Workload]:
     )
 
 
+def chosen_workloads(args: argparse.Namespace) -> list[Workload]:
+    return matching([w for w in catalog.workloads(args.size, args.fresh) if w.family in args.family], args.k)
+
+
 def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
-    chosen = matching(
-        [w for w in catalog.workloads(args.size, args.fresh) if w.family in args.family], args.k
-    )
+    chosen = chosen_workloads(args)
     names = args.peers or (OURS if args.against else PEERS[args.device])
     saved = report.load(args.against) if args.against else {}
     if args.against and (missing := [w.name for w in chosen if (w.name, w.shapes) not in saved]):
@@ -101,6 +106,9 @@ def main() -> int:
         text, rows = latency.measure(args.device)
     elif args.command == "conditions":
         text, rows = conditions.measure()
+    elif args.command == "portable":
+        workloads = [w for w in chosen_workloads(args) if w.family != "peek"]  # no library has one
+        text, rows = portable.measure(workloads, args.peers or list(portable.OURS))
     elif args.command == "streams":
         text, rows = streams(args)
     elif args.command == "targets":

@@ -1,4 +1,4 @@
-"""Calls outside a quiet loop on idle cores, and calls on the portable route."""
+"""Calls outside a quiet loop on idle cores."""
 
 import contextlib
 import subprocess
@@ -21,8 +21,6 @@ WORKLOADS = (
     "affine",
     "tanh gate",
 )
-# Each way onto the portable route, and what its user would otherwise write.
-PORTABLE = {"xops-portable": "numpy", "xops-torch-portable": "torch", "xops-jax": "jax"}
 
 
 class Condition(NamedTuple):
@@ -77,23 +75,10 @@ def condition_line(name: str, rows: list[harness.Row]) -> list[str]:
     return [name, *(" / ".join(map(report.figure, pair)) for pair in (times, speedups))]
 
 
-def portable_line(row: harness.Row) -> list[str]:
-    pairs = [(row.seconds.get(own), row.seconds.get(ours)) for ours, own in PORTABLE.items()]
-    return [row.name, *(report.figure(own and ours and own / ours) for own, ours in pairs)]
-
-
 def measure() -> tuple[str, list[harness.Row]]:
     measured = {name: under(condition) for name, condition in CONDITIONS.items()}
-    portable = list(
-        harness.measure(catalog.named(WORKLOADS, "cache"), [*PORTABLE, *PORTABLE.values()], "cpu")
+    table = report.table(
+        [f"mean of {len(WORKLOADS)} workloads", "xops, us", report.RATIOS[1]],
+        (condition_line(*item) for item in measured.items()),
     )
-    tables = [
-        report.table(
-            [f"mean of {len(WORKLOADS)} workloads", "xops, us", report.RATIOS[1]],
-            (condition_line(*item) for item in measured.items()),
-        ),
-        report.table(
-            ["portable route", "vs NumPy", "vs eager torch", "vs JAX"], map(portable_line, portable)
-        ),
-    ]
-    return "\n\n".join(tables), [*(row for rows in measured.values() for row in rows), *portable]
+    return table, [row for rows in measured.values() for row in rows]
