@@ -115,7 +115,7 @@ class IntegerFormat(Format):
         return require_fit(codes, fits, x, self.dtype)
 
     def decode(self, codes: Node, scale: Node, zero: Node) -> Node:
-        return graph.apply(_integer_value, scale.dtype, codes, scale, zero, options=(self.dtype, scale.dtype))
+        return graph.apply(integer_value, scale.dtype, codes, scale, zero, options=(self.dtype, scale.dtype))
 
     def covers(self, xp: Namespace, steps: Value, zero: Value) -> Value:
         return cast_rules.quantize_fits(xp, steps, zero, float32, self.dtype, "half_even")
@@ -205,7 +205,7 @@ def _float_value(xp: Namespace, code: Value, scale: Value, storage: DType, worki
 
 
 @element(by_library)
-def _integer_value(
+def integer_value(
     xp: Namespace, code: Value, scale: Value, zero: Value, storage: DType, working: DType
 ) -> Value:
     def difference(exact: DType) -> Value:

@@ -60,7 +60,7 @@ def _of_floats(x: Node, groups: Groups, request: Request) -> Node:
     if rounds and (skipna or groups.ends is None):  # no element is known to take part
         return graph.shortcut(graph.Shortcut("never", is_linear=True), quick, careful)
     if rounds and groups.ends and (ends := [convert(end, working) for end in groups.ends()]):
-        quick = graph.apply(_snapped_quotient, working, *fraction, *ends, _tolerance(groups.depth, working))
+        quick = graph.apply(snapped_quotient, working, *fraction, *ends, _tolerance(groups.depth, working))
     return sums.unless_it_overflows(quick, careful)
 
 
@@ -80,7 +80,7 @@ def _of_quotient(node: Node, number: int, gradient: Node) -> Node | None:
 
 
 @element(_of_quotient)
-def _snapped_quotient(
+def snapped_quotient(
     xp: Namespace, total: Value, count: Value, first: Value, last: Value, tolerance: Value
 ) -> Value:
     """The mean, or the value of two equal elements if rounding alone may have parted it from them."""
@@ -102,7 +102,7 @@ def _mean_of_either(
     fits = xp.isfinite(plain)
     factor = xp.where(fits, xp.constant(1, float64), xp.constant(SCALED_DOWN, float64))
     known = largest * factor
-    return _snapped_quotient(xp, xp.where(fits, plain, scaled), count, known, known, tolerance) / factor
+    return snapped_quotient(xp, xp.where(fits, plain, scaled), count, known, known, tolerance) / factor
 
 
 def _tolerance(depth: Node, working: DType) -> Node:
