@@ -17,11 +17,15 @@ from xops._runtime.typing import Native
 
 if TYPE_CHECKING:
     from xops._ir.graph import Require, Shape
+    from xops._passes.forms import Forms
 
 
 class Elements(Generic[Native]):
     differentiated = False  # whether gradients may be taken
     flushed_dtypes: tuple[DType, ...] = ()
+    forms: Forms = ()  # the library's own ways to compute some nodes
+    overwrites = False  # whether its arithmetic takes `out`, which may be one of the args
+    is_traced = False  # whether its arrays are a tracer's, which have no values
 
     def __init__(self, xp: ModuleType, device: Hashable) -> None:
         self.xp = xp
@@ -87,6 +91,13 @@ class Elements(Generic[Native]):
         """`x` at `positions`, which are 1-D and in range."""
         return self.xp.take(x, positions, axis=axis)
 
+    def padded(self, x: Native, axis: int, before: int, after: int, value: Native) -> Native:
+        """`x`, with so many copies of 0-d `value` at each end of `axis`."""
+        first, last = (
+            self.broadcast_to(value, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in (before, after)
+        )
+        return self.concat([first, x, last], axis=axis)
+
     def clip(self, x: Native, low: Native, high: Native) -> Native:
         if self.differentiated:  # `maximum` would halve the gradient of a value on a bound
             x = self.where(self.less(x, low), low, x)
@@ -111,6 +122,35 @@ class Elements(Generic[Native]):
 
     def where_rare(self, condition: Native, compute: Callable[[], Native], otherwise: Native) -> Native:
         return self.where(condition, compute(), otherwise)
+
+    # For forms.
+
+    def reduced(self, name: str, x: Native, axes: tuple[int, ...], keepdims: bool) -> Native:
+        """The "sum", "max" or "min" of `x`, in its own dtype."""
+        options = {"dtype": x.dtype} if name == "sum" else {}
+        return getattr(self.xp, name)(x, axis=axes, keepdims=keepdims, **options)
+
+    def all_below(self, x: Native, limit: int) -> bool:
+        """Whether all of int64 `x` is in [0, limit)."""
+        return bool(self.xp.max(self.bitcast(x, dtypes.uint64)) < limit)
+
+    def may_be_nonzero(self, x: Native) -> bool:
+        return not self.checks_at_once() or bool(self.xp.any(x))
+
+    def all_finite(self, x: Native) -> bool:
+        """True only if every element is finite, and then nearly always."""
+        return bool(self.xp.all(self.xp.isfinite(x)))
+
+    def without_nan(self, x: Native) -> Native:
+        """`x` with 0 for NaN. It may overwrite `x`, and make an infinity finite."""
+        self.xp.copyto(x, 0, where=self.xp.isnan(x))
+        return x
+
+    def clipped(self, x: Native, low: float, high: float) -> Native:
+        """It may overwrite `x`."""
+        return self.xp.clip(x, low, high, out=x)
+
+    # Checks.
 
     def checks_at_once(self) -> bool:
         """Whether `require` can look at values, with no wait for a device."""

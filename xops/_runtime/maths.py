@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from xops._runtime.elements import Elements
     from xops._runtime.typing import Native
 
+SIGMOID_TAIL = -80  # below it, ``1 / (1 + exp(-x))`` in float32 soon goes to zero, where it should not
+
 
 def erf(xp: Elements[Native], x: Native) -> Native:
     dtype, negative = dtypes.resolve(x.dtype), x < 0
@@ -24,7 +26,10 @@ def erf(xp: Elements[Native], x: Native) -> Native:
 
 
 def sigmoid(xp: Elements[Native], x: Native) -> Native:
-    wide, negative = xp.astype(x, float64), x < 0  # a library's float32 exp alone may take most of 4 ULP
+    wide = xp.astype(x, float64)  # a library's float32 exp alone may take most of 4 ULP
+    if x.dtype != wide.dtype and not xp.differentiated:  # where this overflows, the result is zero
+        return xp.astype(xp.constant(1, float64) / (xp.exp(-wide) + 1), dtypes.resolve(x.dtype))
+    negative = x < 0
     small = xp.exp(xp.where(negative, wide, -wide))  # never overflows, and keeps the tail's relative accuracy
     result = xp.where(negative, small, xp.constant(1, float64)) / (small + 1)
     return xp.astype(result, dtypes.resolve(x.dtype))

@@ -19,6 +19,7 @@ from xops._ir.graph import Node, Shape
 from xops._ir.program import Allocation, MapTask, WindowTask
 from xops._ir.symbols import surely
 from xops._passes.differentiable import differentiable
+from xops._passes.forms import Forms
 from xops._passes.kinds.arrays import Shaped
 from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
@@ -57,7 +58,7 @@ class PortablePlan:
         self.single = single
         self.results = list(results)
         self.nodes = graph.in_order(self.results)
-        self._evaluations: dict[tuple[Way, bool], Evaluation] = {}
+        self._evaluations: dict[tuple[Way, bool, Forms], Evaluation] = {}
         self.reason = ""
 
     def run(self, operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
@@ -81,16 +82,16 @@ class PortablePlan:
         xp = self.library.elements([operand for operand in operands if not is_plain(operand)])
         if self.has_checked_shortcuts and xp.checks_at_once():
             with contextlib.suppress(shortcuts.ShortcutFailed):
-                return self.evaluation(shortcuts.taken, xp.differentiated)(xp, operands)
-        return self.evaluation(shortcuts.unchecked, xp.differentiated)(xp, operands)
+                return self.evaluation(shortcuts.taken, xp.differentiated, xp.forms)(xp, operands)
+        return self.evaluation(shortcuts.unchecked, xp.differentiated, xp.forms)(xp, operands)
 
-    def evaluation(self, way: Way, differentiated: bool) -> Evaluation:
-        if (way, differentiated) not in self._evaluations:
-            results = shortcuts.resolved(self.results, way)
-            self._evaluations[way, differentiated] = Evaluation(
-                differentiable(results) if differentiated else results
+    def evaluation(self, way: Way, differentiated: bool, forms: Forms = ()) -> Evaluation:
+        if (key := (way, differentiated, forms)) not in self._evaluations:
+            results = (
+                differentiable(shortcuts.resolved(self.results, way)) if differentiated else self.results
             )
-        return self._evaluations[way, differentiated]
+            self._evaluations[key] = Evaluation(results, way, forms)
+        return self._evaluations[key]
 
     @functools.cached_property
     def has_checked_shortcuts(self) -> bool:

@@ -16,12 +16,14 @@ from xops._ir.graph import Shape
 from xops._runtime.dialects import NumPyDialect
 from xops._runtime.elements import Elements
 from xops._runtime.library import Launch
+from xops._runtime.maths import SIGMOID_TAIL
 from xops_backends.cpu import pages
 from xops_backends.libraries.compiled import CompiledLibrary
 
 if TYPE_CHECKING:
     from xops._ir.dtypes import DType
     from xops._ir.program import Allocation, Task
+    from xops._passes.forms import Forms
 
 # NumPy's C ABI puts the data pointer right after the object's header. Reading it there, through this view of
 # all memory as words, takes a twentieth of the time of `x.ctypes.data`.
@@ -37,6 +39,14 @@ _C_ORDERS = frozenset(tuple(range(rank)) for rank in range(MOST_DIMENSIONS + 1))
 
 
 class NumPyElements(Elements[np.ndarray]):
+    overwrites = True
+
+    @functools.cached_property
+    def forms(self) -> Forms:  # type: ignore[override]
+        from xops_backends.libraries.numpy_forms import FORMS  # which the kernel route does without
+
+        return FORMS
+
     def has(self, dtype: DType) -> bool:
         return not dtype.is_packed
 
@@ -51,6 +61,22 @@ class NumPyElements(Elements[np.ndarray]):
 
     def astype(self, x: np.ndarray, dtype: DType) -> np.ndarray:
         return x.astype(self.native(dtype), copy=False)
+
+    def padded(self, x: np.ndarray, axis: int, before: int, after: int, value: np.ndarray) -> np.ndarray:
+        """Unlike `concat`, this keeps the order of the axes in memory."""
+        end = before + x.shape[axis]
+        result = np.empty_like(x, shape=(*x.shape[:axis], end + after, *x.shape[axis + 1 :]))
+        lines = result.swapaxes(0, axis)
+        lines[:before], lines[before:end], lines[end:] = value, x.swapaxes(0, axis), value
+        return result
+
+    def sigmoid(self, x: np.ndarray) -> np.ndarray:
+        if x.dtype != np.float32 or not (x.ndim and x.size and x.min() > SIGMOID_TAIL):
+            return super().sigmoid(x)
+        result = np.negative(x)
+        np.exp(result, out=result)
+        result += 1
+        return np.divide(1, result, out=result)
 
     def last_writer(self, places: np.ndarray, size: int) -> np.ndarray:
         writer = self.xp.full(size, -1)

@@ -22,7 +22,10 @@ from xops._passes.kinds.view import summed_over_repeats
 
 @rules_of(graph.Apply)
 class Apply(ChunksLikeItsArgs):
-    is_elementwise = allocates = True
+    is_elementwise = True
+
+    def allocates(self, node: Node) -> bool:
+        return True
 
     def evaluate(
         self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]

@@ -24,9 +24,14 @@ def fold_windows(
         return symbolic_folds.fold_windows(xp, folding, values, axis, window)
     if not window.adaptive and window.before + window.overhang <= 2 * window.length:
         return fold_slices(xp, folding, _padded(xp, folding, values, axis, window), axis, window)
+    return fold_runs(xp, folding, values, axis, *runs_of(xp, window), window.dilation, window.most)
+
+
+def runs_of(xp: ArrayNamespace, window: Window) -> tuple[Shaped, Shaped]:
+    """Where the first element of each window is, and how many it has."""
     sizes = [xp.constant(size, int64) for size in (window.length, window.outputs, window.size)]
-    first, count = bounds(xp, xp.arange(window.outputs), Window._make([*sizes, *window[len(sizes) :]]))
-    return fold_runs(xp, folding, values, axis, first, cast(Shaped, count), window.dilation, window.most)
+    runs = bounds(xp, xp.arange(window.outputs), Window._make([*sizes, *window[len(sizes) :]]))
+    return cast("tuple[Shaped, Shaped]", runs)
 
 
 def _combined(xp: ArrayNamespace, folding: Folding, earlier: Channels, later: Channels) -> Channels:
@@ -40,10 +45,10 @@ def identities(xp: ArrayNamespace, folding: Folding, shape: Sequence[int], axis:
 def _padded(xp: ArrayNamespace, folding: Folding, values: Channels, axis: int, window: Window) -> Channels:
     if window.is_whole:
         return values
-    before, after = (
-        identities(xp, folding, values[0].shape, axis, n) for n in (window.before, window.overhang)
-    )
-    return [xp.concat(parts, axis=axis) for parts in zip(before, values, after)]
+    return [
+        xp.padded(x, axis, window.before, window.overhang, identity)
+        for x, identity in zip(values, folding.identities(xp))
+    ]
 
 
 def _cut(values: Channels, axis: int, start: int, count: int, step: int = 1) -> Channels:

@@ -24,6 +24,8 @@ class Shaped(Value, Protocol):
 
 
 class ArrayNamespace(Namespace, Protocol):
+    overwrites: bool  # whether its arithmetic takes `out`, which may be one of the args
+
     def reshape(self, x: Value, shape: Shape) -> Shaped: ...
     def broadcast_to(self, x: Value, shape: Shape) -> Shaped: ...
     def concat(self, arrays: Sequence[Value], axis: int) -> Shaped: ...
@@ -32,6 +34,9 @@ class ArrayNamespace(Namespace, Protocol):
 
     def take(self, x: Value, positions: Value, axis: int) -> Shaped:
         """`x` at `positions`, which are 1-D and in range."""
+
+    def padded(self, x: Value, axis: int, before: int, after: int, value: Value) -> Shaped:
+        """`x`, with so many copies of 0-d `value` at each end of `axis`."""
 
     def last_writer(self, places: Value, size: int) -> Shaped:
         """For each place below `size`, the last position in `places` that names it, or -1."""

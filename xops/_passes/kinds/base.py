@@ -45,8 +45,10 @@ class Kind(ABC):
 
     # Whether each element comes from the same place in the args, so that it can be a fold's store.
     is_elementwise = False
-    # Whether `evaluate` gives an array with memory of its own, unless it gives one of the args.
-    allocates = False
+
+    def allocates(self, node: Node) -> bool:
+        """Whether `evaluate` gives an array with memory of its own, unless it gives one of the args."""
+        return False
 
     @abstractmethod
     def evaluate(

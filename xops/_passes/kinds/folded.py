@@ -11,6 +11,7 @@ from xops._ir.emitter import Index, loop_index
 from xops._ir.folds import Folding, Gradient
 from xops._ir.graph import Node
 from xops._ir.program import Instruction
+from xops._ir.sizes import varies
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 from xops._passes.kinds.base import (
     Backward,
@@ -25,6 +26,14 @@ from xops._passes.kinds.base import (
 
 @rules_of(graph.Folded)
 class Folded(ChunksLikeItsArgs):
+    def allocates(self, node: Node) -> bool:
+        op = node.args[0].op  # windows of one tap are slices
+        return (
+            type(op) is graph.Windows
+            and len(op.folding.dtypes) == 1
+            and all(not varies(w.size) and w.size > 1 for w in op.windows if w)
+        )
+
     def evaluate(
         self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
     ) -> object:

@@ -60,7 +60,7 @@ def fold_windows(
 ) -> Channels:
     xp = cast(SymbolicNamespace, namespace)
     is_all = surely(window.outputs == 1) and window.size is window.length and window.is_whole
-    if is_all and _library_reduces(folding):
+    if is_all and library_reduces(folding):
         return _by_library(_Grouped(xp, axis, None, 1), folding, values)
     fields = [xp.constant(field, int64) for field in (*window[:4], window.before)]
     dilation, number = int(window.dilation), xp.arange(window.outputs)
@@ -68,7 +68,7 @@ def fold_windows(
     first, count = cast("tuple[Shaped, Shaped]", bounds(xp, number, placed))
     if dilation > 1 or surely(window.size <= _MOST_TAPS):
         return _by_taps(xp, folding, values, axis, first, count, window)
-    if not _library_reduces(folding):
+    if not library_reduces(folding):
         return _by_halving(xp, folding, values, axis, first, count, window.size)
     most = window.length // window.outputs + 2 if window.adaptive else window.size
     taps = xp.arange(window.outputs * most)
@@ -85,7 +85,7 @@ def fold_runs(
 ) -> Channels:
     """Runs that follow each other."""
     xp, entries = cast(SymbolicNamespace, namespace), values[0].shape[axis]
-    if not _library_reduces(folding):
+    if not library_reduces(folding):
         return _by_halving(xp, folding, values, axis, first, count, entries)
     run = xp.run_of_each(first, entries)
     groups = cast(Shaped, xp.maximum(run, xp.constant(0, int64)))
@@ -169,7 +169,7 @@ def _argmax(grouped: _Grouped, reducer: Reducer, state: Channels, dtypes: Sequen
 _FOLDS: dict[type, Callable[..., Channels]] = {Sum: _sum, Extreme: _extreme, Argmax: _argmax}
 
 
-def _library_reduces(folding: Folding) -> bool:
+def library_reduces(folding: Folding) -> bool:
     known = all(type(x) in _FOLDS and not getattr(x, "skips_nan", False) for x in folding.reducers)
     return known and all(dtype.kind in "if" or dtype.name == "uint8" for dtype in folding.dtypes)
 

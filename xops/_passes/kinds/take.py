@@ -33,7 +33,8 @@ _FEW_CHANNELS = 4
 
 @rules_of(graph.Take)
 class Take(Kind):
-    allocates = True
+    def allocates(self, node: Node) -> bool:
+        return True
 
     def evaluate(
         self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
@@ -45,7 +46,10 @@ class Take(Kind):
         flat: Value = positions[0]
         for size, position in zip(addressed[1:], positions[1:]):
             flat = flat * size + position
-        x = xp.reshape(x, (*source[:axis], math.prod(addressed), *source[axis + len(positions) :]))
+        if len(positions) > 1:
+            x = xp.reshape(x, (*source[:axis], math.prod(addressed), *source[axis + len(positions) :]))
+        if node.args[1].ndim == 1:
+            return xp.take(x, flat, axis)
         return xp.reshape(xp.take(x, xp.reshape(flat, (math.prod(node.args[1].shape),)), axis), node.shape)
 
     def lower(self, program: Lowerer, node: Node, index: Index) -> Steps:

@@ -26,8 +26,10 @@ class Windows(Fold):
         self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
     ) -> object:
         folding, windows = node.op
-        # The last axis first, so that a tie goes to the first element in row-major order.
-        for axis in reversed(node.op.axes):
+        # The last axis first sends a tie to the first element in row-major order.
+        # The first axis first is quicker, since its slices are long runs of memory.
+        in_order = xp.differentiated or any(reducer.gains_from_order for reducer in folding.reducers)
+        for axis in reversed(node.op.axes) if in_order else node.op.axes:
             args = array_folds.fold_windows(xp, folding, args, axis, windows[axis])
         return args
 

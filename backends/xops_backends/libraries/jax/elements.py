@@ -58,6 +58,11 @@ class JaxElements(Elements[jax.Array]):
     def erf(self, x: jax.Array) -> jax.Array:
         return jax.lax.erf(x) if self.differentiated else jax_maths.accurately("erf", x)
 
+    def sigmoid(self, x: jax.Array) -> jax.Array:
+        if self.differentiated or x.dtype != jnp.float32:
+            return super().sigmoid(x)
+        return jax_maths.accurately("sigmoid", x)
+
     @contextlib.contextmanager
     def quietly(self) -> Iterator[None]:
         with super().quietly(), jax.enable_x64(True):  # NumPy narrows the constants
@@ -99,6 +104,9 @@ class JaxElements(Elements[jax.Array]):
     def take(self, x: jax.Array, positions: jax.Array, axis: int) -> jax.Array:
         return jnp.take(x, positions.astype(_index_dtype(x.shape[axis])), axis=axis, mode="clip")
 
+    def padded(self, x: jax.Array, axis: int, before: int, after: int, value: jax.Array) -> jax.Array:
+        return jax.lax.pad(x, value, [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)])
+
     def largest(self, counts: jax.Array, bound: int) -> int:
         return bound
 
@@ -108,7 +116,8 @@ class JaxElements(Elements[jax.Array]):
         if shortcuts.is_check(requirement):
             self.shortcuts_held &= ok.all()
         elif ok.size:
-            first = jax.lax.argmin(ok.reshape(-1).astype(jnp.int8), 0, _index_dtype(ok.size))
+            places = jnp.arange(ok.size, dtype=_index_dtype(ok.size))
+            first = jnp.where(ok.reshape(-1), ok.size - 1, places).min()  # `argmin` is several times slower
             self.requirements.append(requirement)
             passed, *found = (self.take(x.reshape(-1), first, 0) for x in (ok, *witnesses))
             position = [first // math.prod(ok.shape[axis + 1 :]) % size for axis, size in enumerate(ok.shape)]

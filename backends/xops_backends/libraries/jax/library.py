@@ -22,6 +22,7 @@ from xops._runtime.operands import HostData
 from xops._runtime.plans import PortablePlan, Way
 from xops_backends.libraries.jax.dialect import dialect_for
 from xops_backends.libraries.jax.elements import JaxElements, Outcome
+from xops_backends.libraries.jax.forms import FORMS
 
 Operands: TypeAlias = "Sequence[jax.Array | np.ndarray | float | None]"
 Computed = tuple[list[jax.Array], list[Outcome]]  # the results, and what each check found
@@ -44,7 +45,7 @@ class JaxPlan(PortablePlan):
     def _evaluate(self, operands: Operands) -> Computed:
         def by(way: Way) -> tuple[Computed, jax.Array | bool]:
             xp = JaxElements(False, True)
-            results = self.evaluation(way, False)(xp, operands)
+            results = self.evaluation(way, False, FORMS)(xp, operands)
             self._requirements = xp.requirements
             return (results, xp.outcomes), xp.shortcuts_held
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+
+from xops._ir.dtypes import float32
+from xops._ir.polynomials import ERF, ERF_IS_ONE
 
 
 def opaque(x: jax.Array) -> jax.Array:
@@ -48,8 +53,9 @@ def _tanh(x: jax.Array) -> jax.Array:
 
 def _small_tanh(x: jax.Array) -> jax.Array:
     """Lambert's continued fraction, as a small correction to `x`."""
-    square, fraction = x * x, 19.0
-    for odd in range(17, 1, -2):
+    last = 9 if x.dtype == jnp.float32 else 19
+    square, fraction = x * x, float(last)
+    for odd in range(last - 2, 1, -2):
         fraction = odd + square / fraction
     return x - x * square / (fraction + square)
 
@@ -82,8 +88,36 @@ FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "atan2": lambda y, x: jnp.atan2(zeroed(y), zeroed(x)),
     "pow": lambda x, y: jnp.pow(zeroed(x), zeroed(y)),
     "erf": jax.lax.erf,
+    "sigmoid": lambda x: 1 / (1 + jnp.exp(-x)),
 }
 
 
+def _float32_erf(x: jax.Array) -> jax.Array:
+    size, exponent = jnp.minimum(jnp.abs(x), ERF_IS_ONE[float32]), 0.0
+    for coefficient in reversed(ERF[float32]):
+        exponent = (exponent + coefficient) * size
+    return jnp.where(
+        size < 0.9, x + x * _erf_over_x_less_one(x * x), jnp.copysign(1 - jnp.exp(-(exponent + size)), x)
+    )
+
+
+def _erf_over_x_less_one(square: jax.Array) -> jax.Array:
+    """By Taylor's series."""
+    total = 0.0
+    for n in range(9, 0, -1):
+        total = (total + 2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1))) * square
+    return total + (2 / math.sqrt(math.pi) - 1)
+
+
+# These keep within 4 ULP in float32 itself, given the `exp` that XLA has on a CPU.
+_IN_FLOAT32 = {"tanh": _tanh, "erf": _float32_erf, "sigmoid": FUNCTIONS["sigmoid"]}
+
+
 def accurately(name: str, *args: jax.Array) -> jax.Array:
+    if name in _IN_FLOAT32 and args[0].dtype == jnp.float32:
+        return jax.lax.platform_dependent(*args, cpu=_IN_FLOAT32[name], default=partial(_in_float64, name))
+    return _in_float64(name, *args)
+
+
+def _in_float64(name: str, *args: jax.Array) -> jax.Array:
     return opaque(FUNCTIONS[name](*(x.astype(jnp.float64) for x in args))).astype(args[0].dtype)

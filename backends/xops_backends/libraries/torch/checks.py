@@ -32,6 +32,8 @@ _FAILURES = {
 
 
 class HiddenElements(TorchElements):
+    is_traced = True
+
     def checks_at_once(self) -> bool:
         return False
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,12 +13,17 @@ import array_api_compat.torch
 import torch
 
 from xops._runtime.elements import Elements
+from xops._runtime.maths import SIGMOID_TAIL
+from xops_backends.libraries.torch import forms, onnx_forms
+from xops_backends.libraries.torch.pools import CHANNELS_LAST
+from xops_backends.libraries.torch.private import is_functional
 
 if TYPE_CHECKING:
     from xops._ir.dtypes import DType
+    from xops._passes.forms import Forms
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_GATHERED = {torch.float32, torch.float64, torch.int32, torch.int64}
 _TOP_BIT = -(1 << 63)
 
 # These give the right low bits in int64 whatever the sign.
@@ -42,10 +49,10 @@ _UNSIGNED: dict[str, Callable[..., torch.Tensor]] = {
 }
 
 
-def _for_any_dtype(name: str, *args: torch.Tensor) -> torch.Tensor:
+def _for_any_dtype(name: str, *args: torch.Tensor, **out: torch.Tensor) -> torch.Tensor:
     function, dtype = getattr(array_api_compat.torch, name), args[0].dtype
     if dtype not in _SIGNED:
-        return function(*args)
+        return function(*args, **out)
     wide = [arg.to(torch.int64) for arg in args]
     if name not in _ORDERED:
         return _UNSIGNED.get(name, function)(*wide).to(dtype)
@@ -76,6 +83,11 @@ def _nearest_sqrt(x: torch.Tensor) -> torch.Tensor:
     return torch.where(step == 0, root, root + step)
 
 
+def is_exporting_to_onnx() -> bool:
+    """Whether the graph is bound for ONNX, where it is never differentiated."""
+    return torch.compiler.is_exporting() and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
 class TorchElements(Elements[torch.Tensor]):
     device: torch.device
 
@@ -89,6 +101,23 @@ class TorchElements(Elements[torch.Tensor]):
         if name in _MODULAR or name in _ORDERED or name in _UNSIGNED:
             return functools.partial(_for_any_dtype, name)
         return getattr(self.xp, name)
+
+    @property
+    def overwrites(self) -> bool:  # type: ignore[override]
+        return not (self.differentiated or self.is_traced)
+
+    @property
+    def forms(self) -> Forms:  # type: ignore[override]
+        if not self.is_traced:
+            return () if self.is_capturing() else forms.for_eager(self.device.type, self.differentiated)
+        if not torch.compiler.is_compiling() or is_functional():
+            return ()  # other tracers keep the example's sizes, and transforms lack rules for some ops
+        if is_exporting_to_onnx():
+            return onnx_forms.FORMS
+        return forms.TRACED_WITH_GRADIENTS if self.differentiated else forms.TRACED
+
+    def quietly(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()  # torch does not warn
 
     def checks_at_once(self) -> bool:
         return self.device.type == "cpu"
@@ -125,7 +154,29 @@ class TorchElements(Elements[torch.Tensor]):
     def take(self, x: torch.Tensor, positions: torch.Tensor, axis: int) -> torch.Tensor:
         if x.dtype in _SIGNED:
             return x.view(_SIGNED[x.dtype]).index_select(axis, positions).view(x.dtype)
+        if x.is_cpu and axis == x.ndim - 1 and x.dtype in _GATHERED and not self.is_traced:
+            # These use every thread.
+            return x.gather(axis, positions.expand(*x.shape[:-1], -1)) if axis else x.take(positions)
         return x.index_select(axis, positions)
+
+    def reduced(self, name: str, x: torch.Tensor, axes: tuple[int, ...], keepdims: bool) -> torch.Tensor:
+        if name == "sum":
+            return x.sum(axes, keepdims) if x.is_floating_point() else x.sum(axes, keepdims, dtype=x.dtype)
+        return x.amax(axes, keepdims) if name == "max" else x.amin(axes, keepdims)
+
+    def all_below(self, x: torch.Tensor, limit: int) -> bool:
+        low, high = x.aminmax()
+        return low.item() >= 0 and high.item() < limit
+
+    def all_finite(self, x: torch.Tensor) -> bool:
+        return math.isfinite(x.sum().item())  # in a tenth of the time of `isfinite`
+
+    def clipped(self, x: torch.Tensor, low: float, high: float) -> torch.Tensor:
+        return x.clamp_(low, high)
+
+    def without_nan(self, x: torch.Tensor) -> torch.Tensor:
+        # `nan_to_num` is a dozen nodes of ONNX.
+        return x.masked_fill(x.isnan(), 0) if self.is_traced else x.nan_to_num_(0)
 
     def where(self, condition: torch.Tensor, chosen: torch.Tensor, otherwise: torch.Tensor) -> torch.Tensor:
         if chosen.dtype in _SIGNED:
@@ -136,9 +187,18 @@ class TorchElements(Elements[torch.Tensor]):
     def erf(self, x: torch.Tensor) -> torch.Tensor:
         return torch.erf(x)
 
+    def sigmoid(self, x: torch.Tensor) -> torch.Tensor:
+        if is_exporting_to_onnx():
+            return x.sigmoid()
+        if x.dtype is not torch.float32 or self.differentiated:
+            return super().sigmoid(x)
+        if self.checks_at_once() and x.numel() and x.min().item() > SIGMOID_TAIL:
+            return x.sigmoid()
+        return x.double().sigmoid().float()
+
     def sqrt(self, x: torch.Tensor) -> torch.Tensor:
         # On a CPU, torch's may be one place off.
-        if x.device.type != "cpu":
+        if x.device.type != "cpu" or is_exporting_to_onnx():
             return x.sqrt()
         return _nearest_sqrt(x) if x.dtype is torch.float64 else x.double().sqrt().to(x.dtype)
 

@@ -22,8 +22,9 @@ from xops_backends.cpu import pages
 from xops_backends.libraries.compiled import CompiledLibrary
 from xops_backends.libraries.torch.checks import HiddenElements
 from xops_backends.libraries.torch.dialect import dialect_for, operator_of
-from xops_backends.libraries.torch.elements import CHANNELS_LAST, TorchElements
+from xops_backends.libraries.torch.elements import TorchElements, is_exporting_to_onnx
 from xops_backends.libraries.torch.memory import Layout, layouts, shortfall
+from xops_backends.libraries.torch.pools import CHANNELS_LAST
 from xops_backends.libraries.torch.private import (
     empty_on_cpu,
     is_functional,
@@ -193,7 +194,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
 
     def is_differentiated(self, x: torch.Tensor) -> bool:
         # A traced graph may be differentiated later, but torch.compile knows by now.
-        return _needs_gradient(x) or (is_transforming() and not _is_only_compiling())
+        if not is_transforming():
+            return _needs_gradient(x)
+        return (_needs_gradient(x) or not _is_only_compiling()) and not is_exporting_to_onnx()
 
     def own_plan(
         self,
