@@ -10,6 +10,7 @@ nox.options.default_venv_backend = "venv"
 PYTEST = ("pytest", "pytest-xdist", "pandas")
 STRICT = "array-api-strict"
 TORCH = "torch==2.13.0"
+ONNX = ("onnx", "onnxscript", "onnxruntime")
 DASK = ("dask[array,distributed]", "zarr")
 
 
@@ -24,7 +25,7 @@ def run_rows(session, backends, *packages, project=".", options=()):
 def tests(session):
     """Test every CPU row in one environment. Of JAX and Dask, which are slow, it takes a sample."""
     backends = ["numpy", STRICT, "torch", "jax", "dask"]
-    run_rows(session, backends, STRICT, TORCH, "jax", *DASK, options=["--sample=0.01"])
+    run_rows(session, backends, STRICT, TORCH, *ONNX, "jax", *DASK, options=["--sample=0.01"])
 
 
 @nox.session
@@ -42,7 +43,7 @@ def strict(session):
 @nox.session
 def torch(session):
     """Test torch on the CPU."""
-    run_rows(session, ["torch"], TORCH)
+    run_rows(session, ["torch"], TORCH, *ONNX)
 
 
 @nox.session
