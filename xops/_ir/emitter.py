@@ -78,6 +78,11 @@ class Emitter:
         found = (program.data[number] for number in program.needed_by([value]))
         return [item for item in found if type(item) is Access and item.slot is not None]
 
+    def unread(self, others: Sequence[int], value: int) -> list[int]:
+        """Those of `others` that `value` is not computed from."""
+        needed = Program(tuple(self._instructions), tuple(self._data), ()).needed_by([value])
+        return [other for other in others if other not in needed]
+
     def finish(self, results: Sequence[int]) -> Program:
         return fuse_broadcast_loads(Program(tuple(self._instructions), tuple(self._data), tuple(results)))
 

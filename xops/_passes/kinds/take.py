@@ -66,7 +66,12 @@ class Take(Kind):
                 taken.append(Coordinate(value=(yield position, index[first:last]), skips=True))
         if taken[0].value is not None and _has_few_channels(source, first):
             return (yield from _selected(program.emitter, source, index[:first], taken[0].value))
-        return (yield source, (*index[:first], *taken, *index[last:]))
+        value = yield source, (*index[:first], *taken, *index[last:])
+        if type(source.op) is not graph.Input:  # a broadcast reads no position, whose check must still run
+            for unread in program.emitter.unread([at.value for at in taken if at.value is not None], value):
+                tied = Instruction("Apply", node.dtype, (value, unread), graph.Apply(_first, ()))
+                value = program.emitter.emit(tied)
+        return value
 
     def smooth_args(self, node: Node) -> Sequence[Node]:
         return node.args[:1]
@@ -154,6 +159,11 @@ def _selected(emitter: Emitter, source: Node, outer: Index, position: int) -> St
 @element(by_library)
 def _if_at(xp: Namespace, position: Value, chosen: Value, otherwise: Value, channel: int) -> Value:
     return xp.where(position == channel, chosen, otherwise)
+
+
+@element(by_library)
+def _first(xp: Namespace, value: Value, other: Value) -> Value:
+    return value
 
 
 def _unravelled(numbers: Node, shape: Shape) -> list[Node]:
