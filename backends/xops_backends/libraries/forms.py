@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
-from xops._ir import cast_rules, formats, graph, shortcuts
-from xops._ir.conversions import convert
+from xops._ir import graph, shortcuts
 from xops._ir.dtypes import DType, int64
 from xops._ir.extremes import ARGMAX, Argmax
 from xops._ir.folds import State
@@ -15,15 +13,15 @@ from xops._ir.functions import FUNCTIONS, WHERE
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.means import snapped_quotient
 from xops._ir.namespace import Namespace
-from xops._ir.sizes import varies
 from xops._ir.symbols import surely
 from xops._passes.forms import Forms, own
-from xops._runtime.elements import Elements
+from xops._passes.portable import Evaluation
 from xops_backends.libraries import patterns
+from xops_backends.libraries.cast_forms import CASTS
+from xops_backends.libraries.patterns import Array, Xp
 
-Array: TypeAlias = Any  # of the library
-Xp: TypeAlias = Elements[Array]
-
+_MOST_KEPT = 1024  # elements of an array that a plan holds
+_MOST_SEARCHED = 32  # nodes, so that planning stays linear
 _FEW = 16  # picking out one element in so many is quicker than a pass over all
 
 
@@ -73,6 +71,56 @@ def _rows_of(x: Node, axis: int, position: Node, shape: Shape) -> Node:
             moved[at : at + 1] = map(Along, range(axis, axis + position.ndim))
             return graph.view(graph.take(x.args[0], at, [position]), moved, shape)
     return graph.take(x, axis, [position])
+
+
+def sliced(node: Node) -> Node | None:
+    """A view as one subscript, which is worked out once."""
+    if type(node.op) is not graph.View or any(a.repeat != 1 or a.step < 1 for a in node.op.coordinates):
+        return None
+    key: list[slice | int | None] = []
+    shape: list[int] = []
+    for axis, step, start, _ in node.op.coordinates:
+        if axis is None:
+            key.append(start)
+        else:
+            key += [
+                *[None] * (axis - len(shape)),
+                slice(start, start + (node.shape[axis] - 1) * step + 1, step),
+            ]
+            shape += [*[1] * (axis - len(shape)), node.shape[axis]]
+    added = node.ndim - len(shape)
+    index, repeats = (*key, *[None] * added, ...), (*shape, *[1] * added) != node.shape
+
+    def view(xp: Xp, x: Array) -> Array:
+        return xp.broadcast_to(x[index], node.shape) if repeats else x[index]
+
+    return own(node, view, *node.args, allocates=False)
+
+
+def computed_once(node: Node) -> Node | None:
+    """A small array that depends on no operand."""
+    if math.prod(node.shape) > _MOST_KEPT or not _is_fixed(node):
+        return None
+    kept: list[Array] = []
+
+    def value(xp: Xp) -> Array:
+        if not kept:
+            kept.extend(Evaluation([node])(xp, ()))
+        return kept[0]
+
+    return own(node, value, allocates=False)
+
+
+def _is_fixed(node: Node) -> bool:
+    seen = [node]
+    for x in seen:
+        if (
+            type(x.op) not in (graph.Constant, graph.Ramp, graph.Apply, graph.View)
+            or len(seen) > _MOST_SEARCHED
+        ):
+            return False
+        seen += x.args
+    return True
 
 
 class _ArgmaxInOrder(Argmax):
@@ -160,107 +208,9 @@ def before_broadcast(node: Node) -> Node | None:
     return None if small is node else graph.broadcast(small, node.shape)
 
 
-# Casts, in place on one temporary.
-
-
-def _rounded(xp: Xp, x: Array) -> Array:
-    return xp.xp.round(x, out=x) if xp.overwrites else xp.round(x)
-
-
-def saturate(node: Node) -> Node | None:
-    """A float as an integer whose limits it holds exactly."""
-    if node.element is not cast_rules.convert or not node.shape:
-        return None
-    source, target, rounding, _ = node.op.options
-    if not source.is_float or source.is_small_float or not target.is_integer or 2 * target.bits > source.bits:
-        return None
-    if rounding not in ("trunc", "half_even"):
-        return None
-
-    def integers(xp: Xp, x: Array) -> Array:
-        inside = xp.without_nan(x.clip(float(target.min), float(target.max)))
-        return xp.astype(inside if rounding == "trunc" else _rounded(xp, inside), node.dtype)
-
-    return own(node, integers, *node.args)
-
-
-def quantize(node: Node) -> Node | None:
-    if node.element is not cast_rules.quantize:
-        return None
-    working, storage, rounding = node.op.options
-    if rounding != "half_even" or storage.bits > 16:
-        return None
-
-    def codes(xp: Xp, x: Array, scale: Array, zero: Array) -> Array:
-        steps = _rounded(xp, xp.without_nan(x / scale))
-        if xp.may_be_nonzero(zero):
-            steps += zero
-        ends = float(storage.min), float(storage.max)
-        return xp.astype(xp.clipped(steps, *ends), storage.carrier)
-
-    return _with_numbers(node, codes, working)
-
-
-def dequantize(node: Node) -> Node | None:
-    if node.element is not formats.integer_value:
-        return None
-    storage, working = node.op.options
-    if storage.bits > 16 and working.bits < 64:
-        return None
-
-    def values(xp: Xp, codes: Array, scale: Array, zero: Array) -> Array:
-        steps = xp.astype(codes, working)
-        if xp.may_be_nonzero(zero):
-            steps -= zero
-        steps *= scale
-        return steps
-
-    return _with_numbers(node, values, working)
-
-
-def _with_numbers(node: Node, function: Callable[..., Array], working: DType) -> Node | None:
-    """`function` of the elements, the scale and the zero point, with no copy of those for each element."""
-    x, *numbers = node.args
-    if not x.shape:
-        return None
-    if blocks := _blocks(numbers):
-        axis, block = blocks
-        numbers = [number.args[0] if number.shape else number for number in numbers]
-
-        def by_block(xp: Xp, x: Array, *given: Array) -> Array:
-            split = xp.reshape(x, (*x.shape[:axis], x.shape[axis] // block, block, *x.shape[axis + 1 :]))
-            given = tuple(
-                xp.expand_dims(number, axis=axis + 1) if number.ndim else number for number in given
-            )
-            return xp.reshape(function(xp, split, *given), x.shape)
-
-    scale, zero = map(patterns.unspread, numbers)
-    return own(node, by_block if blocks else function, x, scale, convert(zero, working))
-
-
-def _keeps(along: Along, axis: int) -> bool:
-    return along.axis == axis and patterns.is_plain(along)
-
-
-def _blocks(numbers: Sequence[Node]) -> tuple[int, int] | None:
-    """The axis and the length of the blocks that share the `numbers`, if all blocks are whole."""
-    scale = numbers[0]
-    if type(scale.op) is not graph.View or any(number.shape and number.op != scale.op for number in numbers):
-        return None
-    changed = [(axis, along) for axis, along in enumerate(scale.op.coordinates) if not _keeps(along, axis)]
-    if len(changed) != 1 or scale.ndim != scale.args[0].ndim:
-        return None
-    ((axis, along),) = changed
-    size, blocks = scale.shape[axis], scale.args[0].shape[axis]
-    if along != Along(axis, repeat=along.repeat) or varies(size) or size != blocks * along.repeat:
-        return None
-    return axis, along.repeat
-
-
-CASTS: Forms = (saturate, quantize, dequantize)
 # For a library that runs each op as it comes, and whose arrays can be written.
-EAGER: Forms = (whole_axes, take_first, before_broadcast, *CASTS)
+EAGER: Forms = (whole_axes, take_first, before_broadcast, sliced, *CASTS)
 # Those need a wait for the device anyway, since a check may raise.
 CHECKS: Forms = (plain_indices, ordered_offsets)
-# Only for a CPU, where a look at values waits for nothing.
-LOOKING: Forms = (few_equal_ends, all_finite)
+# Only for a CPU, where a look at values waits for nothing, and a kept array belongs to no stream.
+ON_CPU: Forms = (computed_once, few_equal_ends, all_finite)

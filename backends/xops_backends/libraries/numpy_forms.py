@@ -51,4 +51,4 @@ def _unpool(node: Node) -> Node | None:
     return own(node, scattered, *node.args)
 
 
-FORMS: Forms = (*forms.CHECKS, *forms.EAGER, *forms.LOOKING, forms.argmax_in_order, _ragged_bags, _unpool)
+FORMS: Forms = (*forms.CHECKS, *forms.ON_CPU, *forms.EAGER, forms.argmax_in_order, _ragged_bags, _unpool)

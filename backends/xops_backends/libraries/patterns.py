@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from xops._ir import graph, windows
 from xops._ir.dtypes import float32
@@ -16,7 +16,10 @@ from xops._ir.sums import SUM
 from xops._ir.symbols import surely
 from xops._ir.windows import Window
 from xops._passes.kinds.take import followed_axis
+from xops._runtime.elements import Elements
 
+Array: TypeAlias = Any  # of the library that a shared form runs on
+Xp: TypeAlias = Elements[Array]
 Name = Literal["sum", "max", "min"]
 _NAMES: dict[Reducer, Name] = {SUM: "sum", MAX: "max", MIN: "min"}
 _MOST_STEPS = 3  # of element logic, through which `unspread` looks for a broadcast

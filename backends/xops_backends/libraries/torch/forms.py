@@ -18,6 +18,7 @@ from xops._passes.forms import Forms, own
 from xops._passes.kinds import symbolic_folds
 from xops._runtime.elements import Elements
 from xops_backends.libraries import forms, patterns
+from xops_backends.libraries.cast_forms import CASTS
 from xops_backends.libraries.torch import pools
 
 Xp = Elements[Tensor]
@@ -147,8 +148,16 @@ def for_eager(device: str, differentiated: bool) -> Forms:
     found += (_embedding_bag, *forms.EAGER)
     if device != "cpu":
         return (*found, pools.narrow_mean if device == "mps" else pools.wide_mean, pools.extremes, pools.sums)
-    looking = (*forms.LOOKING, _no_empty_bag, _unpool, pools.first_maxima_if_finite)
-    return (*found, *looking, _first_maximum, forms.argmax_in_order, pools.wide_mean, pools.extremes)
+    looking = (_no_empty_bag, _unpool, pools.first_maxima_if_finite)
+    return (
+        *forms.ON_CPU,
+        *found,
+        *looking,
+        _first_maximum,
+        forms.argmax_in_order,
+        pools.wide_mean,
+        pools.extremes,
+    )
 
 
 def _implicit_broadcast(node: Node) -> Node | None:
@@ -167,7 +176,7 @@ def _implicit_broadcast(node: Node) -> Node | None:
 
 # For torch.export and torch.compile.
 TRACED_WITH_GRADIENTS: Forms = (
-    *(_gather_elements, forms.whole_axes, _scattered_bags, _first_maximum, *forms.CASTS, _implicit_broadcast),
+    *(_gather_elements, forms.whole_axes, _scattered_bags, _first_maximum, *CASTS, _implicit_broadcast),
     *(pools.first_maxima, pools.sums, pools.by_taps),
 )
 TRACED: Forms = (forms.take_first, pools.extremes, *TRACED_WITH_GRADIENTS)
