@@ -9,7 +9,7 @@ from xops._ir import graph, windows
 from xops._ir.dtypes import float32
 from xops._ir.extremes import MAX, MIN
 from xops._ir.folds import Reducer
-from xops._ir.functions import FUNCTIONS, below
+from xops._ir.functions import FUNCTIONS, WHERE, below
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.means import snapped_quotient
 from xops._ir.sums import SUM
@@ -99,8 +99,13 @@ def checked_indices(position: Node, argument: str = "mode") -> CheckedIndices | 
 
 
 def checked_offsets(counts: Node) -> Node | None:
-    """The int64 offsets of the ragged bags that have these `counts`."""
-    return counts.args[2] if type(counts.op) is graph.Require and counts.op.argument == "offsets" else None
+    """The int64 offsets of the ragged bags that have these `counts`, unless they are a chunk of the bags."""
+    if type(counts.op) is not graph.Require or counts.op.argument != "offsets":
+        return None
+    _, ok, starts, ends, *_ = counts.args
+    if not (ok.element and ends.element is WHERE and type(ends.args[1].op) is graph.Take):
+        return None
+    return starts if ends.args[1].args[0] is starts else None  # a chunk's last bag ends at the next chunk
 
 
 def total_of(counts: Node) -> int:
