@@ -34,7 +34,7 @@ class Tape:
     def __init__(self, sizes: Sequence[int], free: Sequence[int], is_general: bool = False) -> None:
         """The `sizes` at the places `free` may vary. Its user checks the others."""
         self.is_general = is_general
-        self.wishes: list[Free] = []
+        self.wishes: list[Free | tuple[Free]] = []  # one whose value is 0 asks for nothing
         self.lines = [f"v{place} = sizes[{place}]" for place in free]
         self._values: dict[str, Free] = {}
         self._guards: set[str] = set()
@@ -97,17 +97,20 @@ class Tape:
 class Free:
     """A size, or a number or bytes that were computed from sizes."""
 
-    __slots__ = ("is_pinned", "name", "tape", "value")
+    __slots__ = ("is_pinned", "name", "negative", "tape", "value")
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to it
 
     def __init__(self, tape: Tape, name: str, value: Any) -> None:
         self.tape, self.name, self.value, self.is_pinned = tape, name, value, False
+        self.negative: Free | None = None  # if it is known: rounding up negates twice
 
     def pinned(self) -> Any:
         self.is_pinned = self.tape.guard(f"{self.name} == {self.tape.text_of(self.value)}", True)
         return self.value
 
     def __bool__(self) -> bool:
+        if type(self.value) is int:
+            return operator.ne(self, 0)  # the same guard as that, which is then not repeated
         return bool(self.value) if self.is_pinned else self.tape.guard(self.name, bool(self.value))
 
     def __index__(self) -> int:
@@ -123,7 +126,12 @@ class Free:
         return repr(self.pinned())
 
     def __neg__(self) -> object:
-        return 0 - self  # type: ignore[operator]
+        if self.negative is not None and not self.is_pinned:
+            return self.negative
+        negative: object = operator.sub(0, self)
+        if type(negative) is Free and type(self.value) is int:
+            negative.negative = self
+        return negative
 
     def __abs__(self) -> object:
         return recorded(abs)(self.value if self.is_pinned else self)
@@ -158,6 +166,10 @@ def _arithmetic(symbol: str, function: Callable[[Any, Any], object]) -> Callable
                 return other and free
             if (symbol, other) == ("+", 0) or (free is a and (symbol, other) in (("-", 0), ("//", 1))):
                 return free
+            if free is a and (symbol, other) == ("%", 1):
+                return 0
+        if a is b and symbol == "-" and type(free.value) is int:
+            return 0
         tape, value = free.tape, function(_value_of(a), _value_of(b))
         return tape.computed(f"{tape.text_of(a)} {symbol} {tape.text_of(b)}", value)
 
@@ -171,6 +183,8 @@ def _comparison(symbol: str, function: Callable[[Any, Any], bool]) -> Callable[[
         a, b, holds = _settled(self), _settled(other), function(self.value, _value_of(other))
         if a is b or Free not in (type(a), type(b)):
             return holds
+        if symbol == "!=":
+            return not self.tape.guard(f"{self.tape.text_of(a)} == {self.tape.text_of(b)}", not holds)
         return self.tape.guard(f"{self.tape.text_of(a)} {symbol} {self.tape.text_of(b)}", holds)
 
     return compare
@@ -240,9 +254,43 @@ def is_open(size: object) -> bool:
 def may_specialise(size: object) -> bool:
     """Unless `size` is open. If it is, calls that spend long enough with this value of it are asked again."""
     if type(size) is Free and is_open(size):
-        size.tape.wishes.append(size)
+        size.tape.wishes.append((size,))
         return False
     return True
+
+
+def is_short(size: Any, most: int) -> bool:
+    """Whether `size` is at most `most`, and a kernel may depend on that.
+
+    An open size never is. It leaves a wish as with `may_specialise`, but only for values up to `most`.
+    """
+    if not is_open(size):
+        return size <= most
+    wish = size.tape.computed(
+        f"{size.name} if {size.name} <= {most} else 0", size.value * (size.value <= most)
+    )
+    if not any(wish is earlier for earlier in size.tape.wishes):
+        size.tape.wishes.append(wish)
+    return False
+
+
+def is_long(size: int, fewest: int) -> bool:
+    """Likewise, whether `size` is at least `fewest`. All such sizes share one wish."""
+    return is_short(greatest(fewest + 1 - size, 1), 1)
+
+
+def is_one(size: object) -> bool:
+    """Whether an axis of this size may be left out, where keeping it is right too. An open one is kept."""
+    return (type(size) is int or not is_open(size)) and size == 1
+
+
+def are_alike(a: Sequence[int], b: Sequence[int]) -> bool:
+    """Whether two shapes are equal, where it is right too to broadcast a size of 1 to an open one."""
+    if len(a) != len(b):
+        return False
+    if is_recording.get() and any(is_open(m) and is_one(n) for m, n in (*zip(a, b), *zip(b, a))):
+        return False
+    return a == b
 
 
 def plain(x: Any) -> Any:
