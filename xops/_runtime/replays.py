@@ -127,7 +127,7 @@ class Family:
         self._credit += _PLANS_PER_TAPE
         (recipe, wishes), plan = found, self._plan
         run = runner(plan.device, recipe, given[self._like], plan.portable.single, self._exactly)
-        if not wishes:
+        if not any(wishes):
             return ReplayedPlan(run)
         seconds = spent.get(wishes) or spent.put(wishes, [0.0])
         return (
