@@ -121,7 +121,10 @@ class GetItem(Op):
                 shape.append(1)
                 continue
             size = x.shape[len(coordinates)]
-            if isinstance(item, slice):
+            if item == slice(None):  # so that no tape need ask about its size
+                coordinates.append(graph.Along(len(shape)))
+                shape.append(size)
+            elif isinstance(item, slice):
                 start, count = _part(size, item)
                 step = (item.step or 1) if symbols.maybe(count > 1) else 1
                 coordinates.append(graph.Along(len(shape), step, start))

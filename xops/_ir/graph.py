@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, Type
 
 from xops._ir.dtypes import DType, int32, int64
 from xops._ir.element import Element
-from xops._ir.symbols import same_shape, surely
+from xops._ir.sizes import are_alike, is_one
+from xops._ir.symbols import surely
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
@@ -251,9 +252,10 @@ def view(x: Node, coordinates: Sequence[Along], shape: Shape) -> Node:
 
 def spread(x: Node, axes: Iterable[int], shape: Shape) -> Node:
     """`x` with its axes placed at `axes` of `shape`, and repeated along all that it lacks."""
-    if same_shape(x.shape, shape):
+    if are_alike(x.shape, shape):
         return x
-    return view(x, [Along(to if size == shape[to] else None) for size, to in zip(x.shape, axes)], shape)
+    along = [Along(to if are_alike([size], [shape[to]]) else None) for size, to in zip(x.shape, axes)]
+    return view(x, along, shape)
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
@@ -274,12 +276,18 @@ def fold(op: Windows | Bags, args: Sequence[Node], shape: Shape) -> list[Node]:
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:
-        if not shape or same_shape(shape, result):
+        if not shape or not result or are_alike(shape, result):
+            result = result or shape
             continue
         left, right = (1,) * (len(shape) - len(result)) + result, (1,) * (len(result) - len(shape)) + shape
-        if any(a != b and a != 1 and b != 1 for a, b in zip(left, right)):
-            raise ValueError(f"shapes {result} and {shape} do not broadcast together")
-        result = tuple([b if a == 1 else a for a, b in zip(left, right)])
+        joined = []
+        for a, b in zip(left, right):
+            # An open size is compared with 1 only where nothing else decides.
+            keeps = not is_one(a) and (is_one(b) or a == b or b == 1)
+            if not keeps and a != 1:
+                raise ValueError(f"shapes {result} and {shape} do not broadcast together")
+            joined.append(a if keeps else b)
+        result = tuple(joined)
     return result
 
 

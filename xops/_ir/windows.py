@@ -58,6 +58,11 @@ class Window(NamedTuple):
         return surely(self.size == 1) and surely(self.outputs == self.length)
 
     @property
+    def is_global(self) -> bool:
+        """Whether it is one window of the whole axis."""
+        return self == Window(self.length, 1, self.length)
+
+    @property
     def most(self) -> int:
         """A bound on the elements in one window."""
         if is_symbol(self.length):
@@ -178,6 +183,8 @@ def dividing(length: int, outputs: int) -> Window:
         return Window(length, outputs, length, adaptive=True)
     if length * outputs >= 1 << 62:
         raise ValueError(f"size {outputs} is too large for an axis of {length}")
+    if outputs == 1:
+        return Window(length, 1, length)
     if length % outputs == 0:
         return sliding(length, length // outputs, length // outputs, 1, 0, 0, False)
     most = (length + outputs - gcd(length, outputs) - 1) // outputs + 1

@@ -12,6 +12,7 @@ from xops._ir.element import Unsupported
 from xops._ir.emitter import Coordinate, Emitter, Index
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.program import Instruction
+from xops._ir.sizes import is_one
 from xops._ir.symbols import is_symbol, surely
 from xops._ir.windows import dividing
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
@@ -53,7 +54,7 @@ class View(Kind):
     def lower(self, program: Lowerer, node: Node, index: Index) -> Steps:
         value = yield node.args[0], viewed_index(program.emitter, node, index)
         used = {along.axis for along in node.op.coordinates}
-        grown = [axis for axis, size in enumerate(node.shape) if size != 1 and axis not in used]
+        grown = [axis for axis, size in enumerate(node.shape) if axis not in used and not is_one(size)]
         if not grown:
             return value
         return program.emitter.emit(
