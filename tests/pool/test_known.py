@@ -145,3 +145,17 @@ def test_a_norm_whose_squares_leave_float32(backend, unit):
     backend.require("float64")
     x = np.array([3, 4], "float32") * np.float32(unit)
     backend.check(xops.pool(backend.asarray(x), "lp", 2), np.array([5 * unit], "float32"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count"), [("uint8", 2), ("uint8", 4), ("int8", 16), ("uint8", 64), ("int16", 8)]
+)
+def test_an_integer_mean_of_a_power_of_two_rounds_half_to_even(backend, dtype, count):
+    """Every total near either end of the range, and near zero."""
+    info, steps = np.iinfo(dtype), np.arange(3 * count + 1)
+    totals = np.concatenate(
+        [info.min * count + steps, info.max * count - steps, steps + max(info.min, -count)]
+    )
+    x = ((totals[:, None] + np.arange(count)) // count).astype(dtype)
+    mean = xops.pool(backend.asarray(x), "mean", count, axes=1, dtype=dtype)
+    backend.check(mean, np.rint(totals[:, None] / count).astype(dtype))

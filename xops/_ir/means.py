@@ -13,10 +13,12 @@ from xops._ir.folds import BLOCK_ENTRIES, Groups, Request
 from xops._ir.functions import call
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
+from xops._ir.sizes import is_open, varies
 from xops._ir.sums import SCALED_DOWN, SUM, Sum, Tallied
 
 # Below these totals, a float quotient is never rounded onto a tie, or off one.
 _EXACT_IN_FLOAT32, _TIES_IN_FLOAT32, _TIES_IN_FLOAT64 = 1 << 24, 1 << 22, 1 << 51
+_SHIFTED_COUNTS = (2, 4, 8, 16, 64)  # those of common blocks; each takes a kernel
 
 
 def float_for(source: DType) -> DType:
@@ -41,9 +43,27 @@ class Mean(Sum):
                 _rounded_quotient, int64, *sums.totals_of_halves(x, groups, "mean"), groups.size(int64)
             )
             return convert(mean, uint64, overflow="wrap") if x.dtype is uint64 else mean
+        if not target.is_float and (count := _power_of_two(groups)):
+            total = sums.integer_total(x, groups)
+            return graph.apply(_shifted_quotient, total.dtype, total, options=(count,))
         is_small = reach < (_EXACT_IN_FLOAT32 if target is float32 else _TIES_IN_FLOAT32)
         working = float32 if is_small and target is not float64 else float64
         return call("divide", working, convert(sums.integer_total(x, groups), working), groups.size(working))
+
+
+def _power_of_two(groups: Groups) -> int | None:
+    """The size of all the groups, if it is a small power of two. Dividing by it takes no floats."""
+    first, *others = groups.counts
+    if others or type(first.op) is not graph.Constant or varies(first.op.value) or is_open(first.op.value):
+        return None
+    return next((count for count in _SHIFTED_COUNTS if count == first.op.value), None)
+
+
+@element(flat)
+def _shifted_quotient(xp: Namespace, total: Value, count: int) -> Value:
+    """Rounded half to even. The dtype that holds a power of two of integers has room for the half."""
+    bits = count.bit_length() - 1
+    return (total + (count // 2 - 1) + (total >> bits & 1)) >> bits
 
 
 def _of_floats(x: Node, groups: Groups, request: Request) -> Node:
