@@ -59,9 +59,12 @@ class Allocations:
         self.scratches = 0
         self._live = {}
         self._malloc = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t)(self._take_scratch)
+        self._calloc = ctypes.CFUNCTYPE(*[ctypes.c_size_t] * 3)(self._take_zeros)
         self._free = ctypes.CFUNCTYPE(None, ctypes.c_size_t)(self._drop_scratch)
         source = launch.source
-        launch.source = lambda *args: re.sub(r"(call \w+) @(malloc|free)\(", self._redirect, source(*args))
+        launch.source = lambda *args: re.sub(
+            r"(call \w+) @(malloc|calloc|free)\(", self._redirect, source(*args)
+        )
         NumPy.allocator = lambda _, new, like: (
             lambda: guarded_like(new.shape, new.dtype.numpy, new.strides, self.at_end)[1]
         )
@@ -76,6 +79,11 @@ class Allocations:
         self._live[memory.ctypes.data] = memory
         self.scratches += 1
         return memory.ctypes.data
+
+    def _take_zeros(self, count, size):
+        address = self._take_scratch(count * size)
+        self._live[address][:] = 0
+        return address
 
     def _drop_scratch(self, address):
         del self._live[address]
