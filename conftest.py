@@ -8,7 +8,7 @@ import pytest
 
 import xops
 from tests.matrix import BACKENDS
-from xops._runtime import replays
+from xops._runtime import dispatch, replays
 from xops_backends import counters
 
 ROUNDS = 16  # random cases in each property test
@@ -112,3 +112,11 @@ def seeds(pytestconfig):
     """One seed for each round of a property test."""
     first = pytestconfig.getoption("seed") * 1_000_000
     return range(first, first + ROUNDS * pytestconfig.getoption("rounds"))
+
+
+@pytest.fixture
+def only_general_kernels(monkeypatch):
+    """No family has met any size yet, and no size earns a kernel of its own."""
+    dispatch._plans.clear()
+    replays._families.clear()
+    monkeypatch.setattr(replays, "SECONDS_TO_SPECIALISE", float("inf"))

@@ -76,11 +76,13 @@ def test_one_array_twice_then_two_arrays(backend):
     backend.check(fused(x, backend.asarray(X * 3)), X * -2)
 
 
-def test_new_sizes_and_numbers_compile_nothing(backend):
+def test_new_sizes_and_numbers_compile_nothing(backend, only_general_kernels):
     shift = None
     fused = xops.fuse(lambda x, bias, gain: (x + bias) * gain - shift)
     compilations = set()
-    for rows, columns, gain, shift in [(5, 67, 1.5, 0.25), (9, 131, 2.0, 2.0), (3, 1000, 0.0, 1.0)]:
+    cases = [(5, 67, 1.5, 0.25), (9, 131, 2.0, 2.0), (3, 1000, 0.0, 1.0), (1, 1, 3.0, 0.5)]
+    cases += [(rows, columns, 1.0, 3.0) for rows in (1, 5000) for columns in (1, 2, 3, 4, 8, 16, 32, 33)]
+    for rows, columns, gain, shift in cases:
         x, bias = np.ones((rows, columns), "float32"), np.arange(columns, dtype="float32")
         backend.check(fused(backend.asarray(x), backend.asarray(bias), gain), (x + bias) * gain - shift)
         compilations.add(counters.compilations)

@@ -1,5 +1,7 @@
 """`route`, `explain`, and the kernel cache."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,21 @@ def test_a_new_size_compiles_nothing(backend, op):
         op(draw.values(rng, shape, "float32")).check(backend)
         compilations.add(counters.compilations)
     assert len(compilations) == 1
+
+
+@every_op
+@pytest.mark.rows("numpy-kernel", "torch-kernel")
+def test_short_rows_compile_nothing_either(backend, op, only_general_kernels):
+    """An adaptive pool has another kernel where its windows divide an axis evenly, and here none do."""
+    rng, compilations = draw.generator(0), []
+    for shape in [
+        (8, 131),
+        (11, 197),
+        *itertools.product((7, 40), (4, 6, 7, 8, 12, 16, 17, 32, 33, 64, 128)),
+    ]:
+        op(draw.values(rng, shape, "float32")).check(backend)
+        compilations.append(counters.compilations)
+    assert compilations[-1] == compilations[1]
 
 
 def test_new_scales_clamps_and_fill_values_compile_nothing(backend):

@@ -120,6 +120,13 @@ class Folding(NamedTuple):
         return all(reducer.is_idempotent for reducer in self.reducers)
 
     @property
+    def rounds(self) -> bool:
+        """Whether the order of folding shows in the result's bits."""
+        return any(
+            not reducer.is_idempotent and self.dtypes[own][0].kind in "fc" for reducer, own in self.parts()
+        )
+
+    @property
     def drifts(self) -> bool:
         return any(reducer.drifts and float32 in self.dtypes[own] for reducer, own in self.parts())
 

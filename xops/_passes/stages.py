@@ -6,6 +6,7 @@ folds, where a fold's result is gathered or broadcast, or where a check must see
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from xops._ir import graph
@@ -13,6 +14,7 @@ from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Coordinate, loop_index
 from xops._ir.graph import Node, Shape
 from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, Task, WindowTask
+from xops._ir.sizes import is_one
 from xops._passes.kinds import kind_of
 from xops._passes.lowering import Lowering
 
@@ -112,9 +114,10 @@ class Stages:
         for node, out in wanted:
             axes = range(rank - node.ndim, rank)
             # An axis of size 1 is read as a broadcast one is, so that both share their loads.
-            lone = max(node.shape, default=1) == 1
+            lone = all(map(is_one, node.shape))
             index = tuple(
-                Coordinate(axis if size > 1 or lone else None) for axis, size in zip(axes, node.shape)
+                Coordinate(None if is_one(size) and not lone else axis)
+                for axis, size in zip(axes, node.shape)
             )
             value = lowering.value(node, index)
             buffers.append(
@@ -135,7 +138,7 @@ class Stages:
 
     def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:
         (folding, windows), axes, before = fold.op, range(fold.ndim), Lowering(self._stored)
-        sliding = tuple(Coordinate(axis, skips=bool(window)) for axis, window in zip(axes, windows))
+        sliding = tuple(Coordinate(axis, skips=bool(w and not w.is_global)) for axis, w in zip(axes, windows))
         loaded = [before.value(channel, sliding) for channel in fold.args]
         order = _order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
         load, store, buffers = self._around(fold, before.emitter.finish(loaded), wanted, order)
@@ -203,13 +206,19 @@ def _producer(result: Node) -> Node | None:
 
 def _order_of(loads: list[Access], shape: Shape, axes: range) -> tuple[int, ...]:
     """The memory order of the first load that spans `shape`, so that channels-last stays so."""
-    long = [axis for axis, size in enumerate(shape) if size != 1]
     order = list(range(len(shape)))
-    if len(long) > 1 and not any(load.indexed for load in loads):
-        for load in loads:
-            steps = {axis: abs(load.step(axes[axis])) for axis in long}
-            if all(steps.values()) and all(term.repeat == 1 for term in load.terms):
-                for place, axis in zip(long, sorted(long, key=lambda axis: -steps[axis])):
-                    order[place] = axis
-                break
+    if any(load.indexed for load in loads) or all(map(_is_row_major, loads)):
+        return tuple(order)  # whichever sizes are 1, so that no guard asks
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    for load in loads:
+        steps = {axis: abs(load.step(axes[axis])) for axis in long}
+        if all(steps.values()) and all(term.repeat == 1 for term in load.terms):
+            for place, axis in zip(long, sorted(long, key=lambda axis: -steps[axis])):
+                order[place] = axis
+            break
     return tuple(order)
+
+
+def _is_row_major(load: Access) -> bool:
+    steps = [abs(load.step(axis)) for axis in sorted({term.axis for term in load.terms})]
+    return all(map(operator.ge, steps, steps[1:]))

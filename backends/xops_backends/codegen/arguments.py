@@ -15,7 +15,7 @@ import numpy as np
 
 from xops._ir.dtypes import DType, int64
 from xops._ir.program import Access, Program, Term
-from xops._ir.sizes import recorded
+from xops._ir.sizes import is_open, recorded
 
 
 class Argument(NamedTuple):
@@ -68,8 +68,12 @@ class Arguments:
             if type(item) is Access:
                 itemsize = 1 if item.slot is None else instruction.dtype.itemsize
                 terms = [term if is_fixed(term, itemsize) else self._loosened(term) for term in item.terms]
-                indexed = [term if term.step == itemsize else self._loosened(term) for term in item.indexed]
-                start = item.start if 0 <= item.start <= 4 * itemsize else self.integer(item.start)
+                indexed = [
+                    self._loosened(term) if is_open(term.step) or term.step != itemsize else term
+                    for term in item.indexed
+                ]
+                is_near = not is_open(item.start) and 0 <= item.start <= 4 * itemsize
+                start = item.start if is_near else self.integer(item.start)
                 item = Access(item.slot, start, tuple(terms), tuple(indexed), item.swapped)  # type: ignore[arg-type]
             elif instruction.kind == "Constant":
                 item = self.number(item, instruction.dtype)

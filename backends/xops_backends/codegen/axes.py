@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from xops._ir.element import Unsupported
 from xops._ir.graph import Shape
 from xops._ir.program import LOADS, Access, BagTask, Instruction, MapTask, Program, Term, WindowTask
+from xops._ir.sizes import is_open, is_short
 from xops._ir.windows import Window
 
 MOST_LOOPS = 12
@@ -67,7 +68,7 @@ def _in_memory_order(axes: Iterable[int], access: Access) -> list[int]:
 def simplify_map(task: MapTask) -> MapTask:
     shape, program, ordered = task
     accesses = program.accesses
-    order = [axis for axis, size in enumerate(shape) if size != 1] or list(range(len(shape)))[-1:]
+    order = [axis for axis, size in enumerate(shape) if not is_short(size, 1)] or list(range(len(shape)))[-1:]
     if not ordered:
         order = _in_memory_order(order, program.data[program.results[0]])
     groups = _merged(
@@ -85,18 +86,27 @@ def simplify_windows(task: WindowTask) -> WindowTask:
 
     def is_global(axis: int) -> bool:
         window = windows[axis]
-        return window is not None and window == Window(shape[axis], 1, shape[axis])
+        return window is not None and window.is_global
 
     def can_merge(a: int, b: int) -> bool:
         if windows[a] or windows[b]:
             return is_global(a) and is_global(b) and is_contiguous(reads, a, b, shape[b])
         return is_contiguous(reads + writes, a, b, shape[b])
 
-    order = [axis for axis, size in enumerate(shape) if size != 1 or windows[axis]]
+    order = [axis for axis, size in enumerate(shape) if windows[axis] or not is_short(size, 1)]
+
+    def matters(axis: int) -> bool:
+        return bool(windows[axis]) or shape[axis] != 1
+
+    # An open axis stays even if its size is 1, but only where it cannot change the order of a sum.
     for access in reads:
-        if access.slot is not None and all(access.step(axis) for axis in order):
-            order = _in_memory_order(order, access)
+        lacking = [axis for axis in order if not access.step(axis)]
+        if access.slot is not None and not any(map(matters, reversed(lacking))):
+            order = _in_memory_order([axis for axis in order if axis not in lacking], access)
             break
+    first = next(place for place, axis in enumerate(order) if windows[axis])
+    if folding.rounds:
+        order[first:] = filter(matters, order[first:])
     groups = _merged(order, can_merge)
     groups += [[]] * bool(windows[groups[-1][0]])
     sizes = sizes_of(groups, shape)
@@ -113,7 +123,8 @@ def simplify_bags(task: BagTask) -> BagTask:
     accesses = [*load.accesses, *store.accesses, *(bounds.accesses if bounds else ())]
     bags, rows = (
         _merged(
-            [axis for axis in axes if shape[axis] != 1], lambda a, b: is_contiguous(accesses, a, b, shape[b])
+            [axis for axis in axes if not is_short(shape[axis], 1)],
+            lambda a, b: is_contiguous(accesses, a, b, shape[b]),
         )
         or [[]]
         for axes in (range(bag_rank), range(bag_rank, len(shape)))
@@ -151,14 +162,15 @@ def gathered_axes(program: Program) -> set[int]:
 def transposed_axis(program: Program, shape: Shape) -> int | None:
     """An outer axis along which an input is contiguous, if it is far from that along the last."""
     for step, access in zip(program.instructions, program.data):
-        if (
-            step.kind in LOADS
-            and not step.args
-            and abs(access.step(len(shape) - 1)) > 4 * step.dtype.itemsize
-        ):
-            for term in access.terms:
-                if term.step == step.dtype.itemsize and term.repeat == 1 and shape[term.axis] >= 8:
-                    return term.axis
+        if step.kind not in LOADS or step.args:
+            continue
+        last, size = len(shape) - 1, step.dtype.itemsize
+        far = abs(access.step(last))
+        if (is_open(far) and far <= size) or is_short(far, 4 * size):
+            continue
+        for axis, repeat, near in access.terms:
+            if axis != last and near == size and repeat == 1 and not is_short(shape[axis], 7):
+                return axis
     return None
 
 

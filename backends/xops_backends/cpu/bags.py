@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
 from xops._ir.program import LOADS, BagTask, Program
-from xops._ir.sizes import greatest
+from xops._ir.sizes import greatest, is_short, plain
 from xops._ir.sums import SUM
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.machine import Machine
-from xops_backends.codegen.sites import Lanes, Site, loops, rounds
+from xops_backends.codegen.sites import Lanes, Range, Site, loops
 from xops_backends.codegen.sums import sum_in_blocks
 from xops_backends.cpu.kernel import (
     Kernel,
@@ -28,7 +29,9 @@ from xops_backends.cpu.kernel import (
 )
 
 _REGISTERS = 8
-_ENTRIES_AHEAD = 20
+_TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
+_ENTRIES_AHEAD = 32
+_LEAST_ENTRIES_AHEAD = 20  # where bags have one length, and whole bags are fetched ahead
 _MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
 
@@ -49,8 +52,8 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
     most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
-    fits = shape[-1] <= most
-    widths = _widths(shape[-1], most // _REGISTERS or 1) if fits else (most,)
+    fits = is_short(shape[-1], most)
+    widths = _widths(plain(shape[-1]), most // _REGISTERS or 1) if fits else (most,)
     per_bag = greatest(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
     extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
@@ -65,7 +68,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
         widths,
         bag_rank - 1,
         arguments.integer(entries),
-        arguments.integer(-(-_ENTRIES_AHEAD // entries)),
+        arguments.integer(-(-_LEAST_ENTRIES_AHEAD // entries)),
     )
     return Scheduled(write, bound, tiles, work * math.prod(shape))
 
@@ -102,7 +105,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
                     ahead = Site((*at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
                 else:
                     ahead = Site((*at, entry)).moved(s.bag_axis, later_bag)
-                _prefetch(k, s.load, ahead, last, length if type(length) is int else s.widths[0])
+                _prefetch(k, s.load, ahead, last, length if type(length) is int else sites[0].width)
                 for site, variables in zip(sites, totals):
                     add(variables, site._replace(at=(*site.at, entry)))
 
@@ -118,7 +121,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
 
     with k.tiles(s.tiled) as ranges:
         if type(length) is not int:
-            rounds(b, ranges, Lanes(s.widths[0], aligned=True), fold_bag)
+            _cover_any_row(k, ranges, s.widths[0], fold_bag)
             return
         with loops(b, ranges[:-1]) as outer:
             sites = []
@@ -126,6 +129,19 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 remaining = b.constant(length - start) if start + width > length else None
                 sites += Lanes(width, aligned=True).sites((*outer, start), remaining)
             fold_bag(sites)
+
+
+def _cover_any_row(k: Kernel, ranges: list[Range], most: int, body: Callable[[list[Site]], None]) -> None:
+    """Vectors of `most` lanes, and for the rest of the row the narrowest of a few that holds it."""
+    b, (start, stop) = k.b, ranges[-1]
+    rest = b.constant((stop - start) & most - 1)
+    widths = sorted({max(most // part, 1) for part in _TAIL_PARTS})
+    with loops(b, ranges[:-1]) as outer:
+        with b.loop(start, stop - rest, most) as first:
+            body(Lanes(most, aligned=True).sites((*outer, first), None))
+        for narrower, width in itertools.pairwise([0, *widths]):
+            with b.when((rest > narrower) & (rest <= width)):
+                body(Lanes(width, aligned=True).sites((*outer, stop - rest), rest))
 
 
 def _prefetch(k: Kernel, program: Program, site: Site, axis: int, length: int) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xops._ir.graph import Shape
 from xops._ir.program import MapTask, Program
+from xops._ir.sizes import is_long, is_open, is_short, least, plain
 from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
@@ -40,14 +41,14 @@ class MapSchedule(NamedTuple):
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[MapSchedule]:
     shape, program, ordered = axes.simplify_map(task)
     last, gathered = len(shape) - 1, axes.gathered_axes(program)
-    large = math.prod(shape) >= _WORTH_SPECIALISING
+    large = is_open(count := math.prod(shape)) or count >= _WORTH_SPECIALISING
     # Stores that may collide go one at a time.
     lanes = (
         Lanes(1) if ordered and last in gathered else _choose_lanes(program, shape, large, gathered, machine)
     )
     whole_rows = bool(lanes.channels) or not lanes.ragged
     style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
-    if large and last and last in gathered and shape[last] <= 12:
+    if large and last and last in gathered and is_short(shape[last], 12):
         style, whole_rows = "unrolled", True
     elif (
         large
@@ -56,6 +57,7 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
     ):
         groups = [[axis] for axis in (*(a for a in range(last) if a != across), across, last)]
         shape, program, style = axes.sizes_of(groups, shape), axes.regrouped(program, groups), "transposed"
+        vector_axes.append(last - 1)
     elif not whole_rows and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(64)
     elif not lanes.channels and (staged := gathers.staging(program, len(shape), bool(ordered))):
@@ -63,7 +65,7 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
 
     work = bytes_per_element(program)
     if style == "transposed":
-        extents = [1] * (last - 1) + [min(size, 16 * _BLOCK) for size in shape[-2:]]
+        extents = [1] * (last - 1) + [least(size, 16 * _BLOCK) for size in shape[-2:]]
     else:
         # A tile holds all of an ordered axis, so that one thread writes it, in order.
         multiples = [size if axis in ordered else 1 for axis, size in enumerate(shape)]
@@ -73,17 +75,19 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
         extents = extents_within(shape, _TILE_BYTES // work, multiples)
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
     bypass = machine.is_x86 and style != "transposed" and _is_past_the_caches(program, shape)
-    program = arguments.program(program, fixed_steps(vector_axes, shape[last] * whole_rows))
+    rows = staged.axis if staged and staged.axis != last else None
+    program = arguments.program(program, fixed_steps(vector_axes, plain(shape[last] * whole_rows), rows))
     bound = MapSchedule(program, tiled, lanes, style, staged, bypass)
-    return Scheduled(write, bound, tiles, math.prod(shape) * work)
+    return Scheduled(write, bound, tiles, count * work)
 
 
 def _is_past_the_caches(program: Program, shape: Shape) -> bool:
     """Whether the result is that large, and its rows are whole cache lines."""
     first = program.results[0]
     itemsize, store = program.instructions[first].dtype.itemsize, program.data[first]
-    rows_align = len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
-    return math.prod(shape) * itemsize >= _UNCACHED_BYTES and rows_align and not store.indexed
+    if store.indexed or not is_long(math.prod(shape) * itemsize, _UNCACHED_BYTES):
+        return False
+    return len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
 
 
 def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int], machine: Machine) -> Lanes:
@@ -93,11 +97,11 @@ def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int
     if (
         large
         and last - 1 in gathered
-        and row * max(axes.itemsizes(program, [last])) <= 8 * machine.vector_bytes
+        and is_short(row, 8 * machine.vector_bytes // max(axes.itemsizes(program, [last])))
     ):
-        return Lanes(row, ragged=False, aligned=True)
-    if large and last and row <= (32 if machine.masks(1) else 64):
-        width = _width(program, [last - 1, last], machine)
+        return Lanes(plain(row), ragged=False, aligned=True)
+    if large and last and is_short(row, 32 if machine.masks(1) else 64):
+        row, width = plain(row), _width(program, [last - 1, last], machine)
         few_vectors = row <= 16 and row // math.gcd(row, width) <= 5
         return Lanes(width, row, aligned=True) if few_vectors else Lanes(row, ragged=False, aligned=True)
     width = _width(program, [last], machine)
@@ -115,10 +119,10 @@ def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int
 def _width(program: Program, along: list[int], machine: Machine) -> int:
     """Enough lanes to fill a register with the narrowest value, if the widest then takes at most four."""
     sizes = axes.itemsizes(program, along) or [4]
-    is_short = len(program.instructions) < 24
-    most = max((4 if is_short else 2) * machine.vector_bytes // max(sizes), 1)
+    is_brief = len(program.instructions) < 24
+    most = max((4 if is_brief else 2) * machine.vector_bytes // max(sizes), 1)
     # A polynomial is one long chain of steps, so several run side by side where the registers allow.
-    if is_short and machine.vector_bytes == 64 and 0 < maths.calls_in(program) <= 2:
+    if is_brief and machine.vector_bytes == 64 and 0 < maths.calls_in(program) <= 2:
         return most
     return max(min(machine.vector_bytes // min(sizes), most), 1)
 

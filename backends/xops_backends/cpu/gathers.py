@@ -20,7 +20,7 @@ from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
 _BLOCK = 512
 _RULE_LANES = 16
 _UNROLLED_ROWS, _UNROLLED_ELEMENTS = 4, 8
-_ROWS_AHEAD = 16
+_ROWS_AHEAD, _WHOLE_ROWS_AHEAD = 16, 3  # for the start of a row, and for the rest of a long one
 
 
 class Staging(NamedTuple):
@@ -112,8 +112,13 @@ class _Block:
             return
         if lanes.ragged or lanes.width >= 32:
             self._prefetch(Site((*at[:-1], at[-1] + _ROWS_AHEAD, row[0][0])))
-        box = [*map(single, at), *row]
-        sweep(k.b, box, lanes, lambda site: k.evaluate(program, program.results, site, given))
+
+        def body(site: Site) -> None:
+            if lanes.ragged:
+                self._prefetch(Site((*at[:-1], at[-1] + _WHOLE_ROWS_AHEAD, site.at[-1])), lanes.width)
+            k.evaluate(program, program.results, site, given)
+
+        sweep(k.b, [*map(single, at), *row], lanes, body)
 
     def move_together(self, group: Sequence[tuple[Scalar, ...]]) -> None:
         """Single elements, with one store for them all."""
@@ -125,14 +130,16 @@ class _Block:
         if len(site.at) > 1:  # the next row is likely to be read at the same places, or near them
             self._prefetch(Site(site.at).moved(len(site.at) - 2, site.at[-2] + 1))
 
-    def _prefetch(self, site: Site) -> None:
+    def _prefetch(self, site: Site, elements: int = 1) -> None:
         """A prefetch cannot fault, so `site` may lie past the block or the array."""
         k, program = self._k, self._program
         for number in self.gathers:
             step, access = program.instructions[number], program.data[number]
             if set(step.args) <= self._buffers.keys():
                 indices = [self._values(site)[arg] for arg in step.args]
-                k.memory(access, step.dtype, is_input=True).prefetch(k.locate(access, site, indices).base)
+                first = k.locate(access, site, indices).base
+                for line in range(0, elements * step.dtype.itemsize, 64):
+                    k.memory(access, step.dtype, is_input=True).prefetch(first + line)
 
     def _values(self, site: Site) -> dict[int, Vec]:
         return {number: buffer.load(*self._place(buffer, site)) for number, buffer in self._buffers.items()}

@@ -10,15 +10,16 @@ from typing import Generic, NamedTuple, TypeVar
 from xops._ir.dtypes import DType, int64
 from xops._ir.graph import Shape
 from xops._ir.program import Access, Program, Term
-from xops._ir.sizes import greatest, least
+from xops._ir.sizes import greatest, is_open, is_short, least
 from xops_backends.codegen.arguments import Arguments, Size
-from xops_backends.codegen.builder import Builder, Vec
+from xops_backends.codegen.builder import Builder, Scalar, Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import WRITTEN, Memory
 from xops_backends.codegen.sites import Range
 from xops_backends.cpu import float_status
 
 _STREAM_AHEAD = 1536  # bytes
+_MOST_AHEAD = 16 << 10  # a fetch from further ahead would crowd the first cache
 NO_MEMORY = 2  # a status; 1 is a failed check
 
 Schedule = TypeVar("Schedule")
@@ -74,22 +75,43 @@ def bytes_per_element(program: Program) -> int:
     return max(moved + sum(step.kind == "Apply" for step in program.instructions) // 2, 1)
 
 
-def fixed_steps(along: Container[int], channels: int = 0) -> Callable[[Term, int], bool]:
-    """Which steps to compile in: single elements, and short steps `along` the axes that vectors run over."""
+def fixed_steps(
+    along: Container[int], channels: int = 0, rows: int | None = None
+) -> Callable[[Term, int], bool]:
+    """Which steps to compile in: single elements, and short steps `along` the axes that vectors run over.
+
+    Along `rows` they run over indices alone, so that an open step there is a row's, of any length.
+    """
 
     def is_fixed(term: Term, itemsize: int) -> bool:
-        short = term.step % itemsize == 0 and abs(term.step) <= itemsize * max(4, channels)
-        return term.step == itemsize or (short and term.axis in along)
+        if term.axis not in along or (term.axis == rows and is_open(term.step)):
+            return not is_open(term.step) and term.step == itemsize
+        return term.step == itemsize or (
+            is_short(abs(term.step), itemsize * max(4, channels)) and term.step % itemsize == 0
+        )
 
     return is_fixed
+
+
+def _widest(program: Program, along: set[int]) -> list[Access]:
+    """The arrays worth prefetching, of those that change `along` all these axes. More would slow it."""
+    sizes = {
+        access: step.dtype.itemsize
+        for step, access in zip(program.instructions, program.data)
+        if type(access) is Access and not access.indexed and along <= {term.axis for term in access.terms}
+        if access.slot is not None
+    }
+    return [access for access, size in sizes.items() if size == max(sizes.values())]
 
 
 class _Stream(Memory):
     """An array that is walked in order. Asking for it ahead beats the processor's own prefetcher."""
 
+    ahead: Scalar  # bytes
+
     def _fetch_ahead(self, offset: Vec, lanes: int) -> None:
         for line in range(0, lanes * self.stored.itemsize - 31, 64):
-            self.prefetch(offset + (_STREAM_AHEAD + line))
+            self.prefetch(offset + (self.ahead + line))
 
     def load_run(self, offset: Vec, lanes: int) -> Vec:
         self._fetch_ahead(offset, lanes)
@@ -120,7 +142,7 @@ class Kernel(Frame):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
         self._scratch: str | None = None
-        self._streams: set[Access] = set()
+        self._streams: dict[Access, Scalar] = {}  # how far ahead each is fetched
         self._watches: set[str] = set()
         self.bypasses_caches = False
 
@@ -131,28 +153,39 @@ class Kernel(Frame):
             float_status.clear(self.b)
 
     def stream(self, program: Program, along: set[int]) -> None:
-        """Prefetch the arrays that change `along` all these axes: only the widest, as more slow it."""
-        sizes = {
-            access: step.dtype.itemsize
-            for step, access in zip(program.instructions, program.data)
-            if type(access) is Access and not access.indexed and along <= {term.axis for term in access.terms}
-            if access.slot is not None
-        }
-        self._streams = {access for access, size in sizes.items() if size == max(sizes.values())}
+        """Prefetch the arrays that change `along` all these axes."""
+        self._streams = dict.fromkeys(_widest(program, along), _STREAM_AHEAD)
+
+    @contextlib.contextmanager
+    def fetching_rows(self, program: Program, axis: int, rows: int, otherwise: Size) -> Iterator[None]:
+        """Each vector that the block loads for `program` asks for the one `rows` further along `axis`.
+
+        If that is too far, it asks for the one `otherwise` bytes on.
+        """
+        streams, self._streams = self._streams, {}
+        for access in _widest(program, {axis}):
+            terms = [term for term in access.terms if term.axis == axis]
+            ahead = self.b.constant(sum([self.size(term.step) * (rows // term.repeat) for term in terms]))
+            near, far = self.xp.maximum(ahead, _STREAM_AHEAD), self.b.constant(self.size(otherwise))
+            self._streams[access] = self.xp.where(ahead > _MOST_AHEAD, far, near)
+        yield
+        self._streams = streams
 
     @contextlib.contextmanager
     def rereading(self, condition: bool) -> Iterator[None]:
         """If `condition`, what the block loads was loaded a moment ago and needs no prefetch."""
-        streams, self._streams = self._streams, set() if condition else self._streams
+        streams, self._streams = self._streams, {} if condition else self._streams
         yield
         self._streams = streams
 
     def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
         memory = super().memory(access, dtype, is_input)
-        kind = _Uncached if self.bypasses_caches and not is_input else _Stream
-        if kind is _Stream and access not in self._streams:
-            return memory
-        return kind(self.xp, memory.pointer, dtype, is_input=is_input, swapped=access.swapped)
+        if self.bypasses_caches and not is_input:
+            return _Uncached(self.xp, memory.pointer, dtype, swapped=access.swapped)
+        if access in self._streams:
+            memory = _Stream(self.xp, memory.pointer, dtype, is_input=is_input, swapped=access.swapped)
+            memory.ahead = self._streams[access]
+        return memory
 
     @contextlib.contextmanager
     def tiles(self, tiled: Tiling) -> Iterator[list[Range]]:

@@ -2,6 +2,9 @@
 
 The first method that suits a window is taken. Each one's `choose` says when that is.
 
+A float sum has the same bits whether or not its sizes are open. So `is_short` may only choose between ways
+that add in the same order, and any other choice is a plain comparison, which leaves a guard.
+
 ==========  ======  ====================================  ==========================================
 method      module  axis                                  window
 ==========  ======  ====================================  ==========================================
@@ -23,14 +26,15 @@ import dataclasses
 import math
 
 from xops._ir.program import WindowTask
+from xops._ir.sizes import is_open, is_short, plain
 from xops._ir.windows import Window
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
-from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
+from xops_backends.cpu.pool.lines import MOST_TAPS, FromPaddedLine, Line, Pieced
 from xops_backends.cpu.pool.method import Method
 from xops_backends.cpu.pool.rows import COPY, Accumulate, Running
 from xops_backends.cpu.pool.taps import Shared, Taps
-from xops_backends.cpu.pool.within import Batched, Within
+from xops_backends.cpu.pool.within import AlongWindow, Batched, Within
 
 # So few channels would leave most lanes empty, so vectors run along the line and the channels together.
 _MOST_FEW_CHANNELS = 4
@@ -44,31 +48,48 @@ _HALF_VECTOR_BYTES = 32  # such a row that fits half of an AVX-512 vector gets v
 _MOST_CHEAP_OPERATIONS, _MOST_COSTLY_READS = 3, 2
 
 
-def choose_lanes(task: WindowTask, windows: dict[int, Window], machine: Machine) -> Lanes:
+def choose(task: WindowTask, windows: dict[int, Window], machine: Machine) -> tuple[Lanes, list[Method]]:
     """`windows` are those of the pooled axes, in order."""
     shape, first, line, channels = task.shape, min(windows), max(windows), task.shape[-1]
     itemsize = max(dtype.itemsize for dtype in task.folding.dtypes)
     width = machine.vector_bytes // itemsize
-    are_few = channels <= _MOST_FEW_CHANNELS or (
-        channels in _ALIGNING_CHANNELS and channels * itemsize <= _MOST_PIXEL_BYTES
-    )
-    if line != len(shape) - 2 or not are_few:
-        return Lanes(width, overlaps=True)
-    row, plane = shape[line] * channels, math.prod(shape[first:])
-    is_small = row <= _SHORT_ROW_VECTORS * width and plane * itemsize <= _SMALL_PLANE_BYTES
-    if not (is_small and first > 0 and shape[first - 1] >= _MANY_PLANES):
-        return Lanes(width, channels, overlaps=True)
+    are_few = line == len(shape) - 2 and _are_few(channels, itemsize, task.folding.rounds)
+    lanes = Lanes(width, plain(channels) if are_few else 0, overlaps=True)
+    methods = _methods(task, windows, lanes, machine)
+    row = shape[line] * lanes.channels
+    if not (
+        are_few
+        and first > 0
+        and not isinstance(methods[0], AlongWindow)
+        and is_short(row, _SHORT_ROW_VECTORS * width)
+        and is_short(math.prod(shape[first:]), _SMALL_PLANE_BYTES // itemsize)
+        and not is_short(shape[first - 1], _MANY_PLANES - 1)
+    ):
+        return lanes, methods
+    lanes = lanes._replace(innermost=first - 1)
     if row * itemsize <= _HALF_VECTOR_BYTES < machine.vector_bytes:
-        width //= 2
-    return Lanes(width, channels, overlaps=True, innermost=first - 1)
+        half = lanes._replace(width=width // 2)
+        if (narrower := _methods(task, windows, half, machine)) == methods or not task.folding.rounds:
+            return half, narrower
+    return lanes, methods
 
 
-def choose_methods(
-    task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine: Machine
-) -> list[Method]:
+def _are_few(channels: int, itemsize: int, rounds: bool) -> bool:
+    most = max(_MOST_FEW_CHANNELS, _MOST_PIXEL_BYTES // itemsize)
+    if not (channels <= most if rounds else is_short(channels, most)):
+        return False
+    return channels <= _MOST_FEW_CHANNELS or channels in _ALIGNING_CHANNELS
+
+
+def _methods(task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine: Machine) -> list[Method]:
     """A method for each pass, in order."""
     is_costly = sum(step.kind == "Apply" for step in task.load.instructions) > _MOST_CHEAP_OPERATIONS
-    if lanes.channels == 1 and machine.masks(1) and not is_costly and (direct := Taps.choose_direct(windows)):
+    if (
+        lanes.channels == 1
+        and machine.masks(1)
+        and not is_costly
+        and (direct := Taps.choose_direct(windows, task.folding.rounds))
+    ):
         return [_with_order(direct, task)]
 
     methods: list[Method] = []
@@ -94,12 +115,18 @@ def choose_methods(
 
 def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_line: bool) -> Method:
     is_along_vectors = is_line and lanes.channels > 0
-    if not is_along_vectors and (short := Shared.choose(axis, window) or Taps.choose(axis, window)):
-        return short
-    if is_line and (padded := Line.choose(axis, window, lanes) or Pieced.choose(axis, window)):
-        return padded
+    rounds = task.folding.rounds
+    # Only windows that divide an axis have an open size, and those never overlap much.
+    in_any_order = window.is_global or not rounds
+    if not (
+        window.adaptive or (in_any_order and is_open(window.size) and not is_short(window.size, MOST_TAPS))
+    ):
+        if not is_along_vectors and (short := Shared.choose(axis, window) or Taps.choose(axis, window)):
+            return short
+        if is_line and (padded := Line.choose(axis, window, lanes) or Pieced.choose(axis, window)):
+            return padded
     if is_along_vectors:
-        alone = Within.choose(axis, window, lanes)
+        alone = Within.choose(axis, window, lanes, rounds)
         return Batched.choose(alone, window, lanes, task) or alone
     return Running.choose(axis, window) or Accumulate((axis,), window.is_whole)
 

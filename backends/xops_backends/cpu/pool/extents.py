@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from xops._ir.graph import Shape
 from xops._ir.program import WindowTask
-from xops._ir.sizes import greatest, least
+from xops._ir.sizes import greatest, is_one, least
 from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.pool.lines import FromPaddedLine
 from xops_backends.cpu.pool.method import Method
@@ -89,7 +90,10 @@ def choose_extents(
 
     vector_axis = len(outputs) - (2 if lanes.channels else 1)
     for axis, window in enumerate(task.windows[: vector_axis + 1]):
-        size, multiple = outputs[axis], max([method.group(axis, window) for method in methods])
+        if is_one(outputs[axis]):
+            continue
+        # Every method's groups stay whole, so the order of a sum does not depend on the tiles.
+        size, multiple = outputs[axis], math.lcm(*[method.group(axis, window) for method in methods])
         shortest, wanted_tiles = 1, work // TILE_WORK
         if window and axis not in methods[0].axes and axis not in running:
             shortest = greatest(_LEAST_LENGTH_PER_OVERLAP * (window.span - window.stride) // window.stride, 1)

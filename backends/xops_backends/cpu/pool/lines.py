@@ -16,7 +16,7 @@ from xops_backends.cpu.pool.tile import Pass, Tile
 
 # Padding takes scratch, so it may be only this many times the data's length, and this many elements more.
 _MOST_PADDING_RATIO, _FREE_PADDING = 2, 64
-_MOST_TAPS = 16  # each is more code
+MOST_TAPS = 16  # each is more code
 # On a line of this many vectors, runs repay their extra loops, and so take over at fewer taps.
 _LONG_LINE_VECTORS, _MOST_TAPS_ON_LONG_LINE = 8, 8
 _MOST_STRIDE = 8  # `Memory` moves lanes one by one if they are further apart
@@ -43,15 +43,15 @@ class Line(FromPaddedLine):
 
     @staticmethod
     def choose(axis: int, window: Window, lanes: Lanes) -> Line | None:
-        overlaps, is_long = overlaps_much(window), window.outputs >= _LONG_LINE_VECTORS * lanes.width
-        most = _MOST_TAPS_ON_LONG_LINE if overlaps and is_long else _MOST_TAPS
-        if window.size > most or not _can_pad(window):
+        overlaps = overlaps_much(window)
+        suits = window.stride <= _MOST_STRIDE and window.outputs > 1 if lanes.channels else overlaps
+        if not suits or window.size > MOST_TAPS or not _can_pad(window):
             return None
-        if not lanes.channels:
-            return Line((axis,), window.is_whole, shuffles=False) if overlaps else None
-        if window.stride > _MOST_STRIDE or window.outputs <= 1:
+        is_many = overlaps and window.size > _MOST_TAPS_ON_LONG_LINE
+        if is_many and window.outputs >= _LONG_LINE_VECTORS * lanes.width:
             return None
-        return Line((axis,), window.is_whole, shuffles=window.span <= lanes.step + window.stride)
+        shuffles = lanes.channels > 0 and window.span <= lanes.step + window.stride
+        return Line((axis,), window.is_whole, shuffles)
 
     def write(self, tile: Tile, step: Pass) -> None:
         def shuffled(site: Site) -> None:

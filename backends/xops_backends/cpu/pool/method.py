@@ -36,7 +36,7 @@ class Method(ABC):
 
 def overlaps_much(window: Window) -> bool:
     return (
-        window.size >= _LEAST_OVERLAP * window.stride
+        not (window.adaptive or window.is_global)
+        and window.size >= _LEAST_OVERLAP * window.stride
         and window.outputs >= _LEAST_OVERLAP
-        and not window.adaptive
     )

@@ -44,7 +44,8 @@ class Accumulate(Method):
                     seed = tile.only_if(start > first, step.kept(site))
                     step.keep(site, _with_rows(step, site, axis, start, stop, seed))
 
-                step.sweep(step.box(at), body, repeatable=False)
+                with tile.fetching_rows(axis, _ROWS_AT_ONCE * dilation):
+                    step.sweep(step.box(at), body, repeatable=False)
 
 
 @dataclass(frozen=True)

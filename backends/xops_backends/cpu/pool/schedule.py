@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 
 from xops._ir.program import WindowTask
+from xops._ir.sizes import is_one, is_open, is_short, least
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
-from xops_backends.cpu.pool.choice import choose_lanes, choose_methods
+from xops_backends.cpu.pool.choice import choose
 from xops_backends.cpu.pool.extents import TILE_WORK, StashShape, choose_extents, rounded_up, stash_shapes
 from xops_backends.cpu.pool.lines import FromPaddedLine, Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule, write
@@ -20,6 +21,7 @@ from xops_backends.cpu.pool.scratch import Stash
 from xops_backends.cpu.pool.tile import Pool, WindowArguments
 
 _SLACK_MULTIPLE = 64  # elements: whole cache lines of any dtype, so that slack misaligns no stash
+_AHEAD_IN_LONG_ROWS, _UNCACHED_WORK = 512, 8 << 20  # bytes; a prefetch only slows a smaller call
 
 
 def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Scheduled[PoolSchedule]:
@@ -30,10 +32,10 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
     work = math.prod(shape) * bytes_per_element(load) + math.prod(outputs) * bytes_per_element(store)
 
-    lanes = choose_lanes(task, pooled, machine)
+    lanes, methods = choose(task, pooled, machine)
     # Compiling the channels in spares their masks, but takes a kernel for each count. Small calls do without.
-    pixel = channels if not lanes.channels and channels < lanes.width and work > TILE_WORK else 0
-    methods = choose_methods(task, pooled, lanes, machine)
+    is_narrow = not lanes.channels and is_short(channels, lanes.width - 1)
+    pixel = channels if is_narrow and (is_open(work) or work > TILE_WORK) else 0
     shapes = stash_shapes(task, line, lanes, methods)
     extents = choose_extents(task, lanes, methods, shapes, outputs, work)
 
@@ -48,8 +50,10 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
         tuple([w and _as_arguments(w, axis in unrolled, arguments) for axis, w in enumerate(windows)]),
         lanes,
         pixel,
+        arguments.integer(least(work // _UNCACHED_WORK, 1) * _AHEAD_IN_LONG_ROWS),
     )
-    flat_scratch = line == rank - 2 and channels > 1 and extents[-1] == channels
+    keeps_line = any(line not in method.axes for method in methods[:-1])
+    flat_scratch = keeps_line and line == rank - 2 and not is_one(channels) and extents[-1] == channels
     flat_input = flat_scratch and axes.is_contiguous(load.accesses, line, line + 1, channels)
     bound = PoolSchedule(
         pool, tuple(methods), stashes, tiled, flat_scratch, flat_input, arguments.integer(scratch)

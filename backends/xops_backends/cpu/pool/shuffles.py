@@ -36,10 +36,11 @@ def paired(tile: Tile, values: Values) -> Values:
     return _fold_shifted(tile, values, even, [0, channels])
 
 
-def halved(tile: Tile, values: Values) -> Values:
-    """The first half of a run, folded with the second."""
-    half = values[0].lanes // 2
-    return _fold_shifted(tile, values, list(range(half)), [0, half])
+def halved(tile: Tile, values: Values, runs: int = 1) -> Values:
+    """The first half of each of the `runs` that lie end to end, folded with the second."""
+    half = values[0].lanes // runs // 2
+    firsts = [lane for lane in range(values[0].lanes) if lane // half % 2 == 0]
+    return _fold_shifted(tile, values, firsts, [0, half])
 
 
 def _fold_shifted(tile: Tile, values: Values, lanes: list[int], shifts: list[int]) -> Values:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xops._ir.sizes import is_short
 from xops._ir.windows import Window
 from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.sites import Site
@@ -23,7 +26,7 @@ _MOST_SHARED_TAPS = 14  # more, since several windows are served by each
 _MOST_TOGETHER = 4  # windows that share taps; each holds a partial fold in registers
 # Without scratch, vectors run along the input's line. Their lanes must lie close, and not be mostly empty.
 _MOST_DIRECT_STRIDE = 4
-_LEAST_DIRECT_OUTPUTS = 5
+_FEW_OUTPUTS = 4
 
 
 class _Tap(NamedTuple):
@@ -38,29 +41,33 @@ class Taps(Method):
 
     shuffles: bool = False  # the line's taps come from one read
     in_order: bool = False  # the taps' positions ascend
+    in_turn: bool = False  # they are folded one by one as `Accumulate` does, which serves any length
 
     unrolls = True
 
     @staticmethod
     def choose(axis: int, window: Window) -> Taps | None:
-        return Taps((axis,), window.is_whole) if window.size <= _MOST_TAPS and not window.adaptive else None
+        return Taps((axis,), window.is_whole, in_turn=window.is_global) if window.size <= _MOST_TAPS else None
 
     @staticmethod
-    def choose_direct(windows: dict[int, Window]) -> Taps | None:
+    def choose_direct(windows: dict[int, Window], rounds: bool) -> Taps | None:
         """One pass for all axes, if scratch saves nothing: the windows are short, whole and share no rows."""
         *outer, line = windows.values()
         if (
-            all(window.is_whole for window in windows.values())
+            not line.is_global
+            and all(window.is_whole for window in windows.values())
             and all(window.size <= window.stride for window in outer)
             and math.prod(window.size for window in windows.values()) <= _MOST_JOINT_TAPS
             and line.stride <= _MOST_DIRECT_STRIDE
-            and line.outputs >= _LEAST_DIRECT_OUTPUTS
+            and (line.outputs > _FEW_OUTPUTS if rounds else not is_short(line.outputs, _FEW_OUTPUTS))
         ):
             return Taps(tuple(windows), whole=True, shuffles=line.size == line.stride == line.span)
         return None
 
     def joined(self, following: Taps, windows: dict[int, Window]) -> Taps | None:
         """One pass for both, if their windows do not overlap and so gain nothing from passes of their own."""
+        if self.in_turn or following.in_turn:
+            return None
         axes = self.axes + following.axes
         is_short = math.prod(windows[axis].size for axis in axes) <= _MOST_JOINT_TAPS
         if is_short and all(windows[axis].size <= windows[axis].stride for axis in axes):
@@ -77,7 +84,11 @@ class Taps(Method):
             else:
                 step.keep(site, self._across(tile, step, site, self.axes))
 
-        step.sweep(step.ranges, body)
+        # Measured, only images with a few channels gain from it.
+        axis, is_image = self.axes[0], tile.pool.lanes.channels > 1
+        ahead = tile.fetching_rows(axis, tile.unrolled(axis).stride)
+        with ahead if is_image else contextlib.nullcontext():
+            step.sweep(step.ranges, body)
 
     def _across(self, tile: Tile, step: Pass, site: Site, axes: Sequence[int]) -> Values:
         """The windows at `site`, folded along `axes`."""
@@ -90,6 +101,8 @@ class Taps(Method):
             for tap in taps:
                 values = tile.only_if(tap.is_real, values)
             parts.append(values)
+        if self.in_turn:
+            return functools.reduce(lambda *pair: tile.fold(pair, self.in_order), parts)
         return tile.fold(parts, self.in_order)
 
     def _taps(self, tile: Tile, axis: int, i: Scalar) -> list[_Tap]:
@@ -115,7 +128,7 @@ class Shared(Method):
 
     @staticmethod
     def choose(axis: int, window: Window) -> Shared | None:
-        if window.adaptive or window.outputs == 1 or window.size > _MOST_SHARED_TAPS or window.dilation != 1:
+        if window.outputs == 1 or window.size > _MOST_SHARED_TAPS or window.dilation != 1:
             return None
         together, whole = min((window.size - 1) // window.stride + 1, _MOST_TOGETHER), window.is_whole
         # Sharing clamps every tap. Two windows do not repay that, unless padding needs the clamps anyway.

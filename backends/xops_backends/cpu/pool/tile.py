@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -61,6 +62,7 @@ class Pool(NamedTuple):
     windows: tuple[WindowArguments | None, ...]
     lanes: Lanes
     pixel: int  # the channels, if they are compiled in and make one short vector; else 0
+    ahead: Argument  # the bytes to prefetch along rows that are long
 
 
 class Tile:
@@ -112,6 +114,10 @@ class Tile:
         # A mask, or LLVM would branch for every vector.
         condition = condition.splat(max(condition.lanes, values[0].lanes))
         return [self.xp.where(condition, value, identity) for value, identity in zip(values, self.identities)]
+
+    def fetching_rows(self, axis: int, rows: int) -> AbstractContextManager[None]:
+        """For rows that are read side by side, of which the processor's own prefetcher loses track."""
+        return self.k.fetching_rows(self.pool.load, axis, rows, self.pool.ahead)
 
     def sweep_scratch(self, size: Scalar, body: Callable[[Site], None]) -> None:
         """Loop over `size` elements of scratch in whole vectors. The last may reach into the slack."""

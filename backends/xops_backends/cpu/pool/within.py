@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from xops._ir.dtypes import int64
 from xops._ir.program import WindowTask
+from xops._ir.sizes import is_long, is_short, plain
 from xops._ir.windows import Window
 from xops_backends.codegen.builder import Scalar, Variable, Vec, concatenated
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Site, loops, rounds
 from xops_backends.cpu.pool.method import Method
 from xops_backends.cpu.pool.scratch import Values
-from xops_backends.cpu.pool.shuffles import halved, paired
+from xops_backends.cpu.pool.shuffles import halved
 from xops_backends.cpu.pool.tile import Pass, Tile
 
 # A window of this many vectors is folded into several totals, so that no step waits for the one before.
@@ -54,10 +55,14 @@ class Within(AlongWindow):
     """One window at a time. It suits any window, so it is the last resort along the line."""
 
     @staticmethod
-    def choose(axis: int, window: Window, lanes: Lanes) -> Within:
-        if window.size >= _LONG_WINDOW_VECTORS * lanes.width and lanes.channels <= _MOST_CHANNELS_TO_WIDEN:
+    def choose(axis: int, window: Window, lanes: Lanes, rounds: bool) -> Within:
+        """More totals change the order of a sum. Narrower vectors only leave out lanes of the identity."""
+        long = _LONG_WINDOW_VECTORS * lanes.width
+        if lanes.channels <= _MOST_CHANNELS_TO_WIDEN and (
+            window.size >= long if rounds else is_long(window.size, long)
+        ):
             return Within((axis,), window.is_whole, _TOTALS * lanes.width)
-        return Within((axis,), window.is_whole, min(lanes.width, _power_of_two(window.size * lanes.channels)))
+        return Within((axis,), window.is_whole, _lanes_for(window.size * lanes.channels, lanes.width))
 
     def write(self, tile: Tile, step: Pass) -> None:
         line, channels = tile.line, tile.pool.lanes.channels
@@ -82,15 +87,20 @@ class Batched(AlongWindow):
     @staticmethod
     def choose(alone: Within, window: Window, lanes: Lanes, task: WindowTask) -> Batched | None:
         """In place of `alone`, along the innermost axis that has enough windows."""
-        vectors = _MOST_BATCHED_ADAPTIVE_VECTORS if window.adaptive else _MOST_BATCHED_VECTORS
-        if lanes.channels != 1 or alone.width > _MOST_BATCHED_LANES or window.size > vectors * alone.width:
+        if lanes.channels != 1 or alone.width > _MOST_BATCHED_LANES:
+            return None
+        if window.adaptive:  # most are short, so an open size is taken to be
+            suits = not is_long(window.size, _MOST_BATCHED_ADAPTIVE_VECTORS * alone.width + 1)
+        else:
+            suits = is_short(window.size, _MOST_BATCHED_VECTORS * alone.width)
+        if not suits:
             return None
         (line,) = alone.axes
         for axis in reversed(range(line + 1)):
             along = task.windows[axis]
             outputs = along.outputs if along else task.shape[axis]
-            if outputs >= _LEAST_BATCHED:
-                together = min(_MOST_BATCHED, _power_of_two(outputs))
+            if not is_short(outputs, _LEAST_BATCHED - 1):
+                together = _lanes_for(outputs, _MOST_BATCHED)
                 return Batched(alone.axes, alone.whole, alone.width, together, axis)
             if along and along.adaptive:  # `write` finds adaptive bounds only for a batch along the line
                 break
@@ -125,7 +135,7 @@ class Batched(AlongWindow):
                         buffer.put(number, value)
                 values: Values = [buffer.get(0, size * self.width) for buffer in partials]
                 while values[0].lanes > size:
-                    values = paired(tile, values)
+                    values = halved(tile, values, size)
                 first: tuple[Scalar, ...] = (*rest[:axis], leader, *rest[axis:], 0)
                 step.keep(Site(first, size, {axis: tuple(range(size))}, live), values)
 
@@ -147,5 +157,6 @@ class _Buffer:
         return self._memory.b.constant(number * (lanes * self._memory.dtype.itemsize))
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _lanes_for(count: int, most: int) -> int:
+    """The power of two that holds `count`, up to `most`."""
+    return 1 << plain((count - 1).bit_length()) if is_short(count, most // 2) else most
