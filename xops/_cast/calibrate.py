@@ -97,7 +97,7 @@ def _finite_extremes(x: Node, extremes: tuple[Extreme, ...], form: Form, shape: 
     x = where(call("isfinite", bool_, x), x, graph.constant(0.0, x.dtype))
     along = None if axis is None else axis % x.ndim
     windows = [
-        _blocks(n, block or 1) if i == along else None if block else dividing(n, 1)
+        _blocks(n, block) if block and i == along else None if block or i == along else dividing(n, 1)
         for i, n in enumerate(x.shape)
     ]
     folded = Folding(extremes, (x.dtype,) * len(extremes)).over_windows([x] * len(extremes), windows)

@@ -13,8 +13,9 @@ from xops._ir.folds import BLOCK_ENTRIES, Groups, Request
 from xops._ir.functions import call
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
-from xops._ir.sizes import is_open, varies
+from xops._ir.sizes import is_open
 from xops._ir.sums import SCALED_DOWN, SUM, Sum, Tallied
+from xops._ir.symbols import is_symbol
 
 # Below these totals, a float quotient is never rounded onto a tie, or off one.
 _EXACT_IN_FLOAT32, _TIES_IN_FLOAT32, _TIES_IN_FLOAT64 = 1 << 24, 1 << 22, 1 << 51
@@ -54,7 +55,7 @@ class Mean(Sum):
 def _power_of_two(groups: Groups) -> int | None:
     """The size of all the groups, if it is a small power of two. Dividing by it takes no floats."""
     first, *others = groups.counts
-    if others or type(first.op) is not graph.Constant or varies(first.op.value) or is_open(first.op.value):
+    if others or type(first.op) is not graph.Constant or is_symbol(first.op.value) or is_open(first.op.value):
         return None
     return next((count for count in _SHIFTED_COUNTS if count == first.op.value), None)
 

@@ -241,11 +241,6 @@ def _chosen(a: Any, symbol: str, b: Any) -> Any:
 gcd: Callable[[int, int], int] = recorded(math.gcd)
 
 
-def varies(size: object) -> bool:
-    """Whether `size` is a tracer's symbol, on which a guard would limit the graph that it records."""
-    return type(size) is not int and type(size) is not Free
-
-
 def is_open(size: object) -> bool:
     """Whether a kernel should serve every value of `size`. Its results must not depend on the answer."""
     return type(size) is Free and size.tape.is_general and not size.is_pinned

@@ -177,14 +177,12 @@ def dividing(length: int, outputs: int) -> Window:
     """Adaptive pooling's windows."""
     if not length:
         raise ValueError(f"size {outputs} gives windows that hold no element of an empty axis")
-    if is_symbol(length) and surely(outputs == 1):
+    if surely(outputs == 1):
         return Window(length, 1, length)
     if is_symbol(length) or is_symbol(outputs):
         return Window(length, outputs, length, adaptive=True)
     if length * outputs >= 1 << 62:
         raise ValueError(f"size {outputs} is too large for an axis of {length}")
-    if outputs == 1:
-        return Window(length, 1, length)
     if length % outputs == 0:
         return sliding(length, length // outputs, length // outputs, 1, 0, 0, False)
     most = (length + outputs - gcd(length, outputs) - 1) // outputs + 1
