@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from xops._ir.windows import Window
 
 Opcode = Literal[
-    "Load", "BroadcastLoad", "BroadcastMove", "Index", "Constant", "Number", "Folded",
+    "Load", "BroadcastLoad", "BroadcastMove", "Index", "Constant", "Number", "Fold", "Folded",
     "Apply", "Require", "Store", "StoreIf", "StoreMaximum",
 ]  # fmt: skip
 LOADS = ("Load", "BroadcastLoad")
@@ -68,7 +68,8 @@ class Instruction(NamedTuple):
     Require                         None; the args are a value and a condition.
                                     For a shortcut, "range": the condition counts only if a float
                                     overflowed or underflowed. Or "overflow", with no condition.
-    Folded                          the channel of the task's fold
+    Fold                            the `Folding` of its args along a row; only a `RowTask` has it
+    Folded                          the channel of its arg, or with none of the task's fold
     ==============================  ==================================================
     """
 
@@ -119,6 +120,8 @@ class Program(NamedTuple):
                 words += [f"({', '.join(options)})"] if options else []
             elif type(item) is Access:
                 words.append(_address_text(item, args))
+            elif kind == "Fold":
+                words.append(f"({', '.join(type(reducer).__name__ for reducer in detail.reducers)})")
             elif kind in ("Constant", "Number", "Folded"):
                 words.append(repr(item) if kind == "Constant" else f"#{detail}")
             lines.append(("" if kind == "Store" else f"%{number} = ") + f"{' '.join(words)} : {dtype}")
@@ -203,4 +206,15 @@ class BagTask(NamedTuple):
     store: Program
 
 
-Task = MapTask | WindowTask | BagTask
+class RowTask(NamedTuple):
+    """Run `program` at every coordinate of `shape`. Its folds take in all of the `axes`, a row.
+
+    What does not change along a row, such as the store of a fold's result, runs once for each.
+    """
+
+    shape: Shape
+    axes: tuple[int, ...]
+    program: Program
+
+
+Task = MapTask | WindowTask | BagTask | RowTask

@@ -6,11 +6,12 @@ gathers cost no pass of their own: they end up in the addresses of the loads.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 
 from xops._ir.element import Unsupported
-from xops._ir.emitter import Buffer, Emitter, Index
+from xops._ir.emitter import Buffer, Emitter, Index, loop_index
 from xops._ir.graph import Node
+from xops._ir.program import Instruction
 from xops._ir.sizes import key_of
 from xops._passes.kinds import Request, Steps, kind_of
 
@@ -22,17 +23,29 @@ class Lowering:
     """One program in the making.
 
     `stored(node)` gives the buffer of an input, or of a node that an earlier task must compute.
+    Those `at_hand` are in memory already, and are not computed again.
     `fused` is the fold, if any, whose results this program receives directly.
     """
 
-    def __init__(self, stored: Callable[[Node], Buffer], fused: Node | None = None) -> None:
+    def __init__(
+        self, stored: Callable[[Node], Buffer], at_hand: Container[Node], fused: Node | None = None
+    ) -> None:
         self.emitter = Emitter()
         self.fused = fused
-        self._stored = stored
+        self._stored, self._at_hand = stored, at_hand
         self._values: dict[Hashable, int] = {}
+        self._lowered: set[Node] = set()
 
     def load(self, node: Node, index: Index) -> int:
         return self.emitter.load(node.dtype, self._stored(node), index)
+
+    def folded(self, node: Node, index: Index) -> int | Steps:
+        if node.args[0] is self.fused and index == loop_index(range(node.ndim)):
+            return self.emitter.emit(Instruction("Folded", node.dtype, (), node.op.channel))
+        return self.load(node, index)
+
+    def has_lowered(self, node: Node) -> bool:
+        return node in self._lowered
 
     def value(self, node: Node, index: Index) -> int:
         """The instruction that gives `node` at `index`."""
@@ -57,7 +70,9 @@ class Lowering:
             return known
         if len(self._values) + len(self.emitter) > _MOST_VALUES:
             raise Unsupported("slices or gathers of computed values would repeat too much work")
-        lowered = kind_of(request[0]).lower(self, *request)
+        node, index = request
+        self._lowered.add(node)
+        lowered = self.load(node, index) if node in self._at_hand else kind_of(node).lower(self, node, index)
         if isinstance(lowered, int):
             self._values[key] = lowered
             return lowered

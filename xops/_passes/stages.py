@@ -7,16 +7,18 @@ folds, where a fold's result is gathered or broadcast, or where a check must see
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from xops._ir import graph
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Coordinate, loop_index
 from xops._ir.graph import Node, Shape
-from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, Task, WindowTask
+from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, RowTask, Task, WindowTask
 from xops._ir.sizes import is_one
+from xops._passes import siblings
 from xops._passes.kinds import kind_of
 from xops._passes.lowering import Lowering
+from xops._passes.rows import RowLowering, Rows, rows_for
 
 _DEEPEST = 64  # temporaries are found by recursion
 
@@ -28,16 +30,20 @@ class Stages:
 
     `buffers` has one entry for each operand (None for a number), then one for each `out` array
     if there are any. The slots of `allocations` follow those; `result_slots` says which hold results.
+    `has_rows` is whether the device runs a `RowTask`.
     """
 
-    def __init__(self, results: Sequence[Node], buffers: Sequence[Buffer | None], has_out: bool) -> None:
+    def __init__(
+        self, results: Sequence[Node], buffers: Sequence[Buffer | None], has_out: bool, has_rows: bool = False
+    ) -> None:
         self.tasks: list[Task] = []
         self.allocations: list[Allocation] = []
         self.programs: list[Program] = []  # as lowered, before any is split among kernels
         self._buffers = buffers
         self._temporaries: dict[Node, Buffer] = {}
         self._depth = 0
-        self._results = results
+        self._has_rows = has_rows
+        self._results = results = siblings.joined(results)
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
@@ -54,6 +60,9 @@ class Stages:
         ]
         is_checked = any(step.kind == "Require" for step in program.instructions)
         return not is_checked and all(place == places[0] for place in places)
+
+    def _lowering(self, fused: Node | None = None) -> Lowering:
+        return Lowering(self._stored, self._temporaries, fused)
 
     def _stored(self, node: Node) -> Buffer:
         if type(node.op) is graph.Input:
@@ -76,16 +85,18 @@ class Stages:
         return [node for node in graph.in_order(self._results) if node.args == folded.args]
 
     def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
+        written = self._in_rows(nodes, outs) if self._has_rows else {}
         groups: dict[Node | None, list[int]] = {}
         for number, node in enumerate(nodes):
-            producer = _producer(node)
+            if number in written:
+                continue
+            producer = _producer(node, self._temporaries)
             has_run = any(
                 stored.args == (producer,) and type(stored.op) is graph.Folded for stored in self._temporaries
             )
             groups.setdefault(None if has_run and type(node.op) is not graph.Folded else producer, []).append(
                 number
             )
-        written: dict[int, Buffer] = {}
         for producer, numbers in groups.items():
             wanted = [(nodes[number], outs[number]) for number in numbers]
             match producer and producer.op:
@@ -102,13 +113,47 @@ class Stages:
             written.update(zip(numbers, buffers))
         return [written[number] for number in range(len(nodes))]
 
+    def _in_rows(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> dict[int, Buffer]:
+        """Compute those of `nodes` that are best done row by row. Gives their buffers, by their numbers."""
+        written: dict[int, Buffer] = {}
+        wishes = [rows_for(node, self._temporaries) for node in nodes]
+        # Rows that are dense in memory go first, since others may then find their folds at hand.
+        for first in sorted(range(len(nodes)), key=lambda n: -rows.axes[-1] if (rows := wishes[n]) else 0):
+            if wishes[first] and first not in written and (rows := rows_for(nodes[first], self._temporaries)):
+                numbers = [
+                    number
+                    for number, node in enumerate(nodes)
+                    if number not in written and rows.suit(node, wishes[number], self._temporaries)
+                ]
+                rest = [node for node in self._results if node not in [nodes[number] for number in numbers]]
+                written.update(zip(numbers, self._rows(rows, [(nodes[n], outs[n]) for n in numbers], rest)))
+        return written
+
+    def _rows(self, rows: Rows, wanted: Wanted, later: Sequence[Node]) -> list[Buffer]:
+        lowering, stores = RowLowering(self._stored, self._temporaries, rows), []
+
+        def stored(node: Node, out: Buffer | None) -> Buffer:
+            index = rows.index_of(node)
+            assert index is not None
+            value = lowering.value(node, index)
+            loads = lowering.emitter.loads(value) if node.ndim == len(rows.shape) else []
+            buffer = out or self._allocate(node, _order_of(loads, node.shape, range(node.ndim)))
+            stores.append(lowering.emitter.store(value, buffer, index))
+            return buffer
+
+        buffers = [stored(*pair) for pair in wanted]
+        self._temporaries.update([(node, stored(node, None)) for node in lowering.worth_keeping(later)])
+        self.programs.append(lowering.emitter.finish(stores))
+        self.tasks.append(RowTask(rows.shape, rows.axes, self.programs[-1]))
+        return buffers
+
     def _allocate(self, node: Node, order: tuple[int, ...]) -> Buffer:
         allocation = Allocation(node.shape, node.dtype, order)
         self.allocations.append(allocation)
         return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
 
     def _map(self, wanted: Wanted) -> list[Buffer]:
-        lowering = Lowering(self._stored)
+        lowering = self._lowering()
         rank = max(node.ndim for node, _ in wanted)
         buffers, stores = [], []
         for node, out in wanted:
@@ -137,7 +182,7 @@ class Stages:
         return buffers
 
     def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:
-        (folding, windows), axes, before = fold.op, range(fold.ndim), Lowering(self._stored)
+        (folding, windows), axes, before = fold.op, range(fold.ndim), self._lowering()
         sliding = tuple(Coordinate(axis, skips=bool(w and not w.is_global)) for axis, w in zip(axes, windows))
         loaded = [before.value(channel, sliding) for channel in fold.args]
         order = _order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
@@ -146,7 +191,7 @@ class Stages:
         return buffers
 
     def _bags(self, fold: Node, wanted: Wanted) -> list[Buffer]:
-        (folding, axis, ragged), index, before = fold.op, loop_index(range(fold.ndim)), Lowering(self._stored)
+        (folding, axis, ragged), index, before = fold.op, loop_index(range(fold.ndim)), self._lowering()
         entry = (*index[:axis], Coordinate(fold.ndim), *index[axis + ragged :])
         loaded = [before.value(channel, entry) for channel in fold.args[: len(folding.dtypes)]]
         load, store, buffers = self._around(
@@ -154,7 +199,7 @@ class Stages:
         )
         bounds = None
         if ragged:
-            runs = Lowering(self._stored)
+            runs = self._lowering()
             bounds = runs.emitter.finish([runs.value(node, (index[axis],)) for node in fold.args[-2:]])
         self.tasks.append(
             BagTask(fold.shape, axis + ragged, fold.args[0].shape[axis], folding, bounds, load, store)
@@ -165,7 +210,7 @@ class Stages:
         self, fold: Node, load: Program, wanted: Wanted, order: tuple[int, ...]
     ) -> tuple[Program, Program, list[Buffer]]:
         """The programs before and after `fold`, and where the second writes what is `wanted`."""
-        after, index = Lowering(self._stored, fold), loop_index(range(fold.ndim))
+        after, index = self._lowering(fold), loop_index(range(fold.ndim))
         values = [after.value(node, index) for node, _ in wanted]
         buffers = [out or self._allocate(node, order) for node, out in wanted]
         store = after.emitter.finish([after.emitter.store(*pair, index) for pair in zip(values, buffers)])
@@ -176,7 +221,7 @@ class Stages:
         values, positions = node.args
         first, axes = node.op.axis, range(values.ndim)
         last = first + values.ndim - node.ndim + 1
-        lowering, index = Lowering(self._stored), loop_index(axes)
+        lowering, index = self._lowering(), loop_index(axes)
         value = lowering.value(values, index)
         merged = [*range(first), *[first] * (last - first), *range(first + 1, node.ndim)]
         order = _order_of(lowering.emitter.loads(value), values.shape, axes)
@@ -188,13 +233,15 @@ class Stages:
         return buffer
 
 
-def _producer(result: Node) -> Node | None:
+def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
     """The scatter that `result` is, or the first fold that it follows element for element."""
     if type(result.op) is graph.Scatter:
         return result
     pending, seen = [result], {result}
     while pending:
         node = pending.pop()
+        if node in at_hand:
+            continue
         if type(node.op) is graph.Folded:
             return node.args[0]
         if kind_of(node).is_elementwise:

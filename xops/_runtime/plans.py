@@ -16,7 +16,7 @@ from xops._ir import arguments, dtypes, graph, shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
-from xops._ir.program import Allocation, MapTask, WindowTask
+from xops._ir.program import Allocation, BagTask, MapTask, RowTask, WindowTask
 from xops._ir.symbols import surely
 from xops._passes.differentiable import differentiable
 from xops._passes.forms import Forms
@@ -32,6 +32,7 @@ from xops._runtime.typing import HasDType
 
 _MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
 _LARGE_BYTES = 1 << 30
+_WORK = {MapTask: "map", WindowTask: "windows", BagTask: "bags", RowTask: "rows"}
 
 Words = list[float]  # what a kernel gets for each operand and out: an address, or a number
 # Takes the operands, the words and the outs.
@@ -212,7 +213,9 @@ class KernelPlan:
     def _stages(self, portable: PortablePlan, buffers: Sequence[Buffer | None]) -> Stages:
         """They are made again when needed: thousands of plans that kept theirs would slow the collector."""
         way = shortcuts.taken if self._takes_shortcuts else shortcuts.unchecked
-        return Stages(shortcuts.resolved(portable.results, way), buffers, bool(self._outs))
+        return Stages(
+            shortcuts.resolved(portable.results, way), buffers, bool(self._outs), str(self._place) == "cpu"
+        )
 
     def _recipe(
         self,
@@ -247,8 +250,7 @@ class KernelPlan:
         stages = self._stages(self.portable, self._buffers)
         lines = [f"route: kernel ({self.portable.library.name} on {self._place})", _signature(self.portable)]
         for number, task in enumerate(stages.tasks):
-            work = "map" if type(task) is MapTask else "windows" if type(task) is WindowTask else "bags"
-            lines.append(f"kernel {number}: {work} over {task.shape}")
+            lines.append(f"kernel {number}: {_WORK[type(task)]} over {task.shape}")
             if type(task) is WindowTask:
                 lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])

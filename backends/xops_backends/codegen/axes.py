@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from xops._ir.element import Unsupported
 from xops._ir.graph import Shape
-from xops._ir.program import LOADS, Access, BagTask, Instruction, MapTask, Program, Term, WindowTask
+from xops._ir.program import LOADS, Access, BagTask, Instruction, MapTask, Program, RowTask, Term, WindowTask
 from xops._ir.sizes import is_open, is_short
 from xops._ir.windows import Window
 
@@ -136,6 +136,39 @@ def simplify_bags(task: BagTask) -> BagTask:
         regrouped(store, groups),
     )
     return BagTask(sizes_of(groups[:-1], shape), len(bags), entries, folding, bounds, load, store)
+
+
+def simplify_rows(task: RowTask, least_dense: int) -> RowTask:
+    """A row's axes come together. They come last if they are densest in memory and at least that long.
+
+    Otherwise one other axis follows them. The order of a sum depends on this, so no open size may sway it.
+    """
+    shape, along, program = task
+    accesses = program.accesses
+    reads = [access for step, access in zip(program.instructions, program.data) if step.kind in LOADS]
+    dense = [read for read in reads if not read.indexed and set(along) <= {term.axis for term in read.terms}]
+    main = max(dense, key=lambda read: len(read.terms), default=None)
+    others = [axis for axis, size in enumerate(shape) if axis not in along and not is_short(size, 1)]
+    outer, inner = (
+        _merged(
+            _in_memory_order(axes, main) if main else axes,
+            lambda a, b: is_contiguous(accesses, a, b, shape[b]),
+        )
+        for axes in (others, along)
+    )
+    is_short_row = math.prod([shape[axis] for axis in along]) < least_dense
+    step = abs(main.step(inner[-1][-1])) if main else 0
+    for group in reversed(outer):
+        if is_short_row or (
+            main and 0 < abs(main.step(group[-1])) < step and sizes_of([group], shape) != (1,)
+        ):
+            outer.remove(group)
+            groups = [*outer, *inner, group]
+            break
+    else:
+        groups = [*outer, *inner, *[[]] * is_short_row]
+    axes = tuple(range(len(outer), len(outer) + len(inner)))
+    return RowTask(sizes_of(groups, shape), axes, regrouped(program, groups))
 
 
 def varying_axes(program: Program) -> list[set[int]]:

@@ -113,8 +113,8 @@ class Frame:
                 return self.number(item.word, dtype)
             case "Require":
                 return self._require(args, site, detail)
-            case "Folded":
-                raise ValueError("the value of a Folded instruction must be given by the schedule")
+            case "Fold" | "Folded":
+                raise ValueError("the results of a fold must be given by the schedule")
             case "StoreIf" | "StoreMaximum":
                 raise NotImplementedError(f"this device has no {kind} instruction")
             case _:

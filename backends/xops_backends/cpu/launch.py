@@ -7,7 +7,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, assert_never
 
-from xops._ir.program import BagTask, MapTask, Task, WindowTask
+from xops._ir.program import BagTask, MapTask, RowTask, Task, WindowTask
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
@@ -16,7 +16,7 @@ from xops_backends.codegen import targets
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
-from xops_backends.cpu import bags, elementwise, jit
+from xops_backends.cpu import bags, elementwise, jit, rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
 from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
@@ -39,6 +39,8 @@ def schedule(task: Task, arguments: Arguments, machine: Machine) -> Scheduled[An
             return pool_schedule(task, arguments, machine)
         case BagTask():
             return bags.schedule(task, arguments, machine)
+        case RowTask():
+            return rows.schedule(task, arguments, machine)
         case _:
             assert_never(task)
 

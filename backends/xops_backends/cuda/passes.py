@@ -21,6 +21,7 @@ from xops._ir.program import (
     Instruction,
     MapTask,
     Program,
+    RowTask,
     Task,
     Term,
     WindowTask,
@@ -86,6 +87,8 @@ class Passes:
                 self.passes += self._windows(task)
             elif isinstance(task, BagTask):
                 self.passes += self._bags(task)
+            elif isinstance(task, RowTask):
+                raise AssertionError("a GPU gets each fold as a task of its own")
             elif task.ordered:  # an earlier map fills its result with zeros
                 self.passes += self._scatter(task, written[_target(task)])
             else:

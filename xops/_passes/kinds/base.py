@@ -31,6 +31,9 @@ class Lowerer(Protocol):
     def load(self, node: Node, index: Index) -> int:
         """Read `node` from memory: it is an input, or an earlier task must compute it."""
 
+    def folded(self, node: Node, index: Index) -> int | Steps:
+        """The `Folded` `node`, from a fold of this task or else from memory."""
+
 
 class Backward(NamedTuple):
     """What the rules of a backward pass know."""

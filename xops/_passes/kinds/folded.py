@@ -7,10 +7,9 @@ from typing import assert_never, cast
 
 from xops._ir import graph
 from xops._ir.element import Unsupported
-from xops._ir.emitter import Index, loop_index
+from xops._ir.emitter import Index
 from xops._ir.folds import Folding, Gradient
 from xops._ir.graph import Node
-from xops._ir.program import Instruction
 from xops._ir.sizes import varies
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 from xops._passes.kinds.base import (
@@ -19,6 +18,7 @@ from xops._passes.kinds.base import (
     Fold,
     Lowerer,
     Parts,
+    Steps,
     kind_of,
     rules_of,
 )
@@ -39,10 +39,8 @@ class Folded(ChunksLikeItsArgs):
     ) -> object:
         return cast(Sequence[Shaped], args[0])[node.op.channel]
 
-    def lower(self, program: Lowerer, node: Node, index: Index) -> int:
-        if node.args[0] is program.fused and index == loop_index(range(node.ndim)):
-            return program.emitter.emit(Instruction("Folded", node.dtype, (), node.op.channel))
-        return program.load(node, index)
+    def lower(self, program: Lowerer, node: Node, index: Index) -> int | Steps:
+        return program.folded(node, index)
 
     def smooth_args(self, node: Node) -> Sequence[Node]:
         return [node.args[0].args[node.op.channel]]

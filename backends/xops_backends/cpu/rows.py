@@ -1,0 +1,238 @@
+"""The CPU schedule of rows: a loop over the row for each level of folds, and one for the results.
+
+Vectors run *along* a row if it is dense in memory, and their lanes are then folded together. Otherwise they
+run *across* the rows, one in each lane.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from xops._ir.element import Cost
+from xops._ir.folds import Folding
+from xops._ir.program import LOADS, Access, Program, RowTask
+from xops._ir.sizes import greatest
+from xops_backends.codegen import axes
+from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.builder import Scalar, Variable, Vec
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.memory import Memory
+from xops_backends.codegen.sites import Lanes, Range, Site, loops, rounds
+from xops_backends.cpu.kernel import (
+    Kernel,
+    Scheduled,
+    Tiling,
+    bytes_per_element,
+    extents_within,
+    fixed_steps,
+    tiling,
+)
+
+_TILE_BYTES = 64 << 10
+_WIDEST_BYTES = 8  # of a saved element
+_LEAST_DENSE_ROW = 5  # a shorter one would leave most lanes empty
+_LONG_ROW = 128  # from here on, several registers are folded side by side
+_LARGE_STATE_BYTES = 8  # of a pass's running results, for each lane
+_LONG_PROGRAM = 60  # instructions; it gets fewer registers side by side, and compiles sooner
+
+
+class Pass(NamedTuple):
+    """One loop over a row. Each field lists instructions."""
+
+    before: tuple[int, ...]  # those that it reads and that do not change along the row
+    folds: tuple[int, ...]
+    stores: tuple[int, ...]
+    saved: tuple[int, ...]  # the costly ones that it leaves in scratch
+    restored: tuple[int, ...]
+
+
+class RowSchedule(NamedTuple):
+    program: Program
+    tiled: Tiling
+    first: int  # the first axis of a row
+    is_across: bool  # then the last axis is not one of the row's
+    width: int
+    passes: tuple[Pass, ...]
+
+
+def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled[RowSchedule]:
+    shape, along, program = axes.simplify_rows(task, _LEAST_DENSE_ROW)
+    last, length = len(shape) - 1, math.prod([shape[axis] for axis in along])
+    is_across = last not in along
+    passes = _passes(program, set(along), saves=len(along) == 1)
+
+    folded = [step.dtype.itemsize for step in program.instructions if step.kind == "Folded"]
+    width = machine.vector_bytes // min(max(folded, default=4), 4)
+    if not is_across and shape[last] >= _LONG_ROW:
+        state = max(sum(_state_bytes(program, fold) for fold in step.folds) for step in passes)
+        is_large = len(program.instructions) > _LONG_PROGRAM or state > _LARGE_STATE_BYTES
+        width *= 2 if is_large else 4
+
+    work = bytes_per_element(program)
+    multiples = [
+        size if axis in along else 4 * width if axis == last else 1 for axis, size in enumerate(shape)
+    ]
+    budget = greatest(_TILE_BYTES // work, length * (4 * width if is_across else 1))
+    outer = [axis for axis in range(len(shape)) if axis not in along]
+    cut = extents_within(tuple([shape[a] for a in outer]), budget // length, [multiples[a] for a in outer])
+    extents = [size if axis in along else cut[outer.index(axis)] for axis, size in enumerate(shape)]
+    tiled, tiles = tiling(arguments, shape, extents, fixed_last=False)
+    program = arguments.program(program, fixed_steps([last]))
+    bound = RowSchedule(program, tiled, along[0], is_across, width, passes)
+    return Scheduled(write, bound, tiles, math.prod(shape) * work)
+
+
+def _state_bytes(program: Program, fold: int) -> int:
+    return sum(dtype.itemsize for dtype in program.instructions[fold].detail.dtypes)
+
+
+def _passes(program: Program, along: set[int], saves: bool) -> tuple[Pass, ...]:
+    steps = program.instructions
+    varies: list[bool] = []
+    levels: list[int] = []  # how many passes must come before each instruction
+    for step, item in zip(steps, program.data):
+        moves = type(item) is Access and any(term.axis in along for term in item.terms)
+        varies.append(step.kind != "Fold" and (moves or any(varies[arg] for arg in step.args)))
+        levels.append(max([levels[arg] for arg in step.args], default=0) + (step.kind == "Fold"))
+    steady = {number for number in range(len(steps)) if not varies[number]}
+    folds = [number for number, step in enumerate(steps) if step.kind == "Fold"]
+    stores = tuple(number for number in program.results if varies[number])
+    work = [(tuple(n for n in folds if levels[n] == level), ()) for level in range(1, max(levels) + 1)]
+
+    passes: list[Pass] = []
+    computed: dict[int, int] = {}  # by which pass
+    for own, written in [*work, *[((), stores)] * bool(stores)]:
+        wanted = [*written, *[arg for fold in own for arg in steps[fold].args]]
+        at_hand = {
+            n for n in computed if saves and steps[n].dtype.kind in "iuf" and _is_costly(program, n, steady)
+        }
+        needed = program.needed_by(wanted, steady | at_hand)
+        read = {*wanted, *[arg for number in needed for arg in steps[number].args]}
+        for number in sorted(read & at_hand):
+            earlier = passes[computed[number]]
+            passes[computed[number]] = earlier._replace(saved=tuple(sorted({*earlier.saved, number})))
+        computed = dict.fromkeys(needed, len(passes)) | computed
+        passes.append(Pass(tuple(sorted(read & steady)), own, written, (), tuple(sorted(read & at_hand))))
+    return tuple(passes)
+
+
+def _is_costly(program: Program, number: int, steady: set[int]) -> bool:
+    steps = [program.instructions[n] for n in program.needed_by([number], steady)]
+    return any(step.kind == "Apply" and step.detail.function.cost is not Cost.STEP for step in steps)
+
+
+def write(k: Kernel, s: RowSchedule) -> None:
+    row = _Row(k, s)
+    with k.tiles(s.tiled) as ranges:
+        if s.is_across:
+            along, lanes = ranges[s.first : -1], Lanes(s.width)
+
+            def across(sites: list[Site]) -> None:
+                (site,) = sites
+                *outer, lane = site.at
+                (row_site,) = lanes.sites([*outer, *[0] * len(along), lane], site.count)
+                row.write(row_site, along)
+
+            rounds(k.b, [*ranges[: s.first], ranges[-1]], lanes, across)
+        else:
+            with loops(k.b, ranges[: s.first]) as outer:
+                row.write(Site((*outer, *[0] * (len(ranges) - s.first))), ranges[s.first :])
+
+
+class _Row:
+    """Writes the passes over one row, or over as many as a vector has lanes."""
+
+    def __init__(self, k: Kernel, s: RowSchedule) -> None:
+        self._k, self._s = k, s
+        saved = [number for step in s.passes for number in step.saved]
+        self._scratch: dict[int, Memory] = {}
+        if saved:
+            length = k.b.constant(k.size(s.tiled.axes[s.first][0]))
+            elements = length * s.width if s.is_across else length + s.width
+            room = (elements * _WIDEST_BYTES + 63) & -64
+            memory = k.scratch(room * len(saved))
+            for place, number in enumerate(saved):
+                start = k.b.emit(f"getelementptr i8, ptr {memory}, {room * place}")
+                self._scratch[number] = Memory(k.xp, start, s.program.instructions[number].dtype)
+
+    def write(self, row: Site, along: Sequence[Range]) -> None:
+        """`row` is the site of its first element."""
+        k, s, program = self._k, self._s, self._s.program
+        known: dict[int, Vec] = {}
+        # Later passes leave the memory idle, so the longest of them fetches the next row.
+        fetching = max(s.passes[1:] or s.passes, key=lambda step: (bool(step.saved), bool(step.stores)))
+        for step in s.passes:
+            known = k.evaluate(program, step.before, row, known)
+            known |= self._pass(step, row, along, known, step is fetching and not s.is_across)
+        written = {number for step in s.passes for number in step.stores}
+        k.evaluate(program, [number for number in program.results if number not in written], row, known)
+
+    def _pass(
+        self, step: Pass, row: Site, along: Sequence[Range], known: dict[int, Vec], fetches: bool
+    ) -> dict[int, Vec]:
+        """Gives the results of its folds."""
+        k, s, steps = self._k, self._s, self._s.program.instructions
+        foldings: dict[int, Folding] = {fold: steps[fold].detail for fold in step.folds}
+        totals = {
+            fold: [Variable(x.splat(s.width)) for x in foldings[fold].identities(k.xp)] for fold in foldings
+        }
+        wanted = [*step.stores, *step.saved, *[arg for fold in step.folds for arg in steps[fold].args]]
+
+        def body(site: Site, place: Scalar) -> None:
+            def offset(number: int) -> Vec:
+                return k.b.constant(place * steps[number].dtype.itemsize)
+
+            restored = {n: self._scratch[n].load_run(offset(n), s.width) for n in step.restored}
+            values = k.evaluate(s.program, wanted, site, known | restored)
+            for number in step.saved:
+                self._scratch[number].store_run(offset(number), values[number].splat(s.width))
+            if fetches:
+                self._fetch_next_row(site)
+            live = None if s.is_across else site.live()
+            for fold, folding in foldings.items():
+                elements = [values[arg].splat(s.width) for arg in steps[fold].args]
+                if live is not None:
+                    elements = [k.xp.where(live, x, y) for x, y in zip(elements, folding.identities(k.xp))]
+                combined = folding.combine(k.xp, [total.get() for total in totals[fold]], elements)
+                for total, value in zip(totals[fold], combined):
+                    total.set(value)
+
+        self._loop(row, along, body)
+        states = {fold: [total.get() for total in totals[fold]] for fold in foldings}
+        for fold, state in states.items():
+            while not s.is_across and (half := state[0].lanes // 2):
+                low, high = ([x.shuffle(range(first, first + half)) for x in state] for first in (0, half))
+                state = states[fold] = foldings[fold].combine(k.xp, low, high)
+        return {
+            number: states[x.args[0]][x.detail]
+            for number, x in enumerate(steps)
+            if x.kind == "Folded" and x.args[0] in states
+        }
+
+    def _loop(self, row: Site, along: Sequence[Range], body: Callable[[Site, Scalar], None]) -> None:
+        """``body(site, place)`` for each vector of a row, whose lanes have that place in scratch."""
+        b, s, outer = self._k.b, self._s, row.at[: self._s.first]
+        if s.is_across:
+            with loops(b, along) as at:
+                body(row._replace(at=(*outer, *at, row.at[-1])), at[-1] * s.width)
+            return
+        lanes = Lanes(s.width, aligned=True)
+
+        def each(sites: list[Site]) -> None:
+            (site,) = lanes.sites([*outer, *sites[0].at], sites[0].count)
+            body(site, site.at[-1])
+
+        rounds(b, along, lanes, each)
+
+    def _fetch_next_row(self, site: Site) -> None:
+        k, s, last = self._k, self._s, len(site.at) - 1
+        if not s.first:
+            return
+        ahead = site.first_lane().moved(s.first - 1, site.at[s.first - 1] + 1)
+        for step, access in zip(s.program.instructions, s.program.data):
+            if step.kind in LOADS and not step.args and {last, s.first - 1} <= {t.axis for t in access.terms}:
+                memory, start = k.memory(access, step.dtype, is_input=True), k.locate(access, ahead, []).base
+                for line in range(0, s.width * step.dtype.itemsize, 64):
+                    memory.prefetch(start + line)

@@ -1,0 +1,144 @@
+"""Reductions over whole axes, as fused functions have them.
+
+Unlike a pool's, a float sum here overflows where the library's own would, and so needs no check.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xops._ir import graph, sums
+from xops._ir.conversions import comparable, constant, convert
+from xops._ir.dtypes import DType, int64
+from xops._ir.extremes import ARGMAX
+from xops._ir.folds import Folding, Groups
+from xops._ir.functions import call
+from xops._ir.graph import Along, Node
+from xops._ir.reducers import REDUCTIONS, reduced
+from xops._ir.sums import SUM
+from xops._ir.windows import Window, dividing
+from xops._runtime.definitions import Op
+
+
+class _OverAxes(Op):
+    axes: tuple[int, ...]  # in order, and none negative
+    keepdims: bool
+
+    def define(self, x: Node) -> Node:
+        if any(x.shape[axis] == 0 for axis in self.axes):
+            shape = tuple([1 if axis in self.axes else size for axis, size in enumerate(x.shape)])
+            result = graph.broadcast(self.of_nothing(x), shape)
+        else:
+            result = self.reduced(x)
+        if self.keepdims or not self.axes:
+            return result
+        kept = [axis for axis in range(x.ndim) if axis not in self.axes]
+        along = [Along(kept.index(axis) if axis in kept else None) for axis in range(x.ndim)]
+        return graph.view(result, along, tuple([x.shape[axis] for axis in kept]))
+
+    def reduced(self, x: Node) -> Node:
+        """With a size of 1 along each of the axes."""
+        raise NotImplementedError
+
+    def of_nothing(self, x: Node) -> Node:
+        raise ValueError(f"an array of shape {x.shape} has no elements to reduce along axes {self.axes}")
+
+    def _windows(self, x: Node) -> Sequence[Window | None]:
+        return [dividing(size, 1) if axis in self.axes else None for axis, size in enumerate(x.shape)]
+
+    def _groups(self, x: Node) -> Groups:
+        count, windows = math.prod([x.shape[axis] for axis in self.axes]), self._windows(x)
+        size = graph.constant(count)
+        return Groups(
+            lambda folding, channels: folding.over_windows(channels, windows), [size], count, count, size
+        )
+
+
+class Total(_OverAxes):
+    """The sum, of elements that are first converted to `dtype`. Integers wrap."""
+
+    name = "sum"
+    dtype: DType
+
+    def reduced(self, x: Node) -> Node:
+        groups = self._groups(x)
+        if not self.dtype.is_float:
+            is_exact = not x.dtype.is_float and sums.reach(x.dtype, groups) <= int64.max
+            x = comparable(x if is_exact else _as(x, self.dtype))
+            total = sums.integer_total(x, groups) if is_exact else groups.of((SUM, _as(x, int64)))[0]
+            return _as(total, self.dtype)
+        return convert(_float_total(_as(x, self.dtype), groups), self.dtype)
+
+    def of_nothing(self, x: Node) -> Node:
+        return constant(0, self.dtype)
+
+
+class Average(_OverAxes):
+    """The sum in a float `dtype`, over the number of elements less `correction`."""
+
+    name = "mean"
+    dtype: DType
+    correction: float
+
+    def reduced(self, x: Node) -> Node:
+        groups = self._groups(x)
+        total = _float_total(_as(x, self.dtype), groups)
+        count = groups.size(total.dtype)
+        if self.correction:
+            count = call("subtract", total.dtype, count, constant(self.correction, total.dtype))
+            count = call("maximum", total.dtype, count, constant(0.0, total.dtype))
+        return convert(call("divide", total.dtype, total, count), self.dtype)
+
+    def of_nothing(self, x: Node) -> Node:
+        return constant(math.nan, self.dtype)
+
+
+class Product(_OverAxes):
+    name = "prod"
+    dtype: DType
+
+    def reduced(self, x: Node) -> Node:
+        return _as(reduced(_as(x, self.dtype), REDUCTIONS["prod"], self._groups(x)), self.dtype)
+
+    def of_nothing(self, x: Node) -> Node:
+        return constant(1, self.dtype)
+
+
+class Extremum(_OverAxes):
+    """The largest element or the smallest, which is NaN if any is, unless `skipna`."""
+
+    is_largest: bool
+    skipna: bool
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "max" if self.is_largest else "min"
+
+    def reduced(self, x: Node) -> Node:
+        return reduced(x, REDUCTIONS[self.name], self._groups(x), skipna=self.skipna)
+
+
+class Position(_OverAxes):
+    """Of the first largest or smallest element, or of the first NaN, in row-major order within the axes."""
+
+    is_largest: bool
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "argmax" if self.is_largest else "argmin"
+
+    def reduced(self, x: Node) -> Node:
+        keys, positions = comparable(x), graph.positions_in(x.shape, self.axes)
+        if not self.is_largest:
+            keys = call("negative" if keys.dtype.is_float else "bitwise_invert", keys.dtype, keys)
+        folding = Folding((ARGMAX,), (keys.dtype, positions.dtype))
+        return convert(folding.over_windows([keys, positions], self._windows(x))[1], int64)
+
+
+def _as(x: Node, dtype: DType) -> Node:
+    return convert(x, dtype, overflow="wrap" if x.dtype.is_integer and dtype.is_integer else None)
+
+
+def _float_total(x: Node, groups: Groups) -> Node:
+    return groups.of((SUM, convert(x, sums.accumulator(x.dtype, x.dtype, groups))))[0]

@@ -1,0 +1,140 @@
+"""Rows: folds over whole axes, and the work that depends on them, as one program.
+
+A *row* is the elements that such a fold takes together. Softmax passes over each row three times, but the
+row stays in the cache meanwhile.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+from xops._ir import graph
+from xops._ir.emitter import Buffer, Coordinate, Index
+from xops._ir.graph import Node, Shape
+from xops._ir.program import Instruction
+from xops._ir.sizes import is_one
+from xops._passes.kinds import Steps, kind_of
+from xops._passes.lowering import Lowering
+
+_MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
+_MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
+
+
+class Rows(NamedTuple):
+    """The loops of a task: `shape`, of which `axes` run along a row."""
+
+    shape: Shape
+    axes: tuple[int, ...]
+
+    @property
+    def lengths(self) -> list[int]:
+        return [self.shape[axis] for axis in self.axes]
+
+    def spans(self, node: Node) -> bool:
+        """Whether `node` has a value for each element."""
+        return node.shape == self.shape
+
+    def index_of(self, node: Node) -> Index | None:
+        """Where the loops write `node`, if it has a value for each element or for each row."""
+        loops = [Coordinate(None if is_one(size) else axis) for axis, size in enumerate(self.shape)]
+        kept = [axis for axis in range(len(loops)) if axis not in self.axes]
+        if node.shape == tuple([size if axis in kept else 1 for axis, size in enumerate(self.shape)]):
+            return tuple([at if axis in kept else Coordinate() for axis, at in enumerate(loops)])
+        if node.shape == tuple([self.shape[axis] for axis in kept]):
+            return tuple([loops[axis] for axis in kept])
+        return tuple(loops) if self.spans(node) else None
+
+    def suit(self, node: Node, own: Rows | None, at_hand: Container[Node]) -> bool:
+        """Whether to compute `node` in these loops too. `own` are those that it would have alone."""
+        if own is not None:
+            return own == self
+        folds = _folds_behind([node], at_hand)
+        if self.index_of(node) is None or type(node.op) is graph.Scatter:
+            return False
+        return all(_rows_of(fold) == self for fold in folds) and (bool(folds) or self.spans(node))
+
+
+def _rows_of(fold: Node) -> Rows | None:
+    if type(fold.op) is not graph.Windows or not all(w.is_global for w in fold.op.windows if w):
+        return None
+    return Rows(fold.args[0].shape, tuple(fold.op.axes))
+
+
+def _folds_behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]:
+    """Those that `nodes` follow by way of views and elementwise work alone."""
+    pending, seen, found = list(nodes), set(nodes), list[Node]()
+    while pending:
+        node = pending.pop()
+        if node in at_hand:
+            continue
+        if type(node.op) is graph.Folded:
+            found += node.args * (node.args[0] not in found)
+        elif kind_of(node).is_elementwise or type(node.op) is graph.View:
+            fresh = [arg for arg in node.args if arg not in seen]
+            seen.update(fresh)
+            pending += reversed(fresh)
+    return found
+
+
+def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
+    """The loops that compute `result`, if it passes over some rows more than once."""
+    folds = _folds_behind([result], at_hand)
+    for fold in folds:
+        rows = _rows_of(fold)
+        if rows is None or rows.index_of(result) is None:
+            continue
+        others = [*folds, *_folds_behind(fold.args, at_hand)]
+        if rows.spans(result) or any(other is not fold and _rows_of(other) == rows for other in others):
+            is_dense = rows.axes[-1] == len(rows.shape) - 1
+            if math.prod(rows.lengths) <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
+                return rows
+    return None
+
+
+class RowLowering(Lowering):
+    """It makes a part of the program each fold that runs along the rows, once for each row."""
+
+    def __init__(self, stored: Callable[[Node], Buffer], at_hand: Container[Node], rows: Rows) -> None:
+        super().__init__(stored, at_hand)
+        self._rows = rows
+        self.own: set[Node] = set()  # the `Folded` nodes that it has taken in
+
+    def folded(self, node: Node, index: Index) -> int | Steps:
+        (fold,), (shape, axes) = node.args, self._rows
+        theirs = _rows_of(fold)
+        if theirs is None:
+            return self.load(node, index)
+        outer = [at for axis, at in enumerate(index) if axis not in theirs.axes]
+        used = {at.axis for at in outer if at.repeat == 1}
+        is_once_a_row = all(at.value is None and at.axis not in axes for at in outer) and all(
+            axis in used or axis in axes or size == 1 for axis, size in enumerate(shape)
+        )
+        if not is_once_a_row or theirs.lengths != self._rows.lengths:
+            return self.load(node, index)
+        self.own.add(node)
+        along = dict(zip(theirs.axes, axes))
+        return self._channel(
+            node, tuple([Coordinate(along[i]) if i in along else at for i, at in enumerate(index)])
+        )
+
+    def _channel(self, node: Node, index: Index) -> Steps:
+        (fold,), values = node.args, []
+        for arg in fold.args:
+            values.append((yield arg, index))
+        state = self.emitter.emit(Instruction("Fold", fold.dtype, tuple(values), fold.op.folding))
+        return self.emitter.emit(Instruction("Folded", node.dtype, (state,), node.op.channel))
+
+    def worth_keeping(self, others: Sequence[Node]) -> list[Node]:
+        """The values of a row that `others` read too, which would otherwise take folds of their own."""
+        derived, kept = set(self.own), []
+        for node in graph.in_order(others):
+            if node in derived or derived.isdisjoint(node.args):
+                continue
+            is_of_a_row = not self._rows.spans(node) and self._rows.index_of(node) is not None
+            if is_of_a_row and self.has_lowered(node):
+                derived.add(node)
+            else:
+                kept += [arg for arg in node.args if arg in derived and arg not in kept]
+        return [node for node in kept if self._rows.index_of(node) is not None]

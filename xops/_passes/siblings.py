@@ -1,0 +1,49 @@
+"""Joins folds over the same whole axes into one, so that they share a pass over their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xops._ir import graph
+from xops._ir.folds import Folding
+from xops._ir.graph import Node
+from xops._ir.rewriting import is_fold, rewritten
+
+_MOST_CHANNELS = 4  # more running results would not fit in registers
+
+
+def joined(results: Sequence[Node]) -> Sequence[Node]:
+    """`results`, with no two such folds left of which neither waits for the other."""
+    while pair := _siblings(results):
+        results = _with_one_fold(results, *pair)
+    return results
+
+
+def _siblings(results: Sequence[Node]) -> tuple[Node, Node] | None:
+    depths: dict[Node, int] = {}  # the most folds on any way to a node
+    folds: list[Node] = []
+    for node in graph.in_order(results):
+        depths[node] = max([depths[arg] for arg in node.args], default=0) + is_fold(node)
+        if type(node.op) is not graph.Windows or any(r.width > 1 for r in node.op.folding.reducers):
+            continue
+        if not all(window.is_global for window in node.op.windows if window):
+            continue
+        for other in folds:
+            fits = depths[other] == depths[node] and len(other.args) + len(node.args) <= _MOST_CHANNELS
+            if fits and other.op.axes == node.op.axes and other.args[0].shape == node.args[0].shape:
+                return other, node
+        folds.append(node)
+    return None
+
+
+def _with_one_fold(results: Sequence[Node], first: Node, second: Node) -> list[Node]:
+    a, b = first.op.folding, second.op.folding
+    op = first.op._replace(folding=Folding(a.reducers + b.reducers, a.dtypes + b.dtypes))
+    channels = graph.fold(op, first.args + second.args, first.shape)
+    starts = {first: 0, second: len(first.args)}
+
+    def moved(node: Node) -> Node:
+        start = starts.get(node.args[0]) if type(node.op) is graph.Folded else None
+        return node if start is None else channels[start + node.op.channel]
+
+    return rewritten(results, moved)
