@@ -8,7 +8,7 @@ from xops._ir import cast_rules, formats, graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType
 from xops._ir.graph import Along, Node
-from xops._ir.sizes import varies
+from xops._ir.symbols import is_symbol
 from xops._passes.forms import Forms, own
 from xops_backends.libraries import patterns
 from xops_backends.libraries.patterns import Array, Xp
@@ -103,7 +103,7 @@ def _blocks(numbers: Sequence[Node]) -> tuple[int, int] | None:
         return None
     ((axis, along),) = changed
     size, blocks = scale.shape[axis], scale.args[0].shape[axis]
-    if along != Along(axis, repeat=along.repeat) or varies(size) or size != blocks * along.repeat:
+    if along != Along(axis, repeat=along.repeat) or is_symbol(size) or size != blocks * along.repeat:
         return None
     return axis, along.repeat
 

@@ -10,7 +10,7 @@ from xops._ir.element import Unsupported
 from xops._ir.emitter import Index
 from xops._ir.folds import Folding, Gradient
 from xops._ir.graph import Node
-from xops._ir.sizes import varies
+from xops._ir.symbols import is_symbol
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 from xops._passes.kinds.base import (
     Backward,
@@ -31,7 +31,7 @@ class Folded(ChunksLikeItsArgs):
         return (
             type(op) is graph.Windows
             and len(op.folding.dtypes) == 1
-            and all(not varies(w.size) and w.size > 1 for w in op.windows if w)
+            and all(not is_symbol(w.size) and w.size > 1 for w in op.windows if w)
         )
 
     def evaluate(

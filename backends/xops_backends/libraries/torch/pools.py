@@ -17,9 +17,8 @@ from torch import Tensor
 from xops._ir import graph
 from xops._ir.extremes import ARGMAX
 from xops._ir.graph import Node
-from xops._ir.sizes import varies
 from xops._ir.sums import LONGEST_FLOAT32_SUM
-from xops._ir.symbols import surely
+from xops._ir.symbols import is_symbol, surely
 from xops._ir.windows import Window
 from xops._passes.forms import own
 from xops._passes.kinds.array_folds import runs_of
@@ -48,9 +47,9 @@ class _Pool(NamedTuple):
         if any(w.adaptive for w in pool.windows):
             return pool if pool.is_adaptive else None
         numbers = [n for w in pool.windows for n in (w.span, w.stride)]
-        if any(varies(n) or n > _LARGEST for n in numbers):
+        if any(is_symbol(n) or n > _LARGEST for n in numbers):
             return None
-        return pool if all(varies(w.before) or 0 <= w.before < w.span for w in pool.windows) else None
+        return pool if all(is_symbol(w.before) or 0 <= w.before < w.span for w in pool.windows) else None
 
     @property
     def is_adaptive(self) -> bool:
@@ -68,7 +67,7 @@ class _Pool(NamedTuple):
     def pads_itself(self) -> bool:
         """Whether torch's option `padding` can give these windows."""
         return self.is_adaptive or all(
-            not (varies(w.before) or varies(w.after))
+            not (is_symbol(w.before) or is_symbol(w.after))
             and w.before == w.after <= w.size // 2
             and surely(w.outputs == (w.length + 2 * w.before - w.span) // w.stride + 1)
             for w in self.windows
@@ -210,7 +209,7 @@ def _argmax(node: Node) -> _Pool | None:
     positions, pool = node.args[1], _Pool.of(node.op.windows)
     if not pool or pool.is_adaptive or not pool.pads_itself or type(positions.op) is not graph.Ramp:
         return None
-    counted = [axis for axis, step in enumerate(positions.op.steps) if varies(step) or step]
+    counted = [axis for axis, step in enumerate(positions.op.steps) if is_symbol(step) or step]
     return pool if counted == pool.axes else None
 
 
@@ -249,7 +248,7 @@ def first_maxima(node: Node) -> Node | None:
 
 
 def _has_few_taps(w: Window) -> bool:
-    return not varies(w.size) and (w.adaptive or surely(w.size <= _MOST_READS * w.stride))
+    return not is_symbol(w.size) and (w.adaptive or surely(w.size <= _MOST_READS * w.stride))
 
 
 def by_taps(node: Node) -> Node | None:
