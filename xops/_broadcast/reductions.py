@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xops._ir import graph, sums
+from xops._ir import graph, sums, symbols
 from xops._ir.conversions import comparable, constant, convert
 from xops._ir.dtypes import DType, int64
 from xops._ir.extremes import ARGMAX
@@ -49,9 +49,9 @@ class _OverAxes(Op):
 
     def _groups(self, x: Node) -> Groups:
         count, windows = math.prod([x.shape[axis] for axis in self.axes]), self._windows(x)
-        size = graph.constant(count)
+        size, most = graph.constant(count), symbols.assumed(count)
         return Groups(
-            lambda folding, channels: folding.over_windows(channels, windows), [size], count, count, size
+            lambda folding, channels: folding.over_windows(channels, windows), [size], most, most, size
         )
 
 

@@ -65,7 +65,7 @@ def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled
 
     folded = [step.dtype.itemsize for step in program.instructions if step.kind == "Folded"]
     width = machine.vector_bytes // min(max(folded, default=4), 4)
-    if not is_across and shape[last] >= _LONG_ROW:
+    if not is_across and shape[last] >= _LONG_ROW:  # a guard, since it decides the order of a sum
         state = max(sum(_state_bytes(program, fold) for fold in step.folds) for step in passes)
         is_large = len(program.instructions) > _LONG_PROGRAM or state > _LARGE_STATE_BYTES
         width *= 2 if is_large else 4
