@@ -110,7 +110,7 @@ class _Elements(NumPyElements):
         return _current.by_device[self._ordinal] in GPU.graphs
 
     def operand(self, x):
-        return x.host
+        return getattr(x, "host", x)  # a form that declines hands on values that are on the host already
 
     def result(self, x, copy):
         return upload(np.array(x), self._ordinal)
@@ -159,7 +159,7 @@ class Simulated(CompiledLibrary):
         return upload(np.array(values), like.ordinal)
 
     def to_host(self, x):
-        return x.host
+        return getattr(x, "host", x)  # a form that declines hands on values that are on the host already
 
     def check_arrays(self, arrays, forced):
         cuda.check_route(forced)
@@ -169,7 +169,7 @@ class Simulated(CompiledLibrary):
 
     def launcher(self, kernels, like):
         ordinal = like.ordinal
-        return launch.launcher(kernels, self, like, lambda: _current.by_device[ordinal])
+        return launch.launcher(kernels, lambda: _current.by_device[ordinal])
 
     def allocator(self, allocation, like):
         shape, dtype, device = allocation.shape, allocation.dtype.numpy, like.ordinal

@@ -32,6 +32,18 @@ def each_way_to_reduce(op, x):
     }
 
 
+@pytest.mark.parametrize("op", ["sum", "mean", "lp"])
+@pytest.mark.rows("numpy-kernel")
+def test_a_block_of_a_long_fold_overflows(backend, op):
+    x = np.zeros(400_000, "float64")
+    x[:32], x[32:64] = 1.5e308, -1.5e308 * (op == "sum")
+    x[-1] = 3.0
+    if op == "lp":
+        x[:32] /= 8
+    expected = {"sum": 3.0, "mean": 1.5e308 / 12_500, "lp": 1.5e308 / 8 * 32**0.5}[op]
+    backend.check(xops.adaptive_pool(x, op, 1), np.asarray([expected]), rtol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("op", "signs", "expected"),

@@ -344,4 +344,37 @@ def peeks(rng):
     return Case(peek_labels, values, labels, laid_out(rng, wanted), index, takes_out=False)
 
 
-FAMILIES = {family.__name__: family for family in (maps, gathers, pools, bags, peeks)}
+def over_rows(x, a, axes, kind):
+    """Every value is a small multiple of 1/16, so that sums are exact in any order."""
+
+    def whole(x, op):
+        return xops.adaptive_pool(x, op, 1, axes=axes)
+
+    x = xops.cast(x, "float32")
+    xp, highest = array_namespace(x), whole(x, "max")
+    steps = xp.clip(x - highest, -4, 0)
+    if kind == "siblings":
+        return whole(x * a, "sum"), whole(x, "min")
+    if kind == "one for each row":
+        return whole(steps * a, "sum") + highest
+    weights = xp.round(xp.exp2(steps) * 16) if kind == "costly" else steps
+    centred = weights * a - whole(weights, "sum")
+    return (centred, highest, xops.adaptive_pool(centred, "min", 1, axes=0)) if kind == "kept" else centred
+
+
+def rows(rng):
+    if chance(rng, 0.2):  # so long that it is folded in blocks
+        shape = (*shape_of(rng, rng.integers(0, 2), 2), spread(rng, 300, 300_000))
+        shape += (300_000 // shape[-1] + 1,) * (shape[-1] < 270_000)
+        x, op = operand(rng, shape, pick(rng, ("uint8", "int16"))), pick(rng, ("max", "sum"))
+        axes = pick(rng, (tuple(range(len(shape))), int(np.argmax(shape))))
+        return Case(xops.adaptive_pool, x, op, 1, axes=axes)
+    shape = map_shape(rng)
+    axes = pick(rng, ((-1,), (-1,), (-1,), (-2,), (-2, -1), (0, -1)))
+    x = laid_out(rng, rng.integers(0, 9, shape).astype(pick(rng, COMMON)))
+    a = laid_out(rng, rng.integers(-2, 3, pick(rng, (shape, shape[-1:]))).astype("float32"))
+    kind = pick(rng, ("plain", "costly", "costly", "kept", "siblings", "one for each row"))
+    return Case(xops.broadcast, over_rows, x, a, axes, kind, takes_out=kind not in ("kept", "siblings"))
+
+
+FAMILIES = {family.__name__: family for family in (maps, gathers, pools, bags, peeks, rows)}

@@ -24,8 +24,9 @@ PATHS = {
         *("copy", "levels", "joint taps", "flat", "channels", "adaptive", "dilation"),
     ],
     "peeks": [],
+    "rows": ["along", "across", "saved", "several axes", "several registers"],
 }
-CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "peeks": 3}
+CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "peeks": 3, "rows": 16}
 
 
 @pytest.mark.parametrize("family", PATHS)

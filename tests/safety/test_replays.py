@@ -86,7 +86,7 @@ def compare_with_exact_plans(family, first_seed, cases, least_replays):
 
 
 @posix_only
-@pytest.mark.parametrize("family", ["maps", "gathers", "bags", "pools"])
+@pytest.mark.parametrize("family", ["maps", "gathers", "bags", "pools", "rows"])
 def test_random_sizes_between_guard_pages(family, seeds, pytestconfig):
     rounds = pytestconfig.getoption("rounds")
     isolated(compare_with_exact_plans, family, seeds[0], 14 * rounds, 1, seconds=120 * rounds)

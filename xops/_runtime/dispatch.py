@@ -24,6 +24,7 @@ Key = tuple[object, ...]
 COMPOUND_VALUES: dict[type, Callable[..., object]] = {}
 
 _plans: BoundedCache[object, Plan | replays.ReplayedPlan] = BoundedCache(2048)
+_seen: BoundedCache[int, None] = BoundedCache(4096)  # the hashes of keys that were replayed once
 # Bound once: Python does not optimise a method call on an imported name.
 _library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
 
@@ -84,7 +85,12 @@ def _replayed(
     key: Key | None, library: Library, operands: Sequence[object], outs: Sequence[object]
 ) -> Plan | replays.ReplayedPlan | None:
     plan = None if key is None else replays.replayed(key, library, (*operands, *outs))
-    return plan and _plans.put(key, plan)
+    # Keeping the plans of sizes that never return would cost more, in the collector, than making them.
+    if plan and (mark := hash(key)) in _seen:
+        _plans.put(key, plan)
+    elif plan:
+        _seen.put(mark, None)
+    return plan
 
 
 def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequence[object]) -> object:

@@ -4,23 +4,41 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsIndex
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, SupportsIndex
 
 import array_api_compat
 import numpy as np
 
+from xops._ir.dtypes import DType, uint8
 from xops._ir.element import Unsupported
+from xops._ir.graph import Shape
 from xops._ir.program import Allocation, Task
 from xops._runtime.dialects import Dialect
 from xops._runtime.elements import Elements
 from xops._runtime.typing import Native
 
 if TYPE_CHECKING:
-    from xops._ir.dtypes import DType
     from xops._runtime.plans import PortablePlan
 
 # Runs a call's kernels on its packed operands. It returns true if a check failed.
 Launch = Callable[[bytes], int]
+
+
+class Dense(NamedTuple):
+    """An `Allocation` with all that follows from it, since a tape computes that sooner than a property."""
+
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    steps: Shape  # the strides in elements
+    nbytes: int
+    is_row_major: bool
+
+    @staticmethod
+    def of(allocation: Allocation) -> Dense:
+        (shape, dtype, order), steps = allocation, allocation._replace(dtype=uint8).strides
+        strides = tuple([step * dtype.itemsize for step in steps])
+        return Dense(shape, dtype, strides, steps, allocation.nbytes, list(order) == sorted(order))
 
 
 class Library(Generic[Native]):
@@ -152,13 +170,13 @@ class Library(Generic[Native]):
 class Device(Protocol[Native]):
     """What the kernel route needs for the arrays of one library."""
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: Native) -> Any:
-        """Kernels for the processor of `like`, which take `slots` packed operands."""
+    def compile(self, tasks: Sequence[Task], slots: int, like: Native) -> tuple[Any, list[Allocation]]:
+        """Kernels for the processor of `like`, and any arrays that they take after `slots` operands."""
 
     def launcher(self, kernels: Any, like: Native) -> Launch:
         """What runs the `kernels` that `compile` gave."""
 
-    def allocator(self, allocation: Allocation, like: Native) -> Callable[[], Native]: ...
+    def allocator(self, allocation: Dense, like: Native) -> Callable[[], Native]: ...
 
     def pointer(self, x: Native, /) -> int: ...
 

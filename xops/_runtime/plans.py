@@ -25,7 +25,7 @@ from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
 from xops._runtime import forks, overlap
 from xops._runtime.definitions import Definition
-from xops._runtime.library import Device, Library
+from xops._runtime.library import Dense, Device, Library
 from xops._runtime.naming import naming
 from xops._runtime.operands import check_operands, is_plain, node_for
 from xops._runtime.typing import HasDType
@@ -131,7 +131,7 @@ class Overlap(NamedTuple):
 class Recipe(NamedTuple):
     """A plan on the kernel route, as data: what to allocate, and what to launch."""
 
-    allocations: tuple[Allocation, ...]
+    allocations: tuple[Dense, ...]
     results: tuple[int, ...]  # which of those are returned
     words: str  # the `struct` format of the operands, outs and allocations
     kernels: object  # from `Device.compile`
@@ -163,6 +163,7 @@ def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback:
     allocators = [device.allocator(allocation, like) for allocation in allocations]
 
     def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
+        # On a GPU, freed memory goes only to later work on the stream, so temporaries may go on return.
         arrays = list(map(operator.call, allocators))
         if launch(pack(*words, *map(pointer, arrays))):
             return fallback(operands, words, outs)
@@ -225,11 +226,11 @@ class KernelPlan:
         like: object,
     ) -> Recipe:
         stages = self._stages(portable, buffers)
-        words = self._words + "Q" * len(stages.allocations)
         results = [] if self._outs else [slot - len(self._words) for slot in stages.result_slots]
-        kernels = self.device.compile(stages.tasks, len(words), like)
+        kernels, added = self.device.compile(stages.tasks, len(self._words) + len(stages.allocations), like)
+        allocations = tuple(map(Dense.of, stages.allocations + added))
         overlaps = _overlaps(stages, given, buffers, self._outs) if self._outs else None
-        return Recipe(tuple(stages.allocations), tuple(results), words, kernels, overlaps)
+        return Recipe(allocations, tuple(results), self._words + "Q" * len(allocations), kernels, overlaps)
 
     def recipe_for(
         self, given: Sequence[Node | None], buffers: Sequence[Buffer | None], like: object

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, assert_never
 
-from xops._ir.program import BagTask, MapTask, RowTask, Task, WindowTask
+from xops._ir.program import Allocation, BagTask, MapTask, RowTask, Task, WindowTask
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
@@ -16,8 +16,10 @@ from xops_backends.codegen import targets
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.partials import Temporaries
 from xops_backends.cpu import bags, elementwise, jit, rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
+from xops_backends.cpu.long_folds import in_blocks
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
 from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 
@@ -61,8 +63,11 @@ class Compiled(NamedTuple):
     work: int
 
 
-def compiled(tasks: Sequence[Task], slots: int) -> tuple[Compiled, ...]:
-    return tuple([_compiled(task, slots) for task in tasks])
+def compiled(tasks: Sequence[Task], slots: int) -> tuple[tuple[Compiled, ...], list[Allocation]]:
+    temporaries = Temporaries(slots)
+    passes = [step for task in tasks for step in in_blocks(task, temporaries)]
+    added = temporaries.allocations
+    return tuple([_compiled(step, slots + len(added)) for step in passes]), added
 
 
 def _compiled(task: Task, slots: int) -> Compiled:
@@ -77,11 +82,18 @@ def _compiled(task: Task, slots: int) -> Compiled:
     return Compiled(code, arguments.packed(), scheduled.tiles, scheduled.work)
 
 
-def launcher(kernels: Sequence[Compiled], team: Team) -> Launch:
+def launcher(team: Team, kernels: Sequence[Compiled]) -> Launch:
     if len(kernels) == 1:
         return _launcher(kernels[0], team)
     launches = [_launcher(kernel, team) for kernel in kernels]
-    return lambda operands: any(launch(operands) for launch in launches)
+
+    def in_turn(operands: bytes) -> int:
+        for launch in launches:
+            if status := launch(operands):
+                return status
+        return 0
+
+    return in_turn
 
 
 def _launcher(kernel: Compiled, team: Team) -> Launch:

@@ -8,12 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xops._ir.dtypes import uint8
 from xops._ir.element import Unsupported
 from xops._ir.program import Allocation, BagTask, MapTask, Program, Task
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
-from xops._runtime.library import Device as Arrays
 from xops._runtime.library import Launch
 from xops_backends.cuda import bags, driver, elementwise, windows
 from xops_backends.cuda.driver import Device
@@ -72,20 +70,19 @@ class Compiled(NamedTuple):
 
     device: Device
     passes: tuple[CompiledPass, ...]
-    temporaries: tuple[Allocation, ...]
     checked: bool
 
 
-def compiled(tasks: Sequence[Task], slots: int, ordinal: int) -> Compiled:
+def compiled(tasks: Sequence[Task], slots: int, ordinal: int) -> tuple[Compiled, list[Allocation]]:
     """For GPU `ordinal`."""
     device, split = driver.device(ordinal), Passes(tasks, slots)
-    status, checks = slots + len(split.temporaries), [_has_check(step) for step in split.passes]
+    temporaries = split.temporaries.allocations
+    status, checks = slots + len(temporaries), [_has_check(step) for step in split.passes]
     passes = [
         _compiled(step, status + any(checks), status if check else None, device)
         for step, check in zip(split.passes, checks)
     ]
-    temporaries = [Allocation((size,), uint8, (0,)) for size in split.temporaries]
-    return Compiled(device, tuple(passes), tuple(temporaries), any(checks))
+    return Compiled(device, tuple(passes), any(checks)), temporaries
 
 
 def _compiled(step: Pass, words: int, status: int | None, device: Device) -> CompiledPass:
@@ -100,21 +97,15 @@ def _compiled(step: Pass, words: int, status: int | None, device: Device) -> Com
     return CompiledPass(Variants(widest, device), blocks, arguments.packed())
 
 
-def launcher(kernels: Compiled, library: Arrays, like: Any, stream: Callable[[], int]) -> Launch:
-    """For arrays such as `like`. `stream` gives the library's current one."""
-    device, passes, temporaries, checked = kernels
-    allocators = [library.allocator(temporary, like) for temporary in temporaries]
-    start, pointer = device.driver.launch, library.pointer
+def launcher(kernels: Compiled, stream: Callable[[], int]) -> Launch:
+    """`stream` gives the library's current one."""
+    device, passes, checked = kernels
+    start = device.driver.launch
 
     def launch(operands: bytes) -> int:
         current = stream()
         if checked and device.driver.is_capturing(current):
             return True  # the portable form then refuses the call, and names the option that asks for a check
-        # The library hands freed memory only to later work on the same stream, so these may go on return.
-        held = []
-        for allocate in allocators:
-            held.append(allocate())
-            operands += pointer(held[-1]).to_bytes(8, "little")
         if checked:
             flag = device.take_flag()
             operands += ctypes.addressof(flag).to_bytes(8, "little")

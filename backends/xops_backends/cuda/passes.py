@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from xops._ir.dtypes import bool_, uint32, uint64
-from xops._ir.folds import Folding
 from xops._ir.functions import FUNCTIONS
 from xops._ir.graph import Apply, Shape
 from xops._ir.program import (
@@ -26,9 +25,10 @@ from xops._ir.program import (
     Term,
     WindowTask,
 )
-from xops._ir.sizes import greatest, is_open, least
+from xops._ir.sizes import greatest, least
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
+from xops_backends.codegen.partials import Temporaries
 from xops_backends.cuda.grid import floor_power_of_two
 
 # These are estimates, not measurements. An input's rereads are the windows that hold each element.
@@ -75,12 +75,11 @@ def with_parts(shape: Sequence[_Entry], parts: _Entry) -> tuple[_Entry, ...]:
 
 
 class Passes:
-    """`temporaries` holds the bytes of each array that follows the call's `slots` operands."""
+    """The `temporaries` follow the call's `slots` operands."""
 
     def __init__(self, tasks: Sequence[Task], slots: int) -> None:
-        self.temporaries: list[int] = []
+        self.temporaries = Temporaries(slots)
         self.passes: list[Pass] = []
-        self._slots = slots
         written: dict[int, int] = {}  # the elements of each array that a map has filled
         for task in tasks:
             if isinstance(task, WindowTask):
@@ -95,28 +94,6 @@ class Passes:
                 written[_target(task)] = math.prod(task.shape)
                 self.passes.append(task)
 
-    def _temporary(self, nbytes: int) -> int:
-        self.temporaries.append(nbytes)
-        return self._slots + len(self.temporaries) - 1
-
-    def _partials(self, shape: Shape, folding: Folding) -> tuple[Program, Program]:
-        """Programs that store a fold's channels in new arrays, and that load them again."""
-        accesses = []
-        for dtype in folding.dtypes:
-            array = Allocation(shape, dtype, tuple(range(len(shape))))
-            terms = [
-                Term(a, 1, step) for a, step in enumerate(array.strides) if is_open(shape[a]) or shape[a] != 1
-            ]
-            accesses.append(Access(self._temporary(array.nbytes), 0, tuple(terms)))
-        count, channels = len(accesses), list(enumerate(folding.dtypes))
-        folded = [Instruction("Folded", dtype, (), channel) for channel, dtype in channels]
-        stores = [Instruction("Store", dtype, (channel,)) for channel, dtype in channels]
-        loads = [Instruction("Load", dtype) for dtype in folding.dtypes]
-        return (
-            Program((*folded, *stores), (*[None] * count, *accesses), tuple(range(count, 2 * count))),
-            Program(tuple(loads), tuple(accesses), tuple(range(count))),
-        )
-
     def _windows(self, task: WindowTask) -> Iterator[Pass]:
         task = axes.simplify_windows(task)
         pooled = {axis: window for axis, window in enumerate(task.windows) if window}
@@ -130,7 +107,7 @@ class Passes:
             chunk = 1 << (window.most.bit_length() - 1) // 2  # near the square root, for the fewest loads
             whole = Window(window.length, window.length // chunk, chunk, chunk)
             first = task._replace(windows=tuple([w and whole for w in task.windows]))
-            store, load = self._partials(pooled_shape(first), task.folding)
+            store, load = self.temporaries.partials(pooled_shape(first), task.folding)
             yield from self._windows(first._replace(store=store))
             yield Fold(_over_parts(task), 1, load, chunk)
         else:
@@ -151,7 +128,7 @@ class Passes:
             step = WindowTask(shape, windows, task.folding, load, task.store)
             shape = pooled_shape(step)
             if axis != order[-1]:
-                store, load = self._partials(shape, task.folding)
+                store, load = self.temporaries.partials(shape, task.folding)
                 step = step._replace(store=store)
             yield from self._windows(step)
 
@@ -167,7 +144,7 @@ class Passes:
             return
         parts = floor_power_of_two(wanted)
         shape = with_parts(outputs, parts)
-        store, load = self._partials(shape, task.folding)
+        store, load = self.temporaries.partials(shape, task.folding)
         yield Fold(task._replace(store=store), parts)
         windows = with_parts([None] * len(outputs), Window(parts, 1, parts))
         yield from self._windows(WindowTask(shape, windows, task.folding, load, _over_parts(task).store))
@@ -184,7 +161,10 @@ class Passes:
             return tuple([t._replace(step=t.step // step.dtype.itemsize * dtype.itemsize) for t in terms])
 
         place = Access(
-            self._temporary(places * dtype.itemsize), 0, rescaled(target.terms), rescaled(target.indexed)
+            self.temporaries.slot_for(Allocation((places,), dtype, (0,))),
+            0,
+            rescaled(target.terms),
+            rescaled(target.indexed),
         )
         turn = Access(None, 0, tuple([Term(axis, 1, stride) for axis, stride in zip(ordered, turns.strides)]))
         (*indices, value), n = step.args, len(program.instructions)

@@ -17,7 +17,7 @@ from xops._ir.element import Unsupported
 from xops._ir.program import Task
 from xops._runtime.dialects import Dialect
 from xops._runtime.elements import Elements
-from xops._runtime.library import Launch
+from xops._runtime.library import Dense, Launch
 from xops_backends import cuda
 from xops_backends.libraries.compiled import CompiledLibrary
 from xops_backends.libraries.forms import before_broadcast, take_first, whole_axes
@@ -180,20 +180,17 @@ class CuPy(CompiledLibrary[cupy.ndarray]):
             raise Unsupported("xops has no kernels for AMD GPUs")
         cuda.check_route(forced)
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: cupy.ndarray) -> Compiled:
+    def compile(
+        self, tasks: Sequence[Task], slots: int, like: cupy.ndarray
+    ) -> tuple[Compiled, list[Allocation]]:
         return cuda.launches().compiled(tasks, slots, like.data.device_id)
 
     def launcher(self, kernels: Compiled, like: cupy.ndarray) -> Launch:
         ordinal, current = like.data.device_id, cupy.cuda.get_current_stream
-        return cuda.launches().launcher(kernels, self, like, lambda: current(ordinal).ptr)
+        return cuda.launches().launcher(kernels, lambda: current(ordinal).ptr)
 
-    def allocator(self, allocation: Allocation, like: cupy.ndarray) -> Callable[[], cupy.ndarray]:
-        shape, dtype, strides, nbytes = (
-            allocation.shape,
-            allocation.dtype,
-            allocation.strides,
-            allocation.nbytes,
-        )
+    def allocator(self, allocation: Dense, like: cupy.ndarray) -> Callable[[], cupy.ndarray]:
+        shape, dtype, strides, _, nbytes, _ = allocation
         ordinal, current = like.data.device_id, cupy.cuda.runtime.getDevice
 
         def allocate() -> cupy.ndarray:

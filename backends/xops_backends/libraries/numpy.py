@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xops._ir.arguments import MOST_DIMENSIONS
 from xops._ir.graph import Shape
 from xops._runtime.dialects import NumPyDialect
 from xops._runtime.elements import Elements
-from xops._runtime.library import Launch
+from xops._runtime.library import Dense, Launch
 from xops._runtime.maths import SIGMOID_TAIL
 from xops_backends.cpu import pages
 from xops_backends.libraries.compiled import CompiledLibrary
@@ -35,7 +34,6 @@ _after_header = (
 )
 # NumPy aligns to 16 bytes, so every store of a vector would straddle two cache lines.
 _ALIGNED_FROM = 512 << 10
-_C_ORDERS = frozenset(tuple(range(rank)) for rank in range(MOST_DIMENSIONS + 1))
 
 
 class NumPyElements(Elements[np.ndarray]):
@@ -137,7 +135,7 @@ class NumPy(CompiledLibrary[np.ndarray]):
         is_fixed = x is None or (isinstance(x, bytes | mmap.mmap) and memoryview(x).readonly)
         return "read-only" if is_fixed else None
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: np.ndarray) -> object:
+    def compile(self, tasks: Sequence[Task], slots: int, like: np.ndarray) -> tuple[object, list[Allocation]]:
         from xops_backends.cpu import launch
 
         return launch.compiled(tasks, slots)
@@ -145,12 +143,10 @@ class NumPy(CompiledLibrary[np.ndarray]):
     def launcher(self, kernels: Any, like: np.ndarray) -> Launch:
         return _launcher()(kernels)
 
-    def allocator(self, allocation: Allocation, like: np.ndarray) -> Callable[[], np.ndarray]:
-        shape, dtype, order = allocation
-        nbytes = allocation.nbytes
-        if nbytes < _ALIGNED_FROM and order in _C_ORDERS:
+    def allocator(self, allocation: Dense, like: np.ndarray) -> Callable[[], np.ndarray]:
+        shape, dtype, strides, _, nbytes, is_row_major = allocation
+        if nbytes < _ALIGNED_FROM and is_row_major:
             return functools.partial(np.empty, shape, dtype.numpy)
-        strides = allocation.strides
         if nbytes >= pages.RECYCLED_FROM:
             return lambda: np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
 
@@ -168,7 +164,7 @@ class NumPy(CompiledLibrary[np.ndarray]):
 def _launcher() -> Callable[[Any], Launch]:
     from xops_backends.cpu import launch, team
 
-    return functools.partial(launch.launcher, team=team.own_team)
+    return functools.partial(launch.launcher, team.own_team)
 
 
 LIBRARY = NumPy()

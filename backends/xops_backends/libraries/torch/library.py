@@ -15,7 +15,7 @@ from xops._ir.dtypes import bfloat16
 from xops._ir.element import Unsupported
 from xops._ir.program import Task
 from xops._runtime.elements import Elements
-from xops._runtime.library import Launch
+from xops._runtime.library import Dense, Launch
 from xops_backends import cuda
 from xops_backends.codegen import compiler
 from xops_backends.cpu import pages
@@ -276,7 +276,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
             if x.numel() and not _address(x):
                 raise Unsupported("a tensor has no memory of its own")
 
-    def compile(self, tasks: Sequence[Task], slots: int, like: torch.Tensor) -> object:
+    def compile(
+        self, tasks: Sequence[Task], slots: int, like: torch.Tensor
+    ) -> tuple[object, list[Allocation]]:
         if like.is_cuda:
             return cuda.launches().compiled(tasks, slots, like.get_device())
         from xops_backends.cpu import launch
@@ -286,13 +288,12 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def launcher(self, kernels: Any, like: torch.Tensor) -> Launch:
         if like.is_cuda:
             stream = functools.partial(stream_of, like.get_device())
-            return cuda.launches().launcher(kernels, self, like, stream)
+            return cuda.launches().launcher(kernels, stream)
         return _cpu_launcher()(kernels)
 
-    def allocator(self, allocation: Allocation, like: torch.Tensor) -> Callable[[], torch.Tensor]:
-        strides = tuple(stride // allocation.dtype.itemsize for stride in allocation.strides)
-        dtype = getattr(torch, allocation.dtype.name)
-        shape, nbytes = allocation.shape, allocation.nbytes
+    def allocator(self, allocation: Dense, like: torch.Tensor) -> Callable[[], torch.Tensor]:
+        shape, own, _, strides, nbytes, _ = allocation
+        dtype = getattr(torch, own.name)
         if not like.is_cpu:
             return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
         if nbytes < _HUGE_BYTES:
@@ -323,7 +324,7 @@ def _cpu_launcher() -> Callable[[Any], Launch]:
     from xops_backends.cpu import launch, team
 
     threads = team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads)
-    return functools.partial(launch.launcher, team=threads)
+    return functools.partial(launch.launcher, threads)
 
 
 LIBRARY = Torch("torch")
