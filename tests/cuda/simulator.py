@@ -12,6 +12,7 @@ from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops_backends import cuda
 from xops_backends.cuda import driver, launch
 from xops_backends.libraries.compiled import CompiledLibrary
+from xops_backends.libraries.forms import ON_GPU
 from xops_backends.libraries.numpy import NumPyElements
 
 DRIVER = StandInDriver()
@@ -99,6 +100,8 @@ def upload(array, device=0):
 
 
 class _Elements(NumPyElements):
+    forms = ON_GPU
+
     def __init__(self, ordinal):
         super().__init__(np, "cpu")
         self._ordinal = ordinal
@@ -110,7 +113,7 @@ class _Elements(NumPyElements):
         return _current.by_device[self._ordinal] in GPU.graphs
 
     def operand(self, x):
-        return getattr(x, "host", x)  # a form that declines hands on values that are on the host already
+        return x.host
 
     def result(self, x, copy):
         return upload(np.array(x), self._ordinal)
@@ -159,7 +162,7 @@ class Simulated(CompiledLibrary):
         return upload(np.array(values), like.ordinal)
 
     def to_host(self, x):
-        return getattr(x, "host", x)  # a form that declines hands on values that are on the host already
+        return x.host
 
     def check_arrays(self, arrays, forced):
         cuda.check_route(forced)

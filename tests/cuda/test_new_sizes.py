@@ -87,9 +87,10 @@ def test_random_sizes_and_strides_give_the_bits_of_exact_plans(backend, name, se
         with exactly():
             expected = bits(backend, call, given)
         for _ in range(2):
-            with described([(x.shape, x.strides) for x in hosts]):
+            spy = mock.patch.object(replays, "runner", side_effect=replays.runner)
+            with described([(x.shape, x.strides) for x in hosts]), spy as replayed:
                 assert bits(backend, call, given) == expected
-            served += any(type(plan) is replays.ReplayedPlan for plan in dispatch._plans.values())
+            served += replayed.called
     assert served >= count
 
 

@@ -20,7 +20,7 @@ from xops._runtime.elements import Elements
 from xops._runtime.library import Dense, Launch
 from xops_backends import cuda
 from xops_backends.libraries.compiled import CompiledLibrary
-from xops_backends.libraries.forms import before_broadcast, take_first, whole_axes
+from xops_backends.libraries.forms import ON_GPU
 
 if TYPE_CHECKING:
     import numpy as np
@@ -64,7 +64,7 @@ def _has_bfloat16() -> bool:
 
 class CuPyElements(Elements[cupy.ndarray]):
     flushed_dtypes = (float32,)  # CuPy compiles every kernel with -ftz=true, and has no option against it
-    forms = (whole_axes, take_first, before_broadcast)
+    forms = ON_GPU
 
     def __init__(self, ordinal: int) -> None:
         super().__init__(array_api_compat.cupy, None)

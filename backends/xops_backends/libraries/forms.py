@@ -214,3 +214,4 @@ EAGER: Forms = (whole_axes, take_first, before_broadcast, sliced, *CASTS)
 CHECKS: Forms = (plain_indices, ordered_offsets)
 # Only for a CPU, where a look at values waits for nothing, and a kept array belongs to no stream.
 ON_CPU: Forms = (computed_once, few_equal_ends, all_finite)
+ON_GPU: Forms = (whole_axes, take_first, before_broadcast)  # none looks at values, and so waits
