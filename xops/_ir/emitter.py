@@ -19,7 +19,10 @@ class Buffer(NamedTuple):
 
 
 class Coordinate(NamedTuple):
-    """``i * step + start`` or ``i // repeat``. i is a loop's `axis`, an instruction's `value`, or 0."""
+    """``i * step + start`` or ``i // repeat``. i is a loop's `axis`, an instruction's `value`, or 0.
+
+    The first form may add `more` loops, each an axis and its step, where one axis has been split.
+    """
 
     axis: int | None = None
     value: int | None = None
@@ -27,6 +30,26 @@ class Coordinate(NamedTuple):
     start: int = 0
     repeat: int = 1
     skips: bool = False  # whether some positions along the axis may never be read
+    more: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def is_linear(self) -> bool:
+        return self.value is None and self.repeat == 1
+
+    @property
+    def terms(self) -> list[tuple[int, int]]:
+        """Each loop that it follows, with its step."""
+        return [] if self.axis is None else [(self.axis, self.step), *self.more]
+
+    def scaled(self, step: int, start: int = 0) -> Coordinate:
+        """``self * step + start``. It must not repeat."""
+        more = tuple([(axis, own * step) for axis, own in self.more])
+        return self._replace(step=self.step * step, start=self.start * step + start, more=more)
+
+
+def linear(terms: Sequence[tuple[int, int]], start: int, skips: bool = False) -> Coordinate:
+    (axis, step), *more = terms or [(None, 1)]
+    return Coordinate(axis, None, step, start, 1, skips, tuple(more))
 
 
 Index = tuple[Coordinate, ...]
@@ -98,5 +121,5 @@ def _access(buffer: Buffer, index: Index) -> tuple[Access, tuple[int, ...]]:
             indexed.append(Term(len(args), at.repeat, at.step * stride))
             args.append(at.value)
         elif at.axis is not None and stride:
-            terms.append(Term(at.axis, at.repeat, at.step * stride))
+            terms += [Term(axis, at.repeat, step * stride) for axis, step in at.terms]
     return Access(buffer.slot, start, tuple(terms), tuple(indexed), buffer.swapped), tuple(args)

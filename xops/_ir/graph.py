@@ -118,6 +118,22 @@ class View(NamedTuple):
     coordinates: tuple[Along, ...]
 
 
+class Transpose(NamedTuple):
+    """The arg, with its `axes` in that order."""
+
+    axes: tuple[int, ...]
+
+
+class Reshape(NamedTuple):
+    """The elements of the arg, in row-major order."""
+
+
+class Concat(NamedTuple):
+    """The args, one after the other along `axis`."""
+
+    axis: int
+
+
 class Take(NamedTuple):
     """The first arg, with its axes from `axis` on read at the other args, one each.
 
@@ -197,6 +213,9 @@ NodeOp = (
     | Require
     | Shortcut
     | View
+    | Transpose
+    | Reshape
+    | Concat
     | Take
     | Scatter
     | Windows

@@ -36,6 +36,8 @@ def restricted(wanted: Sequence[Piece], stored: Container[Node]) -> tuple[list[N
             operands.append(piece)
         else:
             read = list(zip(node.args, reads(node, box)))
+            if type(node.op) is graph.Concat and all(box):  # the other args need not be computed
+                read = [(arg, inner) for arg, inner in read if all(inner)]
             if missing := [arg for arg in read if arg not in made]:
                 pending += missing
             else:

@@ -11,12 +11,20 @@ from collections.abc import Callable, Container, Hashable
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Emitter, Index, loop_index
 from xops._ir.graph import Node
+from xops._ir.loops import Loops
 from xops._ir.program import Instruction
 from xops._ir.sizes import key_of
 from xops._passes.kinds import Request, Steps, kind_of
 
 # A value is computed anew for each index that it is read at, which in a chain grows exponentially.
 _MOST_VALUES = 20_000
+
+
+class NeedsLoops(Exception):
+    """A program is to be lowered again, in each of the `finer` loops."""
+
+    def __init__(self, finer: list[Loops]) -> None:
+        self.finer = finer
 
 
 class Lowering:
@@ -26,6 +34,9 @@ class Lowering:
     Those `at_hand` are in memory already, and are not computed again.
     `fused` is the fold, if any, whose results this program receives directly.
     """
+
+    loops: Loops | None = None
+    most_pieces: float = 1  # into which those may be cut
 
     def __init__(
         self, stored: Callable[[Node], Buffer], at_hand: Container[Node], fused: Node | None = None
@@ -38,6 +49,10 @@ class Lowering:
 
     def load(self, node: Node, index: Index) -> int:
         return self.emitter.load(node.dtype, self._stored(node), index)
+
+    def ask_for(self, finer: list[Loops]) -> None:
+        if 0 < len(finer) <= self.most_pieces:
+            raise NeedsLoops(finer)
 
     def folded(self, node: Node, index: Index) -> int | Steps:
         if node.args[0] is self.fused and index == loop_index(range(node.ndim)):

@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-from xops._ir import graph
+from xops._ir import graph, movement
 from xops._ir.emitter import Buffer, Coordinate, Index
 from xops._ir.graph import Node, Shape
+from xops._ir.loops import Loops
 from xops._ir.program import Instruction
-from xops._ir.sizes import is_one
 from xops._passes.kinds import Steps, kind_of
 from xops._passes.lowering import Lowering
 
@@ -36,9 +36,9 @@ class Rows(NamedTuple):
         """Whether `node` has a value for each element."""
         return node.shape == self.shape
 
-    def index_of(self, node: Node) -> Index | None:
+    def index_of(self, node: Node, loops: Index | None = None) -> Index | None:
         """Where the loops write `node`, if it has a value for each element or for each row."""
-        loops = [Coordinate(None if is_one(size) else axis) for axis, size in enumerate(self.shape)]
+        loops = loops or Loops.over(self.shape).index
         kept = [axis for axis in range(len(loops)) if axis not in self.axes]
         if node.shape == tuple([size if axis in kept else 1 for axis, size in enumerate(self.shape)]):
             return tuple([at if axis in kept else Coordinate() for axis, at in enumerate(loops)])
@@ -71,7 +71,7 @@ def _folds_behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]
             continue
         if type(node.op) is graph.Folded:
             found += node.args * (node.args[0] not in found)
-        elif kind_of(node).is_elementwise or type(node.op) is graph.View:
+        elif kind_of(node).is_elementwise or type(node.op) in (graph.View, graph.Reshape):
             fresh = [arg for arg in node.args if arg not in seen]
             seen.update(fresh)
             pending += reversed(fresh)
@@ -93,31 +93,50 @@ def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
     return None
 
 
+def shape_for_rows(result: Node, at_hand: Container[Node]) -> Shape | None:
+    """Another shape in which `result` passes over rows more than once, as a norm of groups does."""
+    if rows_for(result, at_hand):
+        return None
+    for fold in _folds_behind([result], at_hand):
+        rows = _rows_of(fold)
+        if rows and math.prod(rows.shape) == math.prod(result.shape):
+            return rows.shape if rows_for(movement.reshaped(result, rows.shape), at_hand) else None
+    return None
+
+
 class RowLowering(Lowering):
     """It makes a part of the program each fold that runs along the rows, once for each row."""
 
-    def __init__(self, stored: Callable[[Node], Buffer], at_hand: Container[Node], rows: Rows) -> None:
+    loops: Loops
+
+    def __init__(
+        self, stored: Callable[[Node], Buffer], at_hand: Container[Node], rows: Rows, loops: Loops
+    ) -> None:
         super().__init__(stored, at_hand)
-        self._rows = rows
+        self._rows, self.loops = rows, loops
         self.own: set[Node] = set()  # the `Folded` nodes that it has taken in
 
+    def index_of(self, node: Node) -> Index:
+        index = self._rows.index_of(node, self.loops.index)
+        assert index is not None
+        return index
+
     def folded(self, node: Node, index: Index) -> int | Steps:
-        (fold,), (shape, axes) = node.args, self._rows
+        (fold,), shape, axes = node.args, self.loops.sizes, self.loops.along(self._rows.axes)
         theirs = _rows_of(fold)
         if theirs is None:
             return self.load(node, index)
         outer = [at for axis, at in enumerate(index) if axis not in theirs.axes]
-        used = {at.axis for at in outer if at.repeat == 1}
-        is_once_a_row = all(at.value is None and at.axis not in axes for at in outer) and all(
+        used = {axis for at in outer if at.repeat == 1 for axis, _ in at.terms}
+        is_steady = all(at.value is None and at.axis not in axes for at in outer) and used.isdisjoint(axes)
+        is_once_a_row = is_steady and all(
             axis in used or axis in axes or size == 1 for axis, size in enumerate(shape)
         )
         if not is_once_a_row or theirs.lengths != self._rows.lengths:
             return self.load(node, index)
         self.own.add(node)
-        along = dict(zip(theirs.axes, axes))
-        return self._channel(
-            node, tuple([Coordinate(along[i]) if i in along else at for i, at in enumerate(index)])
-        )
+        along = {i: self.loops.coordinate(axis) for i, axis in zip(theirs.axes, self._rows.axes)}
+        return self._channel(node, tuple([along.get(i, at) for i, at in enumerate(index)]))
 
     def _channel(self, node: Node, index: Index) -> Steps:
         (fold,), values = node.args, []

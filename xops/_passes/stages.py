@@ -9,16 +9,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Container, Sequence
 
-from xops._ir import graph
+from xops._ir import graph, movement
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Coordinate, loop_index
 from xops._ir.graph import Node, Shape
+from xops._ir.loops import Loops
 from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, RowTask, Task, WindowTask
 from xops._ir.sizes import is_one
-from xops._passes import siblings
+from xops._passes import pieces, siblings
 from xops._passes.kinds import kind_of
 from xops._passes.lowering import Lowering
-from xops._passes.rows import RowLowering, Rows, rows_for
+from xops._passes.rows import RowLowering, Rows, rows_for, shape_for_rows
 
 _DEEPEST = 64  # temporaries are found by recursion
 
@@ -44,6 +45,11 @@ class Stages:
         self._depth = 0
         self._has_rows = has_rows
         self._results = results = siblings.joined(results)
+        self._transposed: set[Node] = set()  # the nodes that follow a transpose
+        self._refined: set[Node] = set()  # those that follow a reshape or a join
+        self._written_as: dict[Node, Node] = {}  # for a node, one of another shape that fills its buffer
+        for node in graph.in_order(results):
+            self._note(node)
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
@@ -60,6 +66,18 @@ class Stages:
         ]
         is_checked = any(step.kind == "Require" for step in program.instructions)
         return not is_checked and all(place == places[0] for place in places)
+
+    def _note(self, node: Node) -> None:
+        op = type(node.op)
+        if op is graph.Transpose or not self._transposed.isdisjoint(node.args):
+            self._transposed.add(node)
+        if op in (graph.Reshape, graph.Concat) or not self._refined.isdisjoint(node.args):
+            self._refined.add(node)
+        if op is graph.Reshape:
+            source = movement.unmarked(node.args[0])
+            if type(source.op) is graph.Input or source in self._temporaries:
+                if buffer := _reshaped(self._stored(source), source.shape, node):
+                    self._temporaries[node] = buffer
 
     def _lowering(self, fused: Node | None = None) -> Lowering:
         return Lowering(self._stored, self._temporaries, fused)
@@ -85,6 +103,29 @@ class Stages:
         return [node for node in graph.in_order(self._results) if node.args == folded.args]
 
     def _compute(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
+        """A reshape at the end changes only the strides of the store."""
+        nodes, outs, reshaped = list(nodes), list(outs), {}
+        for number, (node, out) in enumerate(zip(nodes, outs)):
+            if node not in self._refined or (source := self._in_best_shape(node)) is node:
+                continue
+            reshaped[number] = out or self._allocate(node, tuple(range(node.ndim)))
+            if buffer := _reshaped(reshaped[number], node.shape, source):
+                nodes[number], outs[number], self._written_as[node] = source, buffer, source
+        return [reshaped.get(number, buffer) for number, buffer in enumerate(self._tasks_for(nodes, outs))]
+
+    def _in_best_shape(self, node: Node) -> Node:
+        source = node
+        while type((last := movement.unmarked(source)).op) is graph.Reshape and last not in self._temporaries:
+            source = last.args[0]
+        if source is not node and type(source.op) is graph.Scatter:  # which chooses its own buffer
+            source = graph.view(source, tuple(map(graph.Along, range(source.ndim))), source.shape)
+        may_change = self._has_rows and node not in self._written_as.values()  # or this might never end
+        if may_change and (shape := shape_for_rows(source, self._temporaries)):
+            source = movement.reshaped(source, shape)
+            self._note(source)
+        return source
+
+    def _tasks_for(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> list[Buffer]:
         written = self._in_rows(nodes, outs) if self._has_rows else {}
         groups: dict[Node | None, list[int]] = {}
         for number, node in enumerate(nodes):
@@ -125,18 +166,25 @@ class Stages:
                     for number, node in enumerate(nodes)
                     if number not in written and rows.suit(node, wishes[number], self._temporaries)
                 ]
-                rest = [node for node in self._results if node not in [nodes[number] for number in numbers]]
+                own = [nodes[number] for number in numbers]
+                rest = [node for node in self._results if self._written_as.get(node, node) not in own]
                 written.update(zip(numbers, self._rows(rows, [(nodes[n], outs[n]) for n in numbers], rest)))
         return written
 
     def _rows(self, rows: Rows, wanted: Wanted, later: Sequence[Node]) -> list[Buffer]:
-        lowering, stores = RowLowering(self._stored, self._temporaries, rows), []
+        def lowering_in(loops: Loops) -> RowLowering:
+            return RowLowering(self._stored, self._temporaries, rows, loops)
+
+        def lower(lowering: RowLowering) -> None:
+            for node, _ in wanted:
+                lowering.value(node, lowering.index_of(node))
+
+        ((loops, lowering),), stores = pieces.of(rows.shape, lowering_in, lower, may_cut=False), []
 
         def stored(node: Node, out: Buffer | None) -> Buffer:
-            index = rows.index_of(node)
-            assert index is not None
+            index = lowering.index_of(node)
             value = lowering.value(node, index)
-            loads = lowering.emitter.loads(value) if node.ndim == len(rows.shape) else []
+            loads = lowering.emitter.loads(value) if node.ndim == len(rows.shape) == len(loops.sizes) else []
             buffer = out or self._allocate(node, _order_of(loads, node.shape, range(node.ndim)))
             stores.append(lowering.emitter.store(value, buffer, index))
             return buffer
@@ -144,15 +192,54 @@ class Stages:
         buffers = [stored(*pair) for pair in wanted]
         self._temporaries.update([(node, stored(node, None)) for node in lowering.worth_keeping(later)])
         self.programs.append(lowering.emitter.finish(stores))
-        self.tasks.append(RowTask(rows.shape, rows.axes, self.programs[-1]))
+        self.tasks.append(RowTask(loops.sizes, loops.along(rows.axes), self.programs[-1]))
         return buffers
 
     def _allocate(self, node: Node, order: tuple[int, ...]) -> Buffer:
+        order = tuple(range(node.ndim)) if node in self._transposed else order
         allocation = Allocation(node.shape, node.dtype, order)
         self.allocations.append(allocation)
         return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
 
+    def _map_in_pieces(self, wanted: Wanted) -> list[Buffer]:
+        """For nodes of one shape. Pieces of equal sizes share a program, and so their loads."""
+        nodes, shape = [node for node, _ in wanted], wanted[0][0].shape
+
+        def lowering_in(loops: Loops) -> Lowering:
+            lowering = self._lowering()
+            lowering.loops = loops
+            return lowering
+
+        def lower(lowering: Lowering) -> list[int]:
+            assert lowering.loops
+            return [lowering.value(node, lowering.loops.index) for node in nodes]
+
+        found = pieces.of(shape, lowering_in, lower, may_cut=True)
+        loops, lowering = found[len(found) // 2]  # not an edge
+        loads = [
+            lowering.emitter.loads(value) * (len(loops.sizes) == len(shape)) for value in lower(lowering)
+        ]
+        buffers = [
+            out or self._allocate(node, _order_of(own, shape, range(len(shape))))
+            for (node, out), own in zip(wanted, loads)
+        ]
+        for (loops, lowering), *others in pieces.alike(found):
+            stores, lowering.most_pieces = [], 0
+            for lowering.loops in (loops, *[other for other, _ in others]):
+                for value, buffer in zip(lower(lowering), buffers):
+                    stores.append(lowering.emitter.store(value, buffer, lowering.loops.index))
+            self.programs.append(lowering.emitter.finish(stores))
+            self.tasks.append(MapTask(loops.sizes, self.programs[-1]))
+        return buffers
+
     def _map(self, wanted: Wanted) -> list[Buffer]:
+        if any(node in self._refined for node, _ in wanted):
+            written: dict[int, Buffer] = {}
+            for first, (node, _) in enumerate(wanted):
+                if first not in written:
+                    numbers = [n for n, (other, _) in enumerate(wanted) if other.shape == node.shape]
+                    written.update(zip(numbers, self._map_in_pieces([wanted[n] for n in numbers])))
+            return [written[number] for number in range(len(wanted))]
         lowering = self._lowering()
         rank = max(node.ndim for node, _ in wanted)
         buffers, stores = [], []
@@ -231,6 +318,12 @@ class Stages:
         self.programs.append(lowering.emitter.finish([lowering.emitter.store(value, buffer, place)]))
         self.tasks.append(MapTask(values.shape, self.programs[-1], tuple(range(first, last))))
         return buffer
+
+
+def _reshaped(buffer: Buffer, shape: Shape, node: Node) -> Buffer | None:
+    """`buffer`, which holds an array of `shape`, as one of the shape of `node`, if its strides allow."""
+    strides = movement.reshaped_strides(shape, buffer.strides, node.shape)
+    return None if strides is None else buffer._replace(strides=strides)
 
 
 def _producer(result: Node, at_hand: Container[Node]) -> Node | None:

@@ -13,6 +13,7 @@ from xops._ir.dtypes import float64
 from xops._ir.emitter import Emitter, Index
 from xops._ir.folds import Folding
 from xops._ir.graph import Node
+from xops._ir.loops import Loops
 from xops._ir.sums import LONGEST_FLOAT32_SUM, SUM
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 
@@ -27,6 +28,10 @@ class Lowerer(Protocol):
 
     emitter: Emitter
     fused: Node | None  # the fold, if any, whose results the program receives directly
+    loops: Loops | None  # those that it runs in, if they can be changed
+
+    def ask_for(self, finer: list[Loops]) -> None:
+        """Begin again in the `finer` loops. It returns only if that is refused."""
 
     def load(self, node: Node, index: Index) -> int:
         """Read `node` from memory: it is an input, or an earlier task must compute it."""

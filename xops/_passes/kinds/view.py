@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from xops._ir import boxes, graph
+from xops._ir import boxes, graph, movement
 from xops._ir.boxes import Box, Cuts
 from xops._ir.dtypes import int64
 from xops._ir.element import Unsupported
@@ -14,7 +14,7 @@ from xops._ir.graph import Along, Node, Shape
 from xops._ir.program import Instruction
 from xops._ir.sizes import is_one
 from xops._ir.symbols import is_symbol, surely
-from xops._ir.windows import dividing
+from xops._ir.windows import Window, dividing, sliding
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 from xops._passes.kinds.base import (
     Backward,
@@ -69,7 +69,7 @@ class View(Kind):
 
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
         moved = {
-            axis: [_first_past(cut * repeat - start, step) for cut in cuts]
+            axis: [first_past(cut * repeat - start, step) for cut in cuts]
             for (axis, step, start, repeat), cuts in zip(node.op.coordinates, known[node.args[0]])
             if axis is not None
         }
@@ -112,27 +112,38 @@ def _composed(emitter: Emitter, along: Along, index: Index) -> Coordinate:
     at = index[axis]
     if (step, start) != (1, 0):
         at = computed(at) if at.repeat != 1 else at
-        at = at._replace(step=at.step * step, start=at.start * step + start)
+        at = at.scaled(step, start)
     if repeat == 1:
         return at
-    if repeat % at.step or not 0 <= at.start < at.step:
+    if at.more or repeat % at.step or not 0 <= at.start < at.step:
         at = computed(at)
     return at._replace(step=1, start=0, repeat=at.repeat * repeat // at.step)
 
 
 def summed_over_repeats(gradient: Node, coordinates: Sequence[Along], shape: Shape) -> Node:
-    """The gradient of an array of `shape`, given that of its broadcast at `coordinates`."""
-    for along, size in zip(coordinates, shape):
-        if along != Along(along.axis) or size != (1 if along.axis is None else gradient.shape[along.axis]):
-            raise Unsupported("there is no kernel for the gradient of a slice")
-    source = {along.axis: axis for axis, along in enumerate(coordinates) if along.axis is not None}
-    windows = [None if axis in source else dividing(size, 1) for axis, size in enumerate(gradient.shape)]
-    repeats = math.prod(gradient.shape) // math.prod(shape)
-    total = added_up(gradient, lambda folding, x: folding.over_windows([x], windows), repeats)
-    return graph.view(total, [Along(source.get(axis)) for axis in range(gradient.ndim)], shape)
+    """The gradient of an array of `shape`, given that of its view at `coordinates`."""
+    used = {along.axis: along for along in coordinates if along.axis is not None}
+    windows = [_repeats(used.get(axis), size) for axis, size in enumerate(gradient.shape)]
+    if any(windows):
+        terms = math.prod([window.size for window in windows if window])
+        gradient = added_up(gradient, lambda folding, x: folding.over_windows([x], windows), terms)
+    once = [along._replace(start=along.start // along.repeat, repeat=1) for along in coordinates]
+    return movement.overwritten(graph.broadcast(graph.constant(0.0, gradient.dtype), shape), once, gradient)
 
 
-def _first_past(distance: int, step: int) -> int:
+def _repeats(along: Along | None, size: int) -> Window | None:
+    """The windows of an axis of a view that each read one element."""
+    if along is None:
+        return None if is_one(size) else dividing(size, 1)
+    if along.repeat == 1:
+        return None
+    if along.step != 1:
+        raise Unsupported("there is no kernel for the gradient of a repeat with a stride")
+    before = along.start % along.repeat
+    return sliding(size, along.repeat, along.repeat, 1, before, -(before + size) % along.repeat, False)
+
+
+def first_past(distance: int, step: int) -> int:
     """The first i for which ``i * step`` is on the other side of a cut just below `distance`."""
     return -(-distance // step) if step > 0 else distance // step + 1
 
