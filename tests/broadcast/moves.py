@@ -1,4 +1,4 @@
-"""Random chains of movement. Each move is a function of (xp, x), where xp is `Own`, `ByNumPy` or `ByTorch`."""
+"""Random chains of movement. Each is a function of (xp, x), where xp is `Own`, `ByNumPy` or `ByTorch`."""
 
 import math
 

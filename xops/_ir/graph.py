@@ -318,8 +318,8 @@ class HasArgs(Protocol):
 Vertex = TypeVar("Vertex", bound=HasArgs)
 
 
-def in_order(results: Iterable[Vertex]) -> list[Vertex]:
-    """Every node that `results` depend on, each after its args."""
+def in_order(results: Iterable[Vertex], is_leaf: Callable[[Vertex], bool] | None = None) -> list[Vertex]:
+    """Every node that `results` depend on, each after its args. It does not look behind a leaf."""
     ordered: list[Vertex] = []
     seen: set[Vertex] = set()
     pending = [(node, False) for node in results][::-1]
@@ -330,5 +330,6 @@ def in_order(results: Iterable[Vertex]) -> list[Vertex]:
         elif node not in seen:
             seen.add(node)
             pending.append((node, True))
-            pending += [(arg, False) for arg in reversed(node.args)]
+            if not (is_leaf and is_leaf(node)):
+                pending += [(arg, False) for arg in reversed(node.args)]
     return ordered

@@ -20,6 +20,9 @@ from xops._passes.kinds import Request, Steps, kind_of
 _MOST_VALUES = 20_000
 
 
+Stored = Callable[[Node], Buffer | Node]
+
+
 class NeedsLoops(Exception):
     """A program is to be lowered again, in each of the `finer` loops."""
 
@@ -30,7 +33,8 @@ class NeedsLoops(Exception):
 class Lowering:
     """One program in the making.
 
-    `stored(node)` gives the buffer of an input, or of a node that an earlier task must compute.
+    `stored(node)` gives the buffer of an input, or of a node that an earlier task must compute. It may
+    give an equal node instead.
     Those `at_hand` are in memory already, and are not computed again.
     `fused` is the fold, if any, whose results this program receives directly.
     """
@@ -38,9 +42,7 @@ class Lowering:
     loops: Loops | None = None
     most_pieces: float = 1  # into which those may be cut
 
-    def __init__(
-        self, stored: Callable[[Node], Buffer], at_hand: Container[Node], fused: Node | None = None
-    ) -> None:
+    def __init__(self, stored: Stored, at_hand: Container[Node], fused: Node | None = None) -> None:
         self.emitter = Emitter()
         self.fused = fused
         self._stored, self._at_hand = stored, at_hand
@@ -48,7 +50,12 @@ class Lowering:
         self._lowered: set[Node] = set()
 
     def load(self, node: Node, index: Index) -> int:
-        return self.emitter.load(node.dtype, self._stored(node), index)
+        found = self._stored(node)
+        return (
+            self.value(found, index)
+            if isinstance(found, Node)
+            else self.emitter.load(node.dtype, found, index)
+        )
 
     def ask_for(self, finer: list[Loops]) -> None:
         if 0 < len(finer) <= self.most_pieces:

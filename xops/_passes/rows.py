@@ -7,16 +7,17 @@ row stays in the cache meanwhile.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from xops._ir import graph, movement
-from xops._ir.emitter import Buffer, Coordinate, Index
+from xops._ir.emitter import Coordinate, Index
 from xops._ir.graph import Node, Shape
 from xops._ir.loops import Loops
 from xops._ir.program import Instruction
 from xops._passes.kinds import Steps, kind_of
-from xops._passes.lowering import Lowering
+from xops._passes.lowering import Lowering, Stored
+from xops._passes.small_operands import behind
 
 _MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
 _MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
@@ -81,9 +82,11 @@ def _folds_behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]
 def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
     """The loops that compute `result`, if it passes over some rows more than once."""
     folds = _folds_behind([result], at_hand)
+    joins = [node for node in behind([result], at_hand) if type(node.op) is graph.Concat] if folds else []
+    stored = _folds_behind([arg for join in joins for arg in join.args], at_hand)  # rows cannot be cut
     for fold in folds:
         rows = _rows_of(fold)
-        if rows is None or rows.index_of(result) is None:
+        if rows is None or rows.index_of(result) is None or fold in stored:
             continue
         others = [*folds, *_folds_behind(fold.args, at_hand)]
         if rows.spans(result) or any(other is not fold and _rows_of(other) == rows for other in others):
@@ -109,9 +112,7 @@ class RowLowering(Lowering):
 
     loops: Loops
 
-    def __init__(
-        self, stored: Callable[[Node], Buffer], at_hand: Container[Node], rows: Rows, loops: Loops
-    ) -> None:
+    def __init__(self, stored: Stored, at_hand: Container[Node], rows: Rows, loops: Loops) -> None:
         super().__init__(stored, at_hand)
         self._rows, self.loops = rows, loops
         self.own: set[Node] = set()  # the `Folded` nodes that it has taken in

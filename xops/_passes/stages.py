@@ -6,7 +6,6 @@ folds, where a fold's result is gathered or broadcast, or where a check must see
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Container, Sequence
 
 from xops._ir import graph, movement
@@ -16,12 +15,14 @@ from xops._ir.graph import Node, Shape
 from xops._ir.loops import Loops
 from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, RowTask, Task, WindowTask
 from xops._ir.sizes import is_one
-from xops._passes import pieces, siblings
+from xops._passes import layouts, pieces, siblings, small_operands
 from xops._passes.kinds import kind_of
+from xops._passes.layouts import order_of
 from xops._passes.lowering import Lowering
 from xops._passes.rows import RowLowering, Rows, rows_for, shape_for_rows
 
 _DEEPEST = 64  # temporaries are found by recursion
+_MOVEMENT = (graph.Transpose, graph.Reshape, graph.Concat)
 
 Wanted = Sequence[tuple[Node, Buffer | None]]  # nodes, each with its out array if it has one
 
@@ -45,11 +46,12 @@ class Stages:
         self._depth = 0
         self._has_rows = has_rows
         self._results = results = siblings.joined(results)
-        self._transposed: set[Node] = set()  # the nodes that follow a transpose
-        self._refined: set[Node] = set()  # those that follow a reshape or a join
+        self._moved: set[Node] = set()  # the nodes that follow a transpose, a reshape or a join
+        self._equals: dict[Node, Node | None] = {}
         self._written_as: dict[Node, Node] = {}  # for a node, one of another shape that fills its buffer
-        for node in graph.in_order(results):
+        for node in (nodes := graph.in_order(results)):
             self._note(node)
+        self._store_small_operands(nodes, after_folds=False)
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
@@ -68,19 +70,36 @@ class Stages:
         return not is_checked and all(place == places[0] for place in places)
 
     def _note(self, node: Node) -> None:
-        op = type(node.op)
-        if op is graph.Transpose or not self._transposed.isdisjoint(node.args):
-            self._transposed.add(node)
-        if op in (graph.Reshape, graph.Concat) or not self._refined.isdisjoint(node.args):
-            self._refined.add(node)
-        if op is graph.Reshape:
-            source = movement.unmarked(node.args[0])
-            if type(source.op) is graph.Input or source in self._temporaries:
-                if buffer := _reshaped(self._stored(source), source.shape, node):
-                    self._temporaries[node] = buffer
+        if type(node.op) in _MOVEMENT or not self._moved.isdisjoint(node.args):
+            self._moved.add(node)
+        if type(node.op) is graph.Reshape:
+            self._reshape_in_place(node)
+
+    def _reshape_in_place(self, node: Node) -> bool:
+        source = movement.unmarked(node.args[0])
+        is_stored = type(source.op) is graph.Input or source in self._temporaries
+        if is_stored and (buffer := layouts.reshaped(self._stored(source), source.shape, node.shape)):
+            self._temporaries[node] = buffer
+        return node in self._temporaries
+
+    def _store_small_operands(self, readers: Sequence[Node], after_folds: bool) -> None:
+        for small in small_operands.worth_storing(readers, self._temporaries):
+            needed = small_operands.behind([small], self._temporaries)
+            folded = [node for node in needed if type(node.op) is graph.Folded]
+            if after_folds or not folded:  # until then, it may be a row's own value
+                for node in (*folded, small):
+                    self._stored(node)
+
+    def _readable(self, node: Node) -> Buffer | Node:
+        """Where `node` is stored, or else another node with its value that needs no pass of its own."""
+        if type(node.op) is graph.Reshape and node not in self._temporaries:
+            if node not in self._equals:
+                self._equals[node] = layouts.reshaped_first(node, self._reshape_in_place)
+            return self._equals[node] or self._stored(node)
+        return self._stored(node)
 
     def _lowering(self, fused: Node | None = None) -> Lowering:
-        return Lowering(self._stored, self._temporaries, fused)
+        return Lowering(self._readable, self._temporaries, fused)
 
     def _stored(self, node: Node) -> Buffer:
         if type(node.op) is graph.Input:
@@ -106,10 +125,10 @@ class Stages:
         """A reshape at the end changes only the strides of the store."""
         nodes, outs, reshaped = list(nodes), list(outs), {}
         for number, (node, out) in enumerate(zip(nodes, outs)):
-            if node not in self._refined or (source := self._in_best_shape(node)) is node:
+            if node not in self._moved or (source := self._in_best_shape(node)) is node:
                 continue
-            reshaped[number] = out or self._allocate(node, tuple(range(node.ndim)))
-            if buffer := _reshaped(reshaped[number], node.shape, source):
+            reshaped[number] = out or self._allocate(node)
+            if buffer := layouts.reshaped(reshaped[number], node.shape, source.shape):
                 nodes[number], outs[number], self._written_as[node] = source, buffer, source
         return [reshaped.get(number, buffer) for number, buffer in enumerate(self._tasks_for(nodes, outs))]
 
@@ -173,7 +192,7 @@ class Stages:
 
     def _rows(self, rows: Rows, wanted: Wanted, later: Sequence[Node]) -> list[Buffer]:
         def lowering_in(loops: Loops) -> RowLowering:
-            return RowLowering(self._stored, self._temporaries, rows, loops)
+            return RowLowering(self._readable, self._temporaries, rows, loops)
 
         def lower(lowering: RowLowering) -> None:
             for node, _ in wanted:
@@ -184,8 +203,8 @@ class Stages:
         def stored(node: Node, out: Buffer | None) -> Buffer:
             index = lowering.index_of(node)
             value = lowering.value(node, index)
-            loads = lowering.emitter.loads(value) if node.ndim == len(rows.shape) == len(loops.sizes) else []
-            buffer = out or self._allocate(node, _order_of(loads, node.shape, range(node.ndim)))
+            loads = lowering.emitter.loads(value) if node.ndim == len(rows.shape) else []
+            buffer = out or self._allocate(node, order_of(loads, node.shape, range(node.ndim)))
             stores.append(lowering.emitter.store(value, buffer, index))
             return buffer
 
@@ -195,8 +214,10 @@ class Stages:
         self.tasks.append(RowTask(loops.sizes, loops.along(rows.axes), self.programs[-1]))
         return buffers
 
-    def _allocate(self, node: Node, order: tuple[int, ...]) -> Buffer:
-        order = tuple(range(node.ndim)) if node in self._transposed else order
+    def _allocate(self, node: Node, order: tuple[int, ...] | None = None) -> Buffer:
+        """`order` is that of the loads, which says nothing once elements have moved."""
+        if order is None or node in self._moved:
+            order = layouts.order_after_movement(node, self._stored)
         allocation = Allocation(node.shape, node.dtype, order)
         self.allocations.append(allocation)
         return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
@@ -215,14 +236,7 @@ class Stages:
             return [lowering.value(node, lowering.loops.index) for node in nodes]
 
         found = pieces.of(shape, lowering_in, lower, may_cut=True)
-        loops, lowering = found[len(found) // 2]  # not an edge
-        loads = [
-            lowering.emitter.loads(value) * (len(loops.sizes) == len(shape)) for value in lower(lowering)
-        ]
-        buffers = [
-            out or self._allocate(node, _order_of(own, shape, range(len(shape))))
-            for (node, out), own in zip(wanted, loads)
-        ]
+        buffers = [out or self._allocate(node) for node, out in wanted]
         for (loops, lowering), *others in pieces.alike(found):
             stores, lowering.most_pieces = [], 0
             for lowering.loops in (loops, *[other for other, _ in others]):
@@ -233,7 +247,9 @@ class Stages:
         return buffers
 
     def _map(self, wanted: Wanted) -> list[Buffer]:
-        if any(node in self._refined for node, _ in wanted):
+        readers = small_operands.behind([node for node, _ in wanted], self._temporaries)
+        self._store_small_operands(readers, after_folds=True)
+        if any(node in self._moved for node, _ in wanted):
             written: dict[int, Buffer] = {}
             for first, (node, _) in enumerate(wanted):
                 if first not in written:
@@ -253,7 +269,7 @@ class Stages:
             )
             value = lowering.value(node, index)
             buffers.append(
-                out or self._allocate(node, _order_of(lowering.emitter.loads(value), node.shape, axes))
+                out or self._allocate(node, order_of(lowering.emitter.loads(value), node.shape, axes))
             )
             stores.append(lowering.emitter.store(value, buffers[-1], index))
         program = lowering.emitter.finish(stores)
@@ -272,7 +288,7 @@ class Stages:
         (folding, windows), axes, before = fold.op, range(fold.ndim), self._lowering()
         sliding = tuple(Coordinate(axis, skips=bool(w and not w.is_global)) for axis, w in zip(axes, windows))
         loaded = [before.value(channel, sliding) for channel in fold.args]
-        order = _order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
+        order = order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
         load, store, buffers = self._around(fold, before.emitter.finish(loaded), wanted, order)
         self.tasks.append(WindowTask(fold.args[0].shape, windows, folding, load, store))
         return buffers
@@ -311,19 +327,13 @@ class Stages:
         lowering, index = self._lowering(), loop_index(axes)
         value = lowering.value(values, index)
         merged = [*range(first), *[first] * (last - first), *range(first + 1, node.ndim)]
-        order = _order_of(lowering.emitter.loads(value), values.shape, axes)
+        order = order_of(lowering.emitter.loads(value), values.shape, axes)
         buffer = self._allocate(node, tuple(dict.fromkeys(merged[axis] for axis in order)))
         self._map([(graph.broadcast(graph.constant(0, node.dtype), node.shape), buffer)])
         place = (*index[:first], Coordinate(value=lowering.value(positions, index)), *index[last:])
         self.programs.append(lowering.emitter.finish([lowering.emitter.store(value, buffer, place)]))
         self.tasks.append(MapTask(values.shape, self.programs[-1], tuple(range(first, last))))
         return buffer
-
-
-def _reshaped(buffer: Buffer, shape: Shape, node: Node) -> Buffer | None:
-    """`buffer`, which holds an array of `shape`, as one of the shape of `node`, if its strides allow."""
-    strides = movement.reshaped_strides(shape, buffer.strides, node.shape)
-    return None if strides is None else buffer._replace(strides=strides)
 
 
 def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
@@ -342,23 +352,3 @@ def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
             seen.update(fresh)
             pending += reversed(fresh)
     return None
-
-
-def _order_of(loads: list[Access], shape: Shape, axes: range) -> tuple[int, ...]:
-    """The memory order of the first load that spans `shape`, so that channels-last stays so."""
-    order = list(range(len(shape)))
-    if any(load.indexed for load in loads) or all(map(_is_row_major, loads)):
-        return tuple(order)  # whichever sizes are 1, so that no guard asks
-    long = [axis for axis, size in enumerate(shape) if size != 1]
-    for load in loads:
-        steps = {axis: abs(load.step(axes[axis])) for axis in long}
-        if all(steps.values()) and all(term.repeat == 1 for term in load.terms):
-            for place, axis in zip(long, sorted(long, key=lambda axis: -steps[axis])):
-                order[place] = axis
-            break
-    return tuple(order)
-
-
-def _is_row_major(load: Access) -> bool:
-    steps = [abs(load.step(axis)) for axis in sorted({term.axis for term in load.terms})]
-    return all(map(operator.ge, steps, steps[1:]))

@@ -12,6 +12,7 @@ from xops._ir.sizes import is_open, is_short
 from xops._ir.windows import Window
 
 MOST_LOOPS = 12
+_MOST_INTERLEAVED = 8
 
 # The old axes that make up each new one, outermost first. An empty group is an axis of size 1.
 Groups = list[list[int]]
@@ -205,6 +206,24 @@ def transposed_axis(program: Program, shape: Shape) -> int | None:
             if axis != last and near == size and repeat == 1 and not is_short(shape[axis], 7):
                 return axis
     return None
+
+
+def interleaved_stores(program: Program, axis: int) -> tuple[tuple[int, ...], ...]:
+    """The stores, in groups that together leave no gap along `axis`, as the channels of a pixel do."""
+    left, groups = list(program.results), []
+    while left:
+        group = [left.pop(0)]
+        first, size = program.data[group[0]], program.instructions[group[0]].dtype.itemsize
+        for number in left:
+            if (other := program.data[number]).slot != first.slot or len(group) == _MOST_INTERLEAVED:
+                continue
+            if other == first._replace(start=first.start + len(group) * size):
+                group.append(number)
+        if len(group) > 1 and first.step(axis) != len(group) * size:
+            del group[1:]
+        left = [number for number in left if number not in group]
+        groups.append(tuple(group))
+    return tuple(groups)
 
 
 def itemsizes(program: Program, axes: Sequence[int]) -> list[int]:

@@ -8,7 +8,7 @@ from typing import assert_never, overload
 from xops._ir.dtypes import DType, bool_, int64, uint8
 from xops._ir.program import Access, Instruction, Program
 from xops_backends.codegen.arguments import Argument, Size
-from xops_backends.codegen.builder import Builder, Scalar, Variable, Vec, scalar_type
+from xops_backends.codegen.builder import Builder, Scalar, Variable, Vec, concatenated, scalar_type
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
@@ -83,6 +83,20 @@ class Frame:
             args = [values[arg] for arg in instruction.args]
             values[number] = self._execute(instruction, program.data[number], args, site)
         return values
+
+    def store_interleaved(self, first: Access, values: Sequence[Vec], site: Site) -> None:
+        """Store each lane of `values` in neighbouring elements, from that of `first` on."""
+        where, dtype, each = self.locate(first, site, []), values[0].dtype, range(len(values))
+        assert where.varying is None
+        known = [offset + n * dtype.itemsize for offset in where.known for n in each]
+        loose = [(tuple([delta for delta in deltas for _ in each]), step) for deltas, step in where.loose]
+        memory = self.memory(first, dtype, is_input=False)
+        joined = concatenated([self.xp.astype(value, memory.stored).splat(site.width) for value in values])
+        memory.store(
+            Offsets(where.base, known, loose, None),
+            Site((), len(known), count=None if site.count is None else site.count * len(values)),
+            joined.shuffle([n * site.width + lane for lane in range(site.width) for n in each]),
+        )
 
     def _execute(self, instruction: Instruction, item: Item, args: list[Vec], site: Site) -> Vec:
         kind, dtype, _, detail = instruction

@@ -10,6 +10,7 @@ from xops._ir.program import MapTask, Program
 from xops._ir.sizes import is_long, is_open, is_short, least, plain
 from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
 from xops_backends.cpu import gathers, lookup
@@ -36,6 +37,7 @@ class MapSchedule(NamedTuple):
     style: str  # "plain", "unrolled", "transposed" or "lookup"
     staged: gathers.Staging | None
     bypasses_caches: bool
+    stores: tuple[tuple[int, ...], ...]  # in groups that are written as one
 
 
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[MapSchedule]:
@@ -76,8 +78,10 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
     bypass = machine.is_x86 and style != "transposed" and _is_past_the_caches(program, shape)
     rows = staged.axis if staged and staged.axis != last else None
-    program = arguments.program(program, fixed_steps(vector_axes, plain(shape[last] * whole_rows), rows))
-    bound = MapSchedule(program, tiled, lanes, style, staged, bypass)
+    stores = axes.interleaved_stores(program, len(shape) - 1)
+    channels = max(plain(shape[last] * whole_rows), *map(len, stores))
+    program = arguments.program(program, fixed_steps(vector_axes, channels, rows))
+    bound = MapSchedule(program, tiled, lanes, style, staged, bypass, stores)
     return Scheduled(write, bound, tiles, count * work)
 
 
@@ -129,7 +133,14 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
 
 def write(k: Kernel, s: MapSchedule) -> None:
     def compute(site: Site) -> None:
-        k.run(s.program, site)
+        values: dict[int, Vec] = {}
+        for group in s.stores:
+            if len(group) == 1:
+                values = k.evaluate(s.program, group, site, values)
+                continue
+            stored = [s.program.instructions[store].args[-1] for store in group]
+            values = k.evaluate(s.program, stored, site, values)
+            k.store_interleaved(s.program.data[group[0]], [values[number] for number in stored], site)
 
     body = lookup.tabulated(k, s.program) if s.style == "lookup" else compute
     k.bypasses_caches = s.bypasses_caches

@@ -1,0 +1,60 @@
+"""Finds costly work on a small array that a broadcast or a gather would repeat, so that it runs once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Sequence
+
+from xops._ir import graph
+from xops._ir.element import Cost
+from xops._ir.functions import FUNCTIONS
+from xops._ir.graph import Node
+
+_FEWEST_READS = 3  # of each element
+# Of elements read. Fewer take less time than another kernel and its array.
+_FEWEST_FOR_POLYNOMIALS = 1 << 13
+_FEWEST_FOR_DIVISIONS = 1 << 15
+_LONG_ROW = 16  # LLVM lifts a division out of the loop along a row, which is enough from here on
+_DIVISIONS = {FUNCTIONS[name] for name in ("divide", "reciprocal", "sqrt", "floor_divide", "remainder")}
+
+
+def behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]:
+    """The nodes that a program for `nodes` lowers, each after its args. It only loads a fold's results."""
+    return graph.in_order(nodes, lambda node: node in at_hand or type(node.op) is graph.Folded)
+
+
+def worth_storing(readers: Sequence[Node], at_hand: Container[Node]) -> Iterator[Node]:
+    """Of the args of `readers`. One that is stored meanwhile makes those after it cheaper.
+
+    Each threshold is a guard, since a shorter program may add up a row in another order.
+    """
+    for reader in readers:
+        if type(reader.op) not in (graph.View, graph.Take) or reader in at_hand:
+            continue
+        small = reader.args[0]
+        if not small.shape or small.dtype.bits < 8 or not _may_repeat(reader):
+            continue
+        work = {node.element for node in behind([small], at_hand) if node.shape and node not in at_hand}
+        if any(function and function.cost is not Cost.STEP for function in work):
+            fewest = _FEWEST_FOR_POLYNOMIALS
+        elif not _DIVISIONS.isdisjoint(work) and not _is_steady_along_rows(reader):
+            fewest = _FEWEST_FOR_DIVISIONS
+        else:
+            continue
+        reads = math.prod(reader.shape)
+        if reads >= fewest and reads >= _FEWEST_READS * math.prod(small.shape):
+            yield small
+
+
+def _may_repeat(reader: Node) -> bool:
+    if type(reader.op) is graph.Take:
+        return True
+    once = {along.axis for along in reader.op.coordinates if along.repeat == 1}
+    return any(axis not in once and (type(n) is not int or n > 1) for axis, n in enumerate(reader.shape))
+
+
+def _is_steady_along_rows(reader: Node) -> bool:
+    if type(reader.op) is graph.Take:
+        return False
+    along = [along.repeat for along in reader.op.coordinates if along.axis == reader.ndim - 1]
+    return (along[0] if along else reader.shape[-1]) >= _LONG_ROW
