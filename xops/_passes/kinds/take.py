@@ -144,7 +144,7 @@ def followed_axis(position: Node) -> int | None:
 
 def _has_few_channels(source: Node, axis: int) -> bool:
     is_last = 0 < axis == source.ndim - 1
-    return type(source.op) is graph.Input and is_last and 1 < source.shape[axis] <= _FEW_CHANNELS
+    return is_last and 1 < source.shape[axis] <= _FEW_CHANNELS
 
 
 def _selected(emitter: Emitter, source: Node, outer: Index, position: int) -> Steps:
