@@ -69,11 +69,13 @@ IDIOMS = {
     ),
     "planes": (lambda xp, x: xp.permute(x + 1, (2, 0, 1)), [(41, 50, 3)], 1),
     "pixels": (lambda xp, x: stacked(xp, x[0], x[1] * 2, x[2]), [(3, 41, 50)], 1),
+    "doubled pixels": (lambda xp, x: xp.repeat(x, 2, 1), [(41, 50, 3)], 1),
     "one channel": (lambda xp, x: xp.set(x * 2, (..., 0), 1), [(41, 50, 3)], 1),
     "blocks": (in_blocks, [(9, 96)], 1),
     "maxima of blocks": (lambda xp, x: xp.largest(xp.reshape(x * x, (-1, 32)), -1), [(9, 96)], 1),
     "groups": (in_groups, [(2, 12, 5, 7), (12,)], 1),
     "stencil": (stencil, [(20, 30)], 4),  # the inside, two pairs of edges, and the corners
+    "three steps": (lambda xp, x: stencil(xp, stencil(xp, stencil(xp, x))), [(20, 30)], 8),
     "padded": (lambda xp, x: xp.pad(x, ((2, 2), (2, 2)), "reflect") * 2, [(20, 30)], 4),
     "inside": (lambda xp, x: xp.set(x, (INNER, INNER), x[2:, 2:]), [(20, 30)], 3),
 }

@@ -48,7 +48,9 @@ class Coordinate(NamedTuple):
 
 
 def linear(terms: Sequence[tuple[int, int]], start: int, skips: bool = False) -> Coordinate:
-    (axis, step), *more = terms or [(None, 1)]
+    if not terms:
+        return Coordinate(start=start, skips=skips)
+    (axis, step), *more = terms
     return Coordinate(axis, None, step, start, 1, skips, tuple(more))
 
 

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from xops._ir.emitter import Coordinate, Index, linear
 from xops._ir.graph import Shape
-from xops._ir.sizes import is_one
+from xops._ir.sizes import is_one, plain
+
+FEW_CHANNELS = 4  # a last loop of so few is unrolled, so that one program has them all
 
 
 class Loop(NamedTuple):
@@ -40,7 +42,7 @@ class Loops(NamedTuple):
         return linear([(n, self.each[n].step) for n in self.along([axis])], self.corner[axis])
 
     @property
-    def index(self) -> Index:
+    def at(self) -> Index:
         """An axis of size 1 is read as a broadcast one is, so that both share their loads."""
         return tuple(
             [
@@ -66,6 +68,10 @@ class Loops(NamedTuple):
             corner[axis] += start * step
             pieces.append(Loops(tuple(each), tuple(corner)))
         return pieces
+
+    def unrolled(self, number: int) -> list[Loops]:
+        """A piece for each turn of one loop."""
+        return self.cut(number, range(1, plain(self.each[number].size)))
 
     def split(self, number: int, inner: int) -> Loops:
         """With two loops in place of one, of which the second has size `inner`."""

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from xops._ir.graph import Shape
-from xops._ir.loops import Loops
+from xops._ir.loops import FEW_CHANNELS, Loops
+from xops._ir.sizes import is_short
 from xops._passes.lowering import Lowering, NeedsLoops
 
 _MOST_PIECES = 32  # a stencil in three dimensions has 27; past it, a join is stored
@@ -28,11 +29,22 @@ def of(
             lowering.most_pieces = max(_MOST_PIECES - others, 1) if others else math.inf
         try:
             lower(lowering)
+            lowering.ask_for(_unrolled(loops))
         except NeedsLoops as needs:
             pending += reversed(needs.finer)
         else:
             found.append((loops, lowering))
     return found
+
+
+def _unrolled(loops: Loops) -> list[Loops]:
+    """A piece for each turn of the last two loops, if both are short, as where pixels are repeated."""
+    last, sizes = len(loops.each) - 1, loops.sizes
+    if last < 2 or loops.each[last - 2].axis != loops.each[last - 1].axis:
+        return []
+    if not all(is_short(size, FEW_CHANNELS) and size > 1 for size in sizes[-2:]):
+        return []
+    return [piece for part in loops.unrolled(last - 1) for piece in part.unrolled(last)]
 
 
 def alike(pieces: Sequence[tuple[Loops, Own]]) -> list[list[tuple[Loops, Own]]]:

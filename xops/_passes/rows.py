@@ -17,7 +17,7 @@ from xops._ir.loops import Loops
 from xops._ir.program import Instruction
 from xops._passes.kinds import Steps, kind_of
 from xops._passes.lowering import Lowering, Stored
-from xops._passes.small_operands import behind
+from xops._passes.repeats import behind
 
 _MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
 _MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
 
     def index_of(self, node: Node, loops: Index | None = None) -> Index | None:
         """Where the loops write `node`, if it has a value for each element or for each row."""
-        loops = loops or Loops.over(self.shape).index
+        loops = loops or Loops.over(self.shape).at
         kept = [axis for axis in range(len(loops)) if axis not in self.axes]
         if node.shape == tuple([size if axis in kept else 1 for axis, size in enumerate(self.shape)]):
             return tuple([at if axis in kept else Coordinate() for axis, at in enumerate(loops)])
@@ -118,7 +118,7 @@ class RowLowering(Lowering):
         self.own: set[Node] = set()  # the `Folded` nodes that it has taken in
 
     def index_of(self, node: Node) -> Index:
-        index = self._rows.index_of(node, self.loops.index)
+        index = self._rows.index_of(node, self.loops.at)
         assert index is not None
         return index
 

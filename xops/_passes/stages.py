@@ -15,7 +15,7 @@ from xops._ir.graph import Node, Shape
 from xops._ir.loops import Loops
 from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, RowTask, Task, WindowTask
 from xops._ir.sizes import is_one
-from xops._passes import layouts, pieces, siblings, small_operands
+from xops._passes import layouts, pieces, repeats, siblings
 from xops._passes.kinds import kind_of
 from xops._passes.layouts import order_of
 from xops._passes.lowering import Lowering
@@ -52,6 +52,8 @@ class Stages:
         for node in (nodes := graph.in_order(results)):
             self._note(node)
         self._store_small_operands(nodes, after_folds=False)
+        for node in repeats.stencil_steps(nodes, self._moved) if self._moved else ():
+            self._stored(node)
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
 
@@ -83,8 +85,8 @@ class Stages:
         return node in self._temporaries
 
     def _store_small_operands(self, readers: Sequence[Node], after_folds: bool) -> None:
-        for small in small_operands.worth_storing(readers, self._temporaries):
-            needed = small_operands.behind([small], self._temporaries)
+        for small in repeats.small_operands(readers, self._temporaries):
+            needed = repeats.behind([small], self._temporaries)
             folded = [node for node in needed if type(node.op) is graph.Folded]
             if after_folds or not folded:  # until then, it may be a row's own value
                 for node in (*folded, small):
@@ -233,7 +235,7 @@ class Stages:
 
         def lower(lowering: Lowering) -> list[int]:
             assert lowering.loops
-            return [lowering.value(node, lowering.loops.index) for node in nodes]
+            return [lowering.value(node, lowering.loops.at) for node in nodes]
 
         found = pieces.of(shape, lowering_in, lower, may_cut=True)
         buffers = [out or self._allocate(node) for node, out in wanted]
@@ -241,13 +243,13 @@ class Stages:
             stores, lowering.most_pieces = [], 0
             for lowering.loops in (loops, *[other for other, _ in others]):
                 for value, buffer in zip(lower(lowering), buffers):
-                    stores.append(lowering.emitter.store(value, buffer, lowering.loops.index))
+                    stores.append(lowering.emitter.store(value, buffer, lowering.loops.at))
             self.programs.append(lowering.emitter.finish(stores))
             self.tasks.append(MapTask(loops.sizes, self.programs[-1]))
         return buffers
 
     def _map(self, wanted: Wanted) -> list[Buffer]:
-        readers = small_operands.behind([node for node, _ in wanted], self._temporaries)
+        readers = repeats.behind([node for node, _ in wanted], self._temporaries)
         self._store_small_operands(readers, after_folds=True)
         if any(node in self._moved for node, _ in wanted):
             written: dict[int, Buffer] = {}

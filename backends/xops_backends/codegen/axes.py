@@ -12,7 +12,7 @@ from xops._ir.sizes import is_open, is_short
 from xops._ir.windows import Window
 
 MOST_LOOPS = 12
-_MOST_INTERLEAVED = 8
+_MOST_INTERLEAVED = 16
 
 # The old axes that make up each new one, outermost first. An empty group is an axis of size 1.
 Groups = list[list[int]]

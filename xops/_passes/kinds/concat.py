@@ -9,13 +9,11 @@ from xops._ir import boxes, graph, movement
 from xops._ir.boxes import Box, Cuts
 from xops._ir.emitter import Coordinate, Index
 from xops._ir.graph import Node
-from xops._ir.loops import Loops
-from xops._ir.sizes import is_short, plain
+from xops._ir.loops import FEW_CHANNELS, Loops
+from xops._ir.sizes import is_short
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
 from xops._passes.kinds.base import Backward, Kind, Lowerer, Parts, Steps, rules_of, same_op
 from xops._passes.kinds.view import first_past
-
-_FEW_CHANNELS = 4  # each is then a piece, so that one program has them all
 
 
 @rules_of(graph.Concat)
@@ -89,8 +87,8 @@ def _pieces(loops: Loops, at: Coordinate, edges: Sequence[int]) -> list[Loops]:
     moving = [(number, step) for number, step in at.terms if loops.sizes[number] > 1]
     number, step = max(moving, key=lambda term: abs(term[1]))
     size, others = loops.sizes[number], [term for term in moving if term[0] != number]
-    if number == len(loops.sizes) - 1 and number and is_short(size, _FEW_CHANNELS):
-        return loops.cut(number, range(1, plain(size)))
+    if number == len(loops.sizes) - 1 and number and is_short(size, FEW_CHANNELS):
+        return loops.unrolled(number)
     places: list[int] = []
     for edge in edges:
         for start in loops.reach(others, at.start):

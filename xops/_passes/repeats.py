@@ -1,11 +1,11 @@
-"""Finds costly work on a small array that a broadcast or a gather would repeat, so that it runs once."""
+"""Finds the values that a program would compute so often that it is quicker to store them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator, Sequence
 
-from xops._ir import graph
+from xops._ir import graph, movement
 from xops._ir.element import Cost
 from xops._ir.functions import FUNCTIONS
 from xops._ir.graph import Node
@@ -14,6 +14,7 @@ _FEWEST_READS = 3  # of each element
 # Of elements read. Fewer take less time than another kernel and its array.
 _FEWEST_FOR_POLYNOMIALS = 1 << 13
 _FEWEST_FOR_DIVISIONS = 1 << 15
+_MOST_STEPS = 2
 _LONG_ROW = 16  # LLVM lifts a division out of the loop along a row, which is enough from here on
 _DIVISIONS = {FUNCTIONS[name] for name in ("divide", "reciprocal", "sqrt", "floor_divide", "remainder")}
 
@@ -23,8 +24,8 @@ def behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]:
     return graph.in_order(nodes, lambda node: node in at_hand or type(node.op) is graph.Folded)
 
 
-def worth_storing(readers: Sequence[Node], at_hand: Container[Node]) -> Iterator[Node]:
-    """Of the args of `readers`. One that is stored meanwhile makes those after it cheaper.
+def small_operands(readers: Sequence[Node], at_hand: Container[Node]) -> Iterator[Node]:
+    """The costly arrays that `readers` broadcast or gather. Storing one makes those after it cheaper.
 
     Each threshold is a guard, since a shorter program may add up a row in another order.
     """
@@ -44,6 +45,26 @@ def worth_storing(readers: Sequence[Node], at_hand: Container[Node]) -> Iterator
         reads = math.prod(reader.shape)
         if reads >= fewest and reads >= _FEWEST_READS * math.prod(small.shape):
             yield small
+
+
+def stencil_steps(nodes: Sequence[Node], moved: Container[Node]) -> Iterator[Node]:
+    """Every second step of a stencil that is applied again and again. Each multiplies work and pieces."""
+    views: dict[Node, list[Node]] = {}
+    read_whole: set[Node] = set()
+    for node in nodes:
+        if type(node.op) is not graph.View:
+            read_whole.update([movement.unmarked(arg) for arg in node.args if arg in moved])
+        elif node in moved and movement.unmarked(node) is node and not _may_repeat(node):
+            views.setdefault(movement.unmarked(node.args[0]), []).append(node)
+    steps: dict[Node, int] = {}
+    for node in nodes:
+        steps[node] = max([steps[arg] for arg in node.args], default=0)
+        if len(views.get(node, ())) > 1:
+            reads = sum([view.nbytes for view in views[node]]) + node.nbytes * (node in read_whole)
+            steps[node] += reads >= 2 * node.nbytes
+        if steps[node] == _MOST_STEPS:
+            steps[node] = 0
+            yield node
 
 
 def _may_repeat(reader: Node) -> bool:
