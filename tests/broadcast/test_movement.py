@@ -181,6 +181,16 @@ def test_padding_with_a_value_and_a_range(backend):
     backend.check(xops.broadcast(function, backend.asarray([1, 2], "int32")), np.int32([17, 9, 8, 11]))
 
 
+@pytest.mark.rows("numpy-kernel")
+def test_results_of_several_shapes_share_their_sources(backend):
+    def function(xp, x):
+        joined = xp.concat([x, x * 2], 0)
+        return joined[:2], joined[:9], xp.reshape(joined, (-1,)), x + 1, joined
+
+    for result, expected in zip(fused(function)(x := numbers(6, 5)), function(ByNumPy, x), strict=True):
+        backend.check(result, expected)
+
+
 def test_empty_arrays(backend):
     x, none = numbers(2, 3), numbers(0, 3)
     function = fused(lambda xp, x, none: xp.concat([none, x, none], 0))

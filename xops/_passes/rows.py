@@ -112,9 +112,9 @@ class RowLowering(Lowering):
 
     loops: Loops
 
-    def __init__(self, stored: Stored, at_hand: Container[Node], rows: Rows, loops: Loops) -> None:
+    def __init__(self, stored: Stored, at_hand: Container[Node], rows: Rows) -> None:
         super().__init__(stored, at_hand)
-        self._rows, self.loops = rows, loops
+        self._rows = rows
         self.own: set[Node] = set()  # the `Folded` nodes that it has taken in
 
     def index_of(self, node: Node) -> Index:

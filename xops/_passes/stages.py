@@ -1,7 +1,8 @@
 """Splits a graph into tasks, one kernel each, and lays out the arrays that they write.
 
 Elementwise work joins the fold before or after it. A temporary array arises only between two
-folds, where a fold's result is gathered or broadcast, or where a check must see every element.
+folds, where a fold's result is gathered or broadcast, where a check must see every element, where
+movement does not fold into addresses, or where it saves repeated work.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ from xops._ir import graph, movement
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Coordinate, loop_index
 from xops._ir.graph import Node, Shape
-from xops._ir.loops import Loops
 from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, RowTask, Task, WindowTask
 from xops._ir.sizes import is_one
 from xops._passes import layouts, pieces, repeats, siblings
@@ -84,7 +84,7 @@ class Stages:
             self._temporaries[node] = buffer
         return node in self._temporaries
 
-    def _store_small_operands(self, readers: Sequence[Node], after_folds: bool) -> None:
+    def _store_small_operands(self, readers: Sequence[Node], after_folds: bool = True) -> None:
         for small in repeats.small_operands(readers, self._temporaries):
             needed = repeats.behind([small], self._temporaries)
             folded = [node for node in needed if type(node.op) is graph.Folded]
@@ -193,14 +193,14 @@ class Stages:
         return written
 
     def _rows(self, rows: Rows, wanted: Wanted, later: Sequence[Node]) -> list[Buffer]:
-        def lowering_in(loops: Loops) -> RowLowering:
-            return RowLowering(self._readable, self._temporaries, rows, loops)
+        def begin() -> RowLowering:
+            return RowLowering(self._readable, self._temporaries, rows)
 
         def lower(lowering: RowLowering) -> None:
             for node, _ in wanted:
                 lowering.value(node, lowering.index_of(node))
 
-        ((loops, lowering),), stores = pieces.of(rows.shape, lowering_in, lower, may_cut=False), []
+        ((loops, lowering),), stores = pieces.of(rows.shape, begin, lower, may_cut=False), []
 
         def stored(node: Node, out: Buffer | None) -> Buffer:
             index = lowering.index_of(node)
@@ -225,39 +225,16 @@ class Stages:
         return Buffer(len(self._buffers) + len(self.allocations) - 1, allocation.strides)
 
     def _map_in_pieces(self, wanted: Wanted) -> list[Buffer]:
-        """For nodes of one shape. Pieces of equal sizes share a program, and so their loads."""
-        nodes, shape = [node for node, _ in wanted], wanted[0][0].shape
-
-        def lowering_in(loops: Loops) -> Lowering:
-            lowering = self._lowering()
-            lowering.loops = loops
-            return lowering
-
-        def lower(lowering: Lowering) -> list[int]:
-            assert lowering.loops
-            return [lowering.value(node, lowering.loops.at) for node in nodes]
-
-        found = pieces.of(shape, lowering_in, lower, may_cut=True)
-        buffers = [out or self._allocate(node) for node, out in wanted]
-        for (loops, lowering), *others in pieces.alike(found):
-            stores, lowering.most_pieces = [], 0
-            for lowering.loops in (loops, *[other for other, _ in others]):
-                for value, buffer in zip(lower(lowering), buffers):
-                    stores.append(lowering.emitter.store(value, buffer, lowering.loops.at))
-            self.programs.append(lowering.emitter.finish(stores))
-            self.tasks.append(MapTask(loops.sizes, self.programs[-1]))
-        return buffers
+        stores = [(node, out or self._allocate(node)) for node, out in wanted]
+        tasks = pieces.maps(stores, self._lowering)
+        self.tasks += tasks
+        self.programs += [task.program for task in tasks]
+        return [buffer for _, buffer in stores]
 
     def _map(self, wanted: Wanted) -> list[Buffer]:
-        readers = repeats.behind([node for node, _ in wanted], self._temporaries)
-        self._store_small_operands(readers, after_folds=True)
+        self._store_small_operands(repeats.behind([node for node, _ in wanted], self._temporaries))
         if any(node in self._moved for node, _ in wanted):
-            written: dict[int, Buffer] = {}
-            for first, (node, _) in enumerate(wanted):
-                if first not in written:
-                    numbers = [n for n, (other, _) in enumerate(wanted) if other.shape == node.shape]
-                    written.update(zip(numbers, self._map_in_pieces([wanted[n] for n in numbers])))
-            return [written[number] for number in range(len(wanted))]
+            return self._map_in_pieces(wanted)
         lowering = self._lowering()
         rank = max(node.ndim for node, _ in wanted)
         buffers, stores = [], []
@@ -287,6 +264,7 @@ class Stages:
         return buffers
 
     def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:
+        self._store_small_operands(repeats.behind(fold.args, self._temporaries))
         (folding, windows), axes, before = fold.op, range(fold.ndim), self._lowering()
         sliding = tuple(Coordinate(axis, skips=bool(w and not w.is_global)) for axis, w in zip(axes, windows))
         loaded = [before.value(channel, sliding) for channel in fold.args]
