@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from xops._broadcast.stand_in import NotTraceable
+from xops._broadcast.refusals import NotTraceable
 from xops._runtime import overlap
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import BoundedCache

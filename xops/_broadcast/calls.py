@@ -11,14 +11,15 @@ import numpy as np
 
 from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
-from xops._broadcast.stand_in import NotTraceable, Traced
+from xops._broadcast.refusals import unknown
+from xops._broadcast.stand_in import Traced
 from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace, current_trace
 from xops._cast.qarray import QArray, data_of, data_of_out, finished, flattened, with_arrays
 from xops._cast.qtype import arrays_of
 from xops._ir import dtypes, symbols
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
-from xops._runtime.dialects import NUMPY_RULES, Dialect
+from xops._runtime.dialects import NUMPY_RULES
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
@@ -44,7 +45,7 @@ def fused_call(
     if not trace.operands:  # NumPy scalars are the only arrays there are
         args = [trace.argument(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
     aliases.check(fn, trace.operands)
-    own = _own_dialect(trace)
+    own = trace.own_dialect
     if not by_numpy:
         trace.dialect = own
     if own.records_gradients and own.records_gradients():
@@ -53,8 +54,8 @@ def fused_call(
     try:
         returned = fn(*args, **kwargs)
     except AttributeError as error:  # a `__getattr__` on the stand-ins would slow all their attributes
-        if type(error.obj) is Traced:
-            raise NotTraceable(f"the array attribute {error.name!r}") from error
+        if type(error.obj) is Traced and not isinstance(error, TypeError):
+            raise unknown(f"the array attribute {error.name!r}", error.name) from error
         raise
     finally:
         _leave(token)
@@ -63,14 +64,6 @@ def fused_call(
     if type(returned) is Traced and out is None:
         return run(Recorded(((trace.value_of(returned)._step,), trace.read_sizes)), trace.operands)[0]
     return _run_trace(trace, returned, out)
-
-
-def _own_dialect(trace: Trace) -> Dialect:
-    """That of the first array among the arguments."""
-    for first in trace.operands:
-        if library := LIBRARY_BY_TYPE.get(type(first)) or library_of(first):
-            return library.dialect(first)
-    return NUMPY_RULES
 
 
 def _stand_in(
@@ -98,7 +91,7 @@ def _inlined(
         raise TypeError("broadcast: out cannot be used inside a fused function")
     args = [_stand_in(trace, arg, _captured_argument) for arg in given]
     kwargs = {name: _stand_in(trace, arg, _captured_argument) for name, arg in kwargs.items()}
-    return trace.speaking(NUMPY_RULES if by_numpy else _own_dialect(trace), lambda: fn(*args, **kwargs))
+    return trace.speaking(NUMPY_RULES if by_numpy else trace.own_dialect, lambda: fn(*args, **kwargs))
 
 
 def _captured_argument(trace: Trace, x: HasDType) -> HasDType:

@@ -21,6 +21,15 @@ from xops._ir.windows import Window, dividing
 from xops._runtime.definitions import Op
 
 
+def without_axes(x: Node, axes: Sequence[int]) -> Node:
+    """They have a size of 1."""
+    if not axes:
+        return x
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    along = [Along(kept.index(axis) if axis in kept else None) for axis in range(x.ndim)]
+    return graph.view(x, along, tuple([x.shape[axis] for axis in kept]))
+
+
 class _OverAxes(Op):
     axes: tuple[int, ...]  # in order, and none negative
     keepdims: bool
@@ -31,11 +40,7 @@ class _OverAxes(Op):
             result = graph.broadcast(self.of_nothing(x), shape)
         else:
             result = self.reduced(x)
-        if self.keepdims or not self.axes:
-            return result
-        kept = [axis for axis in range(x.ndim) if axis not in self.axes]
-        along = [Along(kept.index(axis) if axis in kept else None) for axis in range(x.ndim)]
-        return graph.view(result, along, tuple([x.shape[axis] for axis in kept]))
+        return result if self.keepdims else without_axes(result, self.axes)
 
     def reduced(self, x: Node) -> Node:
         """With a size of 1 along each of the axes."""

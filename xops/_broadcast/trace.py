@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from xops._broadcast import steps
+from xops._broadcast import sharing, steps
 from xops._broadcast.captured import SMALL_BYTES, Captured
-from xops._broadcast.definitions import GetItem, Key
-from xops._broadcast.stand_in import ARGUMENT, NotTraceable, Traced, traced
+from xops._broadcast.refusals import NotTraceable
+from xops._broadcast.sharing import ARGUMENT
+from xops._broadcast.stand_in import Traced, spellings, traced
 from xops._broadcast.steps import Recorded, Step
 from xops._ir import dtypes, symbols
 from xops._ir.conversions import convert
@@ -71,6 +72,14 @@ class Trace:
         finally:
             self.dialect = before
 
+    @property
+    def own_dialect(self) -> Dialect:
+        """That of the first array among the arguments."""
+        for first in self.operands:
+            if library := LIBRARY_BY_TYPE.get(type(first)) or library_of(first):
+                return library.dialect(first)
+        return NUMPY_RULES
+
     def trust(self, *arrays: object) -> None:
         """Take `arrays`, which outlive the trace, to stay as they are."""
         self.trusted += tuple(map(id, arrays))
@@ -95,7 +104,7 @@ class Trace:
         """A stand-in itself, or a read-only one for an array or number, which joins the operands."""
         kind = type(x)
         if kind is Traced:
-            if x._trace is not self:
+            if x._trace is not self and x._trace.dialect:  # the trace of a spoiled one raises here
                 raise TypeError("broadcast: an array from another call of a fused function was kept and used")
             return x
         slot, operand = len(self.operands), x
@@ -141,7 +150,9 @@ class Trace:
         if (number := self._number_of(x)) is not None:
             return self.value_of(number)
         if not isinstance(x, np.generic):
-            raise NotTraceable(f"an operand of type {type(x).__name__}")
+            raise getattr(x, "refusal", None) or NotTraceable(
+                f"an operand of type {type(x).__name__}", "give an array or a number"
+            )
         # A NumPy scalar travels as a Python number, but keeps its dtype.
         return self._changed(_as_scalar, self.value_of(x.item()), dtypes.resolve(x.dtype))
 
@@ -195,7 +206,7 @@ class Trace:
         if not step.is_first_operand or type(args[0]) is not Traced:
             return x
         if key[0].form == "in place":
-            args[0].update(x)
+            sharing.write(args[0], x)
         return args[0]
 
     def _new_result(self, key: ResultKey, args: Sequence[object], shapes: tuple[Shape, ...]) -> Step:
@@ -213,7 +224,7 @@ class Trace:
             return result
 
         step = steps.step_of(build, given, shapes)
-        step.is_first_operand = is_first_operand
+        step.is_first_operand, step.spelling = is_first_operand, spelling
         return step
 
     def record(self, definition: Definition, operands: Sequence[object]) -> Any:
@@ -257,14 +268,6 @@ class Trace:
         """The elements of `x` in other places, where `definition` puts them."""
         result = self.record(definition, (x, *others))
         return self.as_kind(result, Weak if type(x) is Traced and x._step.kind is Weak else Node)
-
-    def indexed(self, x: Traced, key: Key) -> Traced:
-        definition = GetItem.of(key)
-        picks_element = len(key) == x.ndim and all(isinstance(item, int | np.integer) for item in key)
-        if picks_element and not self.dialect.views_elements:
-            element = self.moved(x, definition)
-            return self.as_kind(element, Scalar) if self.dialect.xp is np else element
-        return x.viewed(lambda x: x._trace.moved(x, definition))
 
     def _changed(self, change: Callable[..., Node], x: Traced, *options: object) -> Traced:
         """For ``change(node, *options)``, which keeps the shape."""
@@ -323,6 +326,7 @@ def _as_scalar(x: Node, dtype: dtypes.DType) -> Node:
 
 def _operand_step(slot: int, x: object, operand: Any) -> Step:
     """For `x`, which the call gets as `operand`."""
+    spellings()  # the first stand-in is made after this
     with naming("broadcast"):
         library = library_of(operand)
         node = node_for(slot, library.admit(operand) if library else operand)

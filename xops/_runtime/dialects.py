@@ -25,7 +25,7 @@ from xops._ir.promotion import NUMPY_EXPONENTS, Operand, by_numpy, check_real, c
 from xops._runtime.typing import HasDType
 
 Answer = TypeVar("Answer")
-Form = Literal["operator", "in place", "function", "method"]
+Form = Literal["operator", "in place", "function", "own", "method"]  # "own": torch.add, where xp.add differs
 
 
 class Spelling:
@@ -38,7 +38,7 @@ class Spelling:
         self.function = BY_ANY_NAME[name]
 
     def __call__(self, xp: ModuleType, *args: object) -> HasDType:
-        if self.form == "function":
+        if self.form in ("function", "own"):
             return getattr(xp, self.name)(*args)
         if self.form == "method":
             return getattr(args[0], self.name)(*args[1:])
@@ -79,6 +79,8 @@ class Outcome(NamedTuple):
 class Dialect:
     """NumPy's way of computing, with the dtypes of the namespace `xp`."""
 
+    # Whose methods its arrays have, in the table of spellings.
+    methods = "ndarray"
     # Whether ``x[0]`` of a 1-D array follows later changes of `x`.
     views_elements = False
     # Whether a NumPy scalar keeps its dtype, rather than adapting as a Python number does.
@@ -90,6 +92,25 @@ class Dialect:
 
     def __init__(self, xp: ModuleType) -> None:
         self.xp = xp
+
+    def function(self, name: str) -> Callable[..., HasDType]:
+        """The library's own function for a name of the array API."""
+        return getattr(self.xp, name)
+
+    @functools.cached_property
+    def has_views(self) -> bool:
+        """Whether a slice sees later changes of its array. It does where ``+=`` works in place."""
+        sample = Operand(graph.ramp((1,), (0,), float32))
+        outcome = self.outcome(spelled("add", "in place"), [sample, sample])
+        return outcome is not None and outcome.is_first_operand
+
+    @functools.cached_property
+    def indexes_integers_first(self) -> bool:
+        """Whether ``x[0, :, [1, 2]]`` is ``x[0][:, [1, 2]]``. In NumPy it is the transpose of that."""
+        try:
+            return self.ask(lambda: self.xp.ones((1, 3, 1))[0, :, [0, 0]].shape == (3, 2), [])
+        except Exception:  # each library has errors of its own
+            return False
 
     def native(self, dtype: DType) -> object:
         """What ``x.dtype`` is."""

@@ -18,11 +18,15 @@ from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, where
 from xops._ir.graph import Node, Shape
 from xops._ir.namespace import Namespace, Value
 from xops._ir.promotion import SIMPLE_EXPONENTS, Operand, by_numpy, computed
-from xops._runtime.dialects import Answer, Dialect, Spelling, spelled
+from xops._runtime.dialects import Answer, Dialect, Outcome, Spelling, spelled
+from xops._runtime.typing import HasDType
 from xops_backends.libraries.torch.private import unseen_by_tracers
+
+_OWN_NAMES = {"equal": "eq", "bitwise_invert": "bitwise_not"}
 
 
 class TorchDialect(Dialect):
+    methods = "Tensor"
     views_elements = True
     types_numpy_scalars = False
     compares_exactly = False
@@ -35,6 +39,17 @@ class TorchDialect(Dialect):
 
     def size(self, shape: Shape) -> Callable[..., torch.Size | int]:
         return lambda dim=None: torch.Size(shape) if dim is None else shape[dim]
+
+    def function(self, name: str) -> Callable[..., HasDType]:
+        return getattr(torch, _OWN_NAMES.get(name, name))
+
+    def outcome(
+        self, spelling: Callable[..., HasDType], operands: Sequence[Operand | None]
+    ) -> Outcome | None:
+        if isinstance(spelling, Spelling) and spelling.form == "own":
+            name = spelling.name
+            return super().outcome(lambda xp, *args: self.function(name)(*args), operands)
+        return super().outcome(spelling, operands)
 
     def ask(self, question: Callable[..., Answer], operands: Sequence[Operand | None]) -> Answer:
         with unseen_by_tracers():
