@@ -131,8 +131,8 @@ class Traced(Symbolic):
         return spellings().namespace
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> Traced:
-        name, trace, first = _UFUNC_NAMES.get(ufunc), self._trace, inputs[0]
-        if name is None or method != "__call__" or kwargs:
+        name, trace, first = UFUNC_NAMES.get(ufunc), self._trace, inputs[0]
+        if name is None or method != "__call__" or kwargs or hasattr(type(inputs[-1]), "refusal"):
             return spellings().ufunc_call(ufunc, method, inputs, kwargs)
         if name in _OPERATOR_NAMES and isinstance(first, np.generic | np.ndarray) and not first.ndim:
             # An operator with a NumPy scalar on its left, which NumPy would leave to the array's library.
@@ -198,7 +198,7 @@ def _in_place(function: Function) -> Callable[[Traced, object], Traced]:
     return lambda self, other: self._trace.apply(spelled(function.name, "in place"), self, other)
 
 
-_UFUNC_NAMES = {getattr(np, name): name for f in FUNCTIONS.values() for name in f.spellings.ufuncs}
+UFUNC_NAMES = {getattr(np, name): name for f in FUNCTIONS.values() for name in f.spellings.ufuncs}
 _OPERATOR_NAMES = frozenset(function.name for function in OPERATORS.values())
 OPERATOR_METHODS = {
     **{f"__{symbol}__": _operator(function) for symbol, function in OPERATORS.items()},

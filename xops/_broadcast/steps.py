@@ -26,7 +26,7 @@ class Step:
     dtype: DType
     kind: type[Node]
     is_first_operand = False  # whether the library would give back the very array that is the first arg
-    spelling: object = None  # that of an elementwise function
+    operation: object = None  # steps with equal ones give the same, given the same args
 
     def __init__(
         self, build: Callable[..., Any], args: Sequence[Step], built: Any, slot: int | None = None

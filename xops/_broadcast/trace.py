@@ -100,6 +100,18 @@ class Trace:
         step = _known(key) or _steps.put(key, _operand_step(slot, x, x))
         return traced(self, step, shape if type(x) is np.ndarray else _plain_shape(x), ARGUMENT)
 
+    def operand_with(self, size: int) -> tuple[Traced, int] | None:
+        """The first array among the operands that has an axis of `size`, and that axis."""
+        for slot, x in enumerate(self.operands):
+            if type(x) in LIBRARY_BY_TYPE:
+                shape = _plain_shape(x)
+                for axis, own in enumerate(shape):
+                    if symbols.surely(own == size):
+                        key = ("sizes", slot, type(x), len(shape), x.dtype)
+                        step = _known(key) or _steps.put(key, _operand_step(slot, x, x))
+                        return traced(self, step, shape), axis
+        return None
+
     def value_of(self, x: Any) -> Traced:
         """A stand-in itself, or a read-only one for an array or number, which joins the operands."""
         kind = type(x)
@@ -224,7 +236,7 @@ class Trace:
             return result
 
         step = steps.step_of(build, given, shapes)
-        step.is_first_operand, step.spelling = is_first_operand, spelling
+        step.is_first_operand, step.operation = is_first_operand, (spelling, dialect, *map(bool, given))
         return step
 
     def record(self, definition: Definition, operands: Sequence[object]) -> Any:
@@ -241,6 +253,7 @@ class Trace:
         step = _known(key)
         if step is None:
             step = _steps.put(key, steps.step_of(functools.partial(_defined, *key[:2]), key[2:], shapes))
+            step.operation = (*key[:2], *map(bool, key[2:]))
         found = step.shapes(shapes)
         self.operations += 1
         if step.parts:

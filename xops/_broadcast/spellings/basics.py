@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -13,7 +12,7 @@ from xops._broadcast.definitions import BroadcastLike
 from xops._broadcast.refusals import MAKE_A_LOCAL, NotTraceable
 from xops._broadcast.stand_in import Traced, traced
 from xops._broadcast.trace import Trace, current_trace
-from xops._ir import arguments, dtypes, graph, symbols
+from xops._ir import arguments, dtypes, functions, graph, symbols
 from xops._ir.dtypes import DType
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import Operand
@@ -180,25 +179,16 @@ def fits(shape: Shape, within: Shape) -> bool:
     return len(shape) <= len(within) and all(a == b or a == 1 for a, b in zip(shape[::-1], within[::-1]))
 
 
-class _WithSizes(Op):
-    """``kind(shape)``, where an entry of `shape` may be a pair: the number of an operand, and its axis."""
-
-    name = "broadcast"
-    kind: Callable[[Shape], Op]
-    shape: tuple[int | tuple[int, int], ...]
-
-    sizes = ("shape",)
-
-    def define(self, *operands: Node) -> Node:
-        shape = [operands[n[0]].shape[n[1]] if isinstance(n, tuple) else symbols.read(n) for n in self.shape]
-        result = self.kind(tuple(shape)).define(operands[0])
-        assert isinstance(result, Node)
-        return result
-
-
-def with_sizes(x: Traced, kind: Callable[[Shape], Op], shape: Iterable[Any], *others: Traced) -> Traced:
-    return x._trace.moved(x, _WithSizes.of(kind, tuple(shape)), *others)
-
-
 def spread_like(x: Traced, like: Traced) -> Traced:
     return x._trace.moved(x, BroadcastLike.of(), like)
+
+
+class _Detached(Op):
+    name = "detach"
+
+    def define(self, x: Node) -> Node:
+        return functions.detached(x)
+
+
+def detached(x: Traced) -> Traced:
+    return x._trace.moved(x, _Detached.of())

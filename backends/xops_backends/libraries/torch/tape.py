@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from xops._broadcast import namespace
 from xops._broadcast.captured import SMALL_BYTES
-from xops._broadcast.stand_in import METHODS
+METHODS=()
 from xops._cast.qarray import QArray, data_of, with_arrays
 from xops._ir import dtypes
 from xops._ir.functions import OPERATORS
