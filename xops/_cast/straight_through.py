@@ -17,6 +17,7 @@ from xops._ir.conversions import convert, widened
 from xops._ir.dtypes import DType, float32
 from xops._ir.element import by_library, element
 from xops._ir.formats import Format
+from xops._ir.functions import detached
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
@@ -88,14 +89,9 @@ class _RealValues(Op):
 
     def define(self, data: Node, scale: Node, zero: Node, x: Node) -> Node:
         codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, scale, zero), self.spare)
-        value = scales.decode(graph.apply(_detached, codes.dtype, codes))
+        value = scales.decode(detached(codes))
         args = (value, convert(x, float32), scales.scale, scales.zero)
         return graph.apply(_pass_through, float32, *args, options=(scales.format,))
-
-
-@element(by_library)
-def _detached(xp: Namespace, x: Value) -> Value:
-    return xp.detach(x) if xp.differentiated else x
 
 
 @element(by_library)

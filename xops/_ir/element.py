@@ -33,7 +33,7 @@ def by_library(node: Node, number: int, gradient: Node) -> Node:
 
 
 def flat(node: Node, number: int, gradient: Node) -> None:
-    """The slope of a function that gives integers or booleans."""
+    """The slope of a function that gives integers or booleans, or that stops the gradient."""
 
 
 class Element:

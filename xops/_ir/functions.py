@@ -88,6 +88,16 @@ def where(condition: Node, chosen: Node, otherwise: Node) -> Node:
     return call("where", chosen.dtype, condition, chosen, otherwise)
 
 
+@element(flat)
+def detach(xp: Namespace, x: Value) -> Value:
+    return xp.detach(x) if xp.differentiated else x
+
+
+def detached(node: Node) -> Node:
+    """The same value, through which no gradient passes."""
+    return graph.apply(detach, node.dtype, node) if node.dtype.kind in "fc" else node
+
+
 def _define(
     name: str,
     family: Family = Family.ARITHMETIC,

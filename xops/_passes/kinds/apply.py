@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xops._ir import graph
+from xops._ir.element import flat
 from xops._ir.emitter import Index
 from xops._ir.graph import Node
 from xops._ir.program import Instruction
@@ -39,7 +40,7 @@ class Apply(ChunksLikeItsArgs):
         return program.emitter.emit(Instruction("Apply", node.dtype, tuple(args), node.op))
 
     def smooth_args(self, node: Node) -> Sequence[Node]:
-        return node.args
+        return () if node.op.function.slope is flat else node.args
 
     def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
         for number, arg in enumerate(node.args):
