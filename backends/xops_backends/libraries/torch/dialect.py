@@ -90,6 +90,9 @@ class TorchDialect(Dialect):
         result = super()._arithmetic(spelling, operands, dtype)
         if dtype.is_float and name == "remainder":  # a zero has the sign of the dividend
             signed = computed(FUNCTIONS["copysign"], [result, *self._promoted([a], dtype)], dtype)
+            subtract = FUNCTIONS["subtract"]  # of a zero, which keeps that sign and has the result's slope
+            nothing = computed(subtract, [detached(result), result], dtype)
+            signed = computed(subtract, [detached(signed), nothing], dtype)
             return where(by_numpy(FUNCTIONS["logical_not"], [Operand(result)]), signed, result)
         return result
 
