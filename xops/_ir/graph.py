@@ -162,6 +162,11 @@ class Windows(NamedTuple):
     def axes(self) -> list[int]:
         return [axis for axis, window in enumerate(self.windows) if window]
 
+    @property
+    def is_global(self) -> bool:
+        """Whether it folds whole axes."""
+        return all(window.is_global for window in self.windows if window)
+
 
 class Bags(NamedTuple):
     """The args, folded along `axis`, which disappears. `Folded` reads the results.
@@ -191,6 +196,9 @@ class Routine(enum.Enum):
     STORED = "(x): x, kept in memory rather than fused into its reader"
     ADDED_AT = (
         "(values, positions, shape, axes): zeros of shape, plus values at row-major positions within axes"
+    )
+    ADDED_ALONG = (
+        "(values, keys, shape, axis, count): zeros of shape, plus values where a take read count axes"
     )
     STABLE_ORDER = "(keys): the row-major positions of keys, in their sorted order"
     RUN_STARTS = "(keys, size): for each number up to size, how many keys are less"

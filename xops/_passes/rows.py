@@ -58,7 +58,7 @@ class Rows(NamedTuple):
 
 
 def _rows_of(fold: Node) -> Rows | None:
-    if type(fold.op) is not graph.Windows or not all(w.is_global for w in fold.op.windows if w):
+    if type(fold.op) is not graph.Windows or not fold.op.is_global:
         return None
     return Rows(fold.args[0].shape, tuple(fold.op.axes))
 

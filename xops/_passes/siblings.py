@@ -26,7 +26,7 @@ def _siblings(results: Sequence[Node]) -> tuple[Node, Node] | None:
         depths[node] = max([depths[arg] for arg in node.args], default=0) + is_fold(node)
         if type(node.op) is not graph.Windows or any(r.width > 1 for r in node.op.folding.reducers):
             continue
-        if not all(window.is_global for window in node.op.windows if window):
+        if not node.op.is_global:
             continue
         for other in folds:
             fits = depths[other] == depths[node] and len(other.args) + len(node.args) <= _MOST_CHANNELS
