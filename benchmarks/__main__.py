@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import casts, catalog, conditions, harness, latency, portable, report, targets
+from benchmarks.models import harness as models
 from benchmarks.peers import OURS, PEERS
 from benchmarks.streams import harness as stream_harness
 from benchmarks.streams import report as stream_report
@@ -15,16 +16,17 @@ from benchmarks.workload import SIZES, Workload
 COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
 tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, and
 AVX2. portable: that route beside each library's own spelling.
+models: the fused functions of a transformer, beside eager torch and torch.compile.
 streams: serving jobs whose sizes never repeat. targets: the GPU's, with --device cuda."""
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    commands = ["compare", "latency", "casts", "conditions", "portable", "streams", "targets"]
+    commands = ["compare", "latency", "casts", "conditions", "portable", "models", "streams", "targets"]
     add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
     add("--device", choices=PEERS, default="cpu")
-    add = parser.add_argument_group("compare, casts, portable and streams").add_argument
+    add = parser.add_argument_group("compare, casts, portable, models and streams").add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
     add(
         "--fresh",
@@ -52,7 +54,7 @@ def arguments() -> argparse.Namespace:
         parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
     if args.command == "targets" and args.device != "cuda":
         parser.error("targets needs --device cuda")
-    if args.command in ("portable", "streams") and args.device != "cpu":
+    if args.command in ("portable", "models", "streams") and args.device != "cpu":
         parser.error(f"{args.command} runs only on the CPU")
     if args.command == "portable" and set(args.peers or ()) - set(portable.OURS):
         parser.error(f"the peers of portable are {' '.join(portable.OURS)}")
@@ -61,7 +63,7 @@ def arguments() -> argparse.Namespace:
     return args
 
 
-def matching(workloads: list[Workload], text: str) -> list[Workload]:
+def matching(workloads: list, text: str) -> list:
     return [w for w in workloads if text.lower() in w.name.lower()] or sys.exit(
         f"no workload matches {text!r}"
     )
@@ -109,6 +111,8 @@ def main() -> int:
     elif args.command == "portable":
         workloads = [w for w in chosen_workloads(args) if w.family != "peek"]  # no library has one
         text, rows = portable.measure(workloads, args.peers or list(portable.OURS))
+    elif args.command == "models":
+        text, rows = models.measure(matching(models.cases(args.fresh or 0), args.k))
     elif args.command == "streams":
         text, rows = streams(args)
     elif args.command == "targets":

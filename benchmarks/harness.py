@@ -6,7 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -137,6 +137,14 @@ def measure_one(workload: Workload, workers: dict[str, Worker], timing: Timing) 
         results, row.first_call[name] = worker.ask("prepare", workload.op, operands, params)
         check(results, expected, 0 if name.startswith("xops") else workload.slack)
 
+    return race(row, running, prepare, timing, workload.shows_memory)
+
+
+def race(
+    row: Row, running: dict[str, Worker], prepare: Callable, timing: Timing = USUAL, weighs: bool = False
+) -> Row:
+    """Fills in `row`. ``prepare(name, worker)`` sets a peer up and checks its results."""
+
     def time(name, worker):
         if timing.before:
             mean = worker.ask("mean", timing.round_seconds, timing.before)
@@ -148,7 +156,7 @@ def measure_one(workload: Workload, workers: dict[str, Worker], timing: Timing) 
         if name != peers.LIMIT and (peak := worker.ask("peak_memory")) is not None:
             row.peak_bytes[name] = peak
 
-    weighing = [weigh] if workload.shows_memory and sys.platform == "linux" else []
+    weighing = [weigh] if weighs and sys.platform == "linux" else []
     for step in [prepare, *[time] * ROUNDS, *weighing, lambda _, worker: worker.ask("release")]:
         for name, worker in list(running.items()):
             try:

@@ -1,0 +1,1 @@
+"""The fused functions of a transformer, forwards and with their backward passes."""
