@@ -12,12 +12,12 @@ from xops._cast.definitions import TO_FLOAT32
 from xops._cast.qarray import QArray, flattened, operands_of, spare_codes, unflattened
 from xops._cast.qtype import QType
 from xops._cast.quantized import Form, Numbers, Quantized
-from xops._ir import dtypes, graph
+from xops._ir import dtypes, graph, slopes
 from xops._ir.conversions import convert, widened
-from xops._ir.dtypes import DType, float32
-from xops._ir.element import by_library, element
+from xops._ir.dtypes import DType, bool_, float32
+from xops._ir.element import element, flat
 from xops._ir.formats import Format
-from xops._ir.functions import detached
+from xops._ir.functions import by_formulas, call, detached, where
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
@@ -67,11 +67,13 @@ class _Borrow(Op):
 
     def define(self, value: Node, source: Node) -> Node:
         wide = widened(value)
-        result = graph.apply(_borrow, wide.dtype, wide, convert(source, wide.dtype), options=(wide.dtype,))
+        result = graph.apply(
+            _borrow, wide.dtype, detached(wide), convert(source, wide.dtype), options=(wide.dtype,)
+        )
         return convert(result, value.dtype, overflow="ieee")
 
 
-@element(by_library)
+@element(by_formulas(slopes.zero, lambda g, y, value, source: g.where(source.test("isfinite"))))
 def _borrow(xp: Namespace, value: Value, source: Value, dtype: DType) -> Value:
     """`value`, with the gradient of `source`."""
     if not xp.differentiated:
@@ -94,7 +96,23 @@ class _RealValues(Op):
         return graph.apply(_pass_through, float32, *args, options=(scales.format,))
 
 
-@element(by_library)
+def _straight_through(node: Node, number: int, gradient: Node) -> Node | None:
+    if number not in (1, 2):
+        return None if number else gradient
+    _, x, scale, zero = node.args
+    steps, nothing = detached(call("divide", float32, x, scale)), graph.constant(0.0, float32)
+    inside = graph.apply(_covers, bool_, steps, zero, options=node.op.options)
+    if number == 1:
+        return where(inside, gradient, nothing)
+    return call("multiply", float32, call("negative", float32, gradient), where(inside, steps, nothing))
+
+
+@element(flat)
+def _covers(xp: Namespace, steps: Value, zero: Value, storage: Format) -> Value:
+    return storage.covers(xp, steps, zero)
+
+
+@element(_straight_through)
 def _pass_through(xp: Namespace, value: Value, x: Value, scale: Value, zero: Value, storage: Format) -> Value:
     """With rounding taken as the identity, the slope is 1 in `x`, and the rounding error in `scale`."""
     if not xp.differentiated:

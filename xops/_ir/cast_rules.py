@@ -9,7 +9,8 @@ import numpy as np
 
 from xops._ir import graph
 from xops._ir.dtypes import DType, bfloat16, bool_, float32, float64, int32, int64, uint64
-from xops._ir.element import by_library, element, flat
+from xops._ir.element import element, flat
+from xops._ir.functions import where
 from xops._ir.graph import Node
 from xops._ir.minifloat import LAYOUTS, narrow, widen
 from xops._ir.namespace import Namespace, Value
@@ -17,9 +18,19 @@ from xops._ir.namespace import Namespace, Value
 
 def _of_conversion(node: Node, number: int, gradient: Node) -> Node:
     source, target, rounding, overflow = node.op.options
-    if overflow != "ieee":
-        return by_library(node, number, gradient)
-    return graph.apply(convert, source, gradient, options=(target, source, rounding, overflow))
+    part = graph.apply(convert, source, gradient, options=(target, source, rounding, "ieee"))
+    if overflow != "saturate" or target.max > source.max:
+        return part
+    saturates = graph.apply(_exceeds, bool_, *node.args, options=(source, target))
+    zero = graph.apply(
+        convert, source, graph.constant(0.0, float64), options=(float64, source, rounding, "ieee")
+    )
+    return where(saturates, zero, part)
+
+
+@element(flat)
+def _exceeds(xp: Namespace, x: Value, source: DType, target: DType) -> Value:
+    return xp.abs(widen(xp, x, source) if source.is_small_float else x) > target.max
 
 
 @element(_of_conversion)

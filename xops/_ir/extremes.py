@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xops._ir import graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, bool_
-from xops._ir.element import by_library, element
+from xops._ir.element import element, flat
 from xops._ir.folds import Folding, Gradient, Groups, Reducer, Reduction, Request, State
 from xops._ir.functions import WHERE, call, where
 from xops._ir.graph import Node
@@ -86,7 +86,18 @@ class Extreme(Reduction):
 MAX, MIN = Extreme(is_largest=True), Extreme(is_largest=False)
 
 
-@element(by_library)
+@element(flat)
+def _second_wins(xp: Namespace, a: Value, b: Value, extreme: Extreme, dtype: DType) -> Value:
+    return extreme.beats(xp, b, a, dtype)
+
+
+def _to_the_better(node: Node, number: int, gradient: Node) -> Node:
+    second = graph.apply(_second_wins, bool_, *node.args, options=node.op.options)
+    zero = graph.constant(0.0, node.dtype)
+    return where(second, gradient, zero) if number else where(second, zero, gradient)
+
+
+@element(_to_the_better)
 def first_of_two(xp: Namespace, a: Value, b: Value, extreme: Extreme, dtype: DType) -> Value:
     """The better of `a` and `b`, and `a` on a tie."""
     return xp.where(extreme.beats(xp, b, a, dtype), b, a)

@@ -199,12 +199,22 @@ def _widened(xp: Namespace, code: Value, storage: DType) -> Value:
     return minifloat.widen(xp, code, storage)
 
 
-@element(by_library)
+def _in_the_scale(node: Node, number: int, gradient: Node) -> Node:
+    """The slope of a code's value in its scale is its value at a scale of 1."""
+    if number != 1:
+        return by_library(node, number, gradient)
+    code, scale, *zero = node.args
+    args = (code, graph.constant(1.0, scale.dtype), *zero)
+    steps = graph.apply(node.op.function, node.dtype, *args, options=node.op.options)
+    return call("multiply", node.dtype, gradient, steps)
+
+
+@element(_in_the_scale)
 def _float_value(xp: Namespace, code: Value, scale: Value, storage: DType, working: DType) -> Value:
     return xp.astype(minifloat.widen(xp, code, storage), working) * scale
 
 
-@element(by_library)
+@element(_in_the_scale)
 def integer_value(
     xp: Namespace, code: Value, scale: Value, zero: Value, storage: DType, working: DType
 ) -> Value:

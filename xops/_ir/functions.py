@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xops._ir import element_rules as rules
-from xops._ir import graph
+from xops._ir import graph, slopes
 from xops._ir.dtypes import DType, bool_
 from xops._ir.element import Cost, Element, Slope, by_library, element, flat
 from xops._ir.graph import Node
@@ -103,14 +103,18 @@ def _define(
     family: Family = Family.ARITHMETIC,
     *,
     rule: Callable[..., Value] | None = None,
-    slope: Slope,
+    slope: Slope | None = None,
     cost: Cost = Cost.STEP,
     special: Special | None = None,
     ufuncs: tuple[str, ...] | None = None,
     typed_as: str | None = None,
     operator: str | None = None,
 ) -> Function:
-    """By default a function has a ufunc of its name, and each ufunc's name works in the namespace too."""
+    """By default a function has a ufunc of its name, and each ufunc's name works in the namespace too.
+
+    Without a `slope` it must have formulas in `slopes`.
+    """
+    slope = slope or by_formulas(*slopes.FORMULAS[name])
     ufuncs = (name,) if ufuncs is None else ufuncs
     spellings = Spellings(tuple(dict.fromkeys((name, *ufuncs))), ufuncs, operator)
     typed_as = typed_as or next(iter(ufuncs), None)
@@ -118,66 +122,22 @@ def _define(
     return FUNCTIONS[name]
 
 
-# Slopes.
+def by_formulas(*formulas: slopes.Formula) -> Slope:
+    """The slope that has one of `formulas` for each arg."""
+    return slopes.slope_by(call, *formulas)
 
 
-def _of_add(node: Node, number: int, gradient: Node) -> Node:
-    return gradient
-
-
-def _of_negative(node: Node, number: int, gradient: Node) -> Node:
-    return call("negative", node.dtype, gradient)
-
-
-def _of_subtract(node: Node, number: int, gradient: Node) -> Node:
-    return call("negative", node.dtype, gradient) if number else gradient
-
-
-def _of_multiply(node: Node, number: int, gradient: Node) -> Node:
-    return call("multiply", node.dtype, gradient, node.args[1 - number])
-
-
-def _of_divide(node: Node, number: int, gradient: Node) -> Node:
-    return (
-        by_library(node, number, gradient) if number else call("divide", node.dtype, gradient, node.args[1])
+def _of_whole_power(node: Node, number: int, gradient: Node) -> Node:
+    (exponent,), dtype = node.op.options, node.dtype
+    if exponent == 1:
+        return gradient
+    lower = graph.apply(whole_power, dtype, *node.args, options=(exponent - 1,))
+    return call(
+        "multiply", dtype, call("multiply", dtype, gradient, graph.constant(float(exponent), dtype)), lower
     )
 
 
-def _of_where(node: Node, number: int, gradient: Node) -> Node:
-    zero = graph.constant(0.0, node.dtype)
-    return where(node.args[0], gradient, zero) if number == 1 else where(node.args[0], zero, gradient)
-
-
-def in_first_arg(formula: Element) -> Slope:
-    """The slope ``formula(xp, gradient, zero, *args, *options)`` in the first arg. Others have no kernel."""
-
-    def slope(node: Node, number: int, gradient: Node) -> Node:
-        if number:
-            return by_library(node, number, gradient)
-        zero = graph.constant(0.0, node.dtype)
-        return graph.apply(formula, node.dtype, gradient, zero, *node.args, options=node.op.options)
-
-    return slope
-
-
-@element(by_library)
-def _through_abs(xp: Namespace, gradient: Value, zero: Value, x: Value, dtype: DType) -> Value:
-    return xp.where(x > 0, gradient, xp.where(x < 0, -gradient, zero))
-
-
-@element(by_library)
-def _through_clip(xp: Namespace, gradient: Value, zero: Value, x: Value, low: Value, high: Value) -> Value:
-    return xp.where((x < low) | (x > high), zero, gradient)
-
-
-@element(by_library)
-def _through_whole_power(xp: Namespace, gradient: Value, zero: Value, x: Value, exponent: int) -> Value:
-    for _ in range(exponent - 1):
-        gradient = gradient * x
-    return gradient * float(exponent)
-
-
-@element(in_first_arg(_through_whole_power))
+@element(_of_whole_power)
 def whole_power(xp: Namespace, x: Value, exponent: int) -> Value:
     if exponent == 1:
         return x
@@ -215,45 +175,46 @@ def _small_floats_step_themselves(args: Sequence[Node]) -> Node | None:
 
 # The table.
 
-_define("add", slope=_of_add, operator="add")
-_define("subtract", slope=_of_subtract, operator="sub")
-_define("multiply", slope=_of_multiply, operator="mul")
-_define("divide", slope=_of_divide, operator="truediv")
-_define("floor_divide", rule=rules.floor_divide, slope=by_library, operator="floordiv")
-_define("remainder", rule=rules.remainder, slope=by_library, operator="mod")
-_define("fmod", rule=rules.fmod, slope=by_library)
-POW = _define("pow", rule=rules.pow, slope=by_library, cost=Cost.POLYNOMIAL, operator="pow")
-_define("negative", slope=_of_negative, operator="neg")
-_define("positive", slope=_of_add, special=_unchanged, operator="pos")
-_define("conj", slope=_of_add, special=_unchanged)
-_define("abs", rule=rules.abs, slope=in_first_arg(_through_abs), ufuncs=("abs", "fabs"), operator="abs")
-_define("sign", rule=rules.sign, slope=by_library)
-_define("square", rule=rules.square, slope=by_library)
-_define("reciprocal", rule=rules.reciprocal, slope=by_library)
-_define("sqrt", slope=by_library)
-_define("copysign", slope=by_library)
-_define("heaviside", rule=rules.heaviside, slope=by_library)
-_define("nextafter", rule=rules.nextafter, slope=by_library, special=_small_floats_step_themselves)
-_define("deg2rad", rule=rules.deg2rad, slope=by_library, ufuncs=("deg2rad", "radians"))
-_define("rad2deg", rule=rules.rad2deg, slope=by_library, ufuncs=("rad2deg", "degrees"))
+_define("add", operator="add")
+_define("subtract", operator="sub")
+_define("multiply", operator="mul")
+_define("divide", operator="truediv")
+_define("floor_divide", rule=rules.floor_divide, operator="floordiv")
+_define("remainder", rule=rules.remainder, operator="mod")
+_define("fmod", rule=rules.fmod)
+POW = _define("pow", rule=rules.pow, cost=Cost.POLYNOMIAL, operator="pow")
+_define("negative", operator="neg")
+_define("positive", special=_unchanged, operator="pos")
+_define("conj", special=_unchanged)
+_define("abs", rule=rules.abs, ufuncs=("abs", "fabs"), operator="abs")
+_define("sign", rule=rules.sign)
+_define("square", rule=rules.square)
+_define("reciprocal", rule=rules.reciprocal)
+_define("sqrt")
+_define("copysign")
+_define("heaviside", rule=rules.heaviside)
+_define("nextafter", rule=rules.nextafter, special=_small_floats_step_themselves)
+_define("deg2rad", rule=rules.deg2rad, ufuncs=("deg2rad", "radians"))
+_define("rad2deg", rule=rules.rad2deg, ufuncs=("rad2deg", "degrees"))
+# `differentiable` replaces these two, so that ties go the same way on every route.
 MAXIMUM = _define("maximum", slope=by_library)
 MINIMUM = _define("minimum", slope=by_library)
-_define("fmax", rule=rules.fmax, slope=by_library)
-_define("fmin", rule=rules.fmin, slope=by_library)
+_define("fmax", rule=rules.fmax)
+_define("fmin", rule=rules.fmin)
 
 for _name in ("floor", "ceil", "trunc"):
-    _define(_name, slope=by_library, special=_integers_unchanged)
-ROUND = _define("round", slope=by_library, special=_integers_unchanged, ufuncs=("rint",))
+    _define(_name, special=_integers_unchanged)
+ROUND = _define("round", special=_integers_unchanged, ufuncs=("rint",))
 
 for _name in ("exp", "expm1", "log", "log2", "log10", "log1p", "hypot", "atan2"):
-    _define(_name, slope=by_library, cost=Cost.POLYNOMIAL)
+    _define(_name, cost=Cost.POLYNOMIAL)
 for _circular in ("sin", "cos", "tan"):
     for _name in (_circular, f"a{_circular}", f"{_circular}h", f"a{_circular}h"):
-        _define(_name, slope=by_library, cost=Cost.POLYNOMIAL)
+        _define(_name, cost=Cost.POLYNOMIAL)
 for _name in ("erf", "sigmoid"):
-    _define(_name, slope=by_library, cost=Cost.POLYNOMIAL, ufuncs=(), typed_as="tanh")
-_define("exp2", rule=rules.exp2, slope=by_library, cost=Cost.POLYNOMIAL)
-_define("logaddexp", rule=rules.logaddexp, slope=by_library, cost=Cost.LONG)
+    _define(_name, cost=Cost.POLYNOMIAL, ufuncs=(), typed_as="tanh")
+_define("exp2", rule=rules.exp2, cost=Cost.POLYNOMIAL)
+_define("logaddexp", rule=rules.logaddexp, cost=Cost.LONG)
 
 for _name in ("and", "or", "xor", "invert"):
     _define(f"bitwise_{_name}", Family.BITWISE, slope=flat, operator=_name)
@@ -273,8 +234,8 @@ _define("signbit", Family.TEST, slope=flat)
 for _name in ("and", "or", "xor", "not"):
     _define(f"logical_{_name}", Family.LOGIC, slope=flat)
 
-WHERE = _define("where", Family.CHOICE, slope=_of_where, ufuncs=())
-CLIP = _define("clip", Family.CLIP, slope=in_first_arg(_through_clip), ufuncs=())
+WHERE = _define("where", Family.CHOICE, ufuncs=())
+CLIP = _define("clip", Family.CLIP, ufuncs=())
 
 BY_ANY_NAME = {name: function for function in FUNCTIONS.values() for name in function.spellings.names}
 # By their names in the `operator` module.

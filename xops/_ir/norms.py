@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xops._ir import graph, sums
+from xops._ir import graph, slopes, sums
 from xops._ir.conversions import constant, convert
 from xops._ir.dtypes import DType, bool_, float64
 from xops._ir.element import Cost, by_library, element, flat
 from xops._ir.extremes import Extreme
 from xops._ir.folds import Gradient, Groups, Reduction, Request, State
-from xops._ir.functions import call, in_first_arg, whole_power
+from xops._ir.functions import by_formulas, call, whole_power
 from xops._ir.graph import Node
 from xops._ir.means import float_for
 from xops._ir.namespace import Namespace, Value
@@ -98,7 +98,7 @@ def _power(x: Node, p: float, is_rough: bool) -> Node:
     return graph.apply(_raised, x.dtype, x, constant(p, x.dtype), options=(is_rough,))
 
 
-@element(by_library, Cost.LONG)
+@element(by_formulas(slopes.power_in_base), Cost.LONG)
 def _raised(xp: Namespace, x: Value, exponent: Value, is_rough: bool) -> Value:
     """Kernels take an exact float64 power one element at a time, which is many times slower."""
     return xp.exp(xp.log(x) * exponent) if is_rough and not xp.differentiated else xp.pow(x, exponent)
@@ -114,7 +114,12 @@ def _through_root(
     return xp.where(total == 0, zero, gradient * slope)
 
 
-@element(in_first_arg(_through_root), Cost.LONG)
+def _of_root(node: Node, number: int, gradient: Node) -> Node:
+    zero = graph.constant(0.0, node.dtype)
+    return graph.apply(_through_root, node.dtype, gradient, zero, *node.args, options=node.op.options)
+
+
+@element(_of_root, Cost.LONG)
 def _root(xp: Namespace, total: Value, inverse: Value, p: float | None, is_rough: bool) -> Value:
     if p == 1:
         return total

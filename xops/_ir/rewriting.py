@@ -12,9 +12,12 @@ def rewritten(results: Sequence[Node], change: Callable[[Node], Node]) -> list[N
     """`results`, with ``change(node)`` in place of every node, args first."""
     new: dict[Node, Node] = {}
     for node in graph.in_order(results):
-        args = tuple([new[arg] for arg in node.args])
-        new[node] = change(node if args == node.args else Node(node.op, args, node.shape, node.dtype))
+        new[node] = change(with_args(node, tuple([new[arg] for arg in node.args])))
     return [new[node] for node in results]
+
+
+def with_args(node: Node, args: tuple[Node, ...]) -> Node:
+    return node if args == node.args else Node(node.op, args, node.shape, node.dtype)
 
 
 def as_input(node: Node, slot: int) -> Node:

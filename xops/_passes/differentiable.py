@@ -3,20 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from xops._ir import cast_rules, graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import float32
 from xops._ir.extremes import MAX, MIN, first_of_two
-from xops._ir.functions import MAXIMUM, MINIMUM, WHERE
+from xops._ir.functions import MAXIMUM, MINIMUM, WHERE, detached
 from xops._ir.graph import Node
-from xops._ir.rewriting import rewritten
+from xops._ir.rewriting import rewritten, with_args
+from xops._passes.kinds import kind_of
+from xops._passes.shifts import cancels
 
 
 def differentiable(results: Sequence[Node]) -> list[Node]:
     """The same values, in a form whose gradient follows xops' rules."""
-    return _with_wide_reads(rewritten(results, _with_one_winner))
+    nodes = graph.in_order(results)
+    shifts = {node for node in nodes if _is_extreme(node) and cancels(node, nodes, results)}
+    reached = on_the_way(results, nodes, shifts)
+    new: dict[Node, Node] = {}
+    for node in nodes:
+        own = with_args(node, tuple([new[arg] for arg in node.args]))
+        new[node] = detached(own) if node in shifts else _with_one_winner(own) if node in reached else own
+    return _with_wide_reads([new[node] for node in results])
+
+
+def on_the_way(results: Sequence[Node], nodes: Sequence[Node], ends: Container[Node] = ()) -> set[Node]:
+    """Those of `nodes`, which are in order, that a gradient of `results` reaches. It stops at the `ends`."""
+    reached = {node for node in results if node.dtype.kind in "fc"}
+    for node in reversed(nodes):
+        if node in reached and node not in ends:
+            reached.update([arg for arg in kind_of(node).smooth_args(node) if arg.dtype.kind in "fc"])
+    return reached
+
+
+def _is_extreme(node: Node) -> bool:
+    if type(node.op) is not graph.Folded or not node.dtype.is_float:
+        return False
+    return node.args[0].op.folding.reducers in ((MAX,), (MIN,))
 
 
 def _with_one_winner(node: Node) -> Node:
@@ -31,7 +55,7 @@ def _with_one_winner(node: Node) -> Node:
     return node
 
 
-def rereads_halves(node: Node) -> bool:
+def _rereads_halves(node: Node) -> bool:
     """Whether `node` may read one 16-bit float many times."""
     if not _is_half(node):
         return False
@@ -50,7 +74,7 @@ def _with_wide_reads(results: Sequence[Node]) -> list[Node]:
     def changed(node: Node) -> Node:
         follows = any(arg in wide for arg in node.args)
         only_moves = type(node.op) is graph.View or node.element is WHERE
-        if rereads_halves(node) or (follows and only_moves):
+        if _rereads_halves(node) or (follows and only_moves):
             moved = Node(node.op, tuple(map(widened, node.args)), node.shape, float32)
             narrow = convert(moved, node.dtype)
             wide[narrow] = moved

@@ -13,6 +13,7 @@ from xops._ir.element import Unsupported
 from xops._ir.functions import call
 from xops._ir.graph import Node
 from xops._ir.rewriting import is_fold
+from xops._passes.factoring import factored
 from xops._passes.kinds import Backward, kind_of
 
 
@@ -42,7 +43,7 @@ def gradients(
             of_slot[node.op.slot] = _plus(of_slot.get(node.op.slot), of_node[node])
         for arg, part in kind_of(node).gradients(node, of_node[node], backward):
             of_node[arg] = _plus(of_node.get(arg), part)
-    return of_slot
+    return dict(zip(of_slot, factored(list(of_slot.values()), set(nodes))))
 
 
 def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:

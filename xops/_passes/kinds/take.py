@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from xops._ir import boxes, graph
 from xops._ir.boxes import Box, Cuts
 from xops._ir.dtypes import int64
-from xops._ir.element import Unsupported, by_library, element, flat
+from xops._ir.element import by_library, element, flat
 from xops._ir.emitter import Coordinate, Emitter, Index
 from xops._ir.folds import Folding
 from xops._ir.functions import call
@@ -79,10 +79,13 @@ class Take(Kind):
     def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
         """Each row's gradient is a bag: of the entries that read it. So no two threads write one row."""
         (source, positions, *others), axis = node.args, node.op.axis
-        if others or not positions.shape:
-            raise Unsupported(
-                "there is no kernel for the gradient of a single index, or of several coordinates"
-            )
+        if others or not positions.shape or axis == source.ndim - 1:  # sorting single elements is slow
+            keys = positions
+            for size, position in zip(source.shape[axis + 1 :], others):
+                keys = call("add", int64, call("multiply", int64, keys, graph.constant(size)), position)
+            routine = External(Routine.ADDED_ALONG, (source.shape, axis, len(node.args) - 1))
+            yield source, Node(routine, (gradient, keys), source.shape, gradient.dtype)
+            return
         size = source.shape[axis]
         keys = Node(External(Routine.STORED), (positions,), positions.shape, int64)
         order = Node(External(Routine.STABLE_ORDER), (keys,), (math.prod(positions.shape),), int64)

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from xops._ir import boxes, graph
 from xops._ir.boxes import Box, Cuts
+from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_
 from xops._ir.functions import call, where
-from xops._ir.graph import External, Node, Routine
+from xops._ir.graph import Along, External, Node, Routine
 from xops._ir.windows import Window
 from xops._passes.kinds import array_folds, window_gradients
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
@@ -35,6 +36,8 @@ class Windows(Fold):
 
     def to_every_element(self, fold: Node, gradient: Node, backward: Backward) -> Node:
         windows = fold.op.windows
+        if fold.op.is_global:
+            return _for_each_element(fold, gradient)
         if 1 < window_gradients.readers(windows, backward.innermost) <= window_gradients.MOST_READERS:
             return window_gradients.collected(windows, gradient)
         return window_gradients.by_transposed_sum(windows, gradient)
@@ -43,6 +46,9 @@ class Windows(Fold):
         windows, positions, winners = fold.op.windows, fold.args[1], backward.winners[fold]
         # Under skipna, the positions are a choice between a ramp and nowhere.
         ramp = positions if type(positions.op) is graph.Ramp else positions.args[2]
+        if fold.op.is_global:
+            won = call("equal", bool_, _for_each_element(fold, convert(winners, ramp.dtype)), ramp)
+            return where(won, _for_each_element(fold, gradient), graph.constant(0.0, gradient.dtype))
         if window_gradients.readers(windows, backward.innermost) <= window_gradients.MOST_READERS:
             return window_gradients.collected(windows, gradient, window_gradients.Contest(winners, ramp))
         if ramp is not positions:
@@ -81,6 +87,12 @@ class Windows(Fold):
             if w
             for cut in cuts
         )
+
+
+def _for_each_element(fold: Node, x: Node) -> Node:
+    """For every element of a `fold` over whole axes, what `x` holds for its group."""
+    along = [Along(None if window else axis) for axis, window in enumerate(fold.op.windows)]
+    return graph.view(x, along, fold.args[0].shape)
 
 
 def cuts_of_elements(fold: Node, known: Mapping[Node, Cuts]) -> Cuts:

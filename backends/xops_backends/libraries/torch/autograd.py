@@ -12,12 +12,13 @@ import torch
 from xops._ir import shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.graph import Routine, Shape, Shortcut
-from xops._runtime.control import route
+from xops._runtime.control import current_route, route
 from xops._runtime.dispatch import run
 from xops._runtime.library import Library
 from xops._runtime.operands import check_operands, node_for
 from xops._runtime.plans import PortablePlan, Run, Words
 from xops._runtime.tapes import for_any_shapes
+from xops_backends.libraries.torch.private import plain_apply
 from xops_backends.libraries.torch.training import Outline, Training
 
 Argument: TypeAlias = "torch.Tensor | float | None"
@@ -31,10 +32,12 @@ class _Call(NamedTuple):
     training: Training
     shapes: tuple[Shape, ...]
     outline: Outline
+    dtypes: tuple[torch.dtype | None, ...]  # None for what is no tensor
+    orders: dict[int, list[int]]  # of the axes in memory, for each operand that is not contiguous
 
     def results(self, operands: Sequence[Argument]) -> Sequence[torch.Tensor]:
         try:
-            return _Kernels.apply(self, *operands)[: self.outline.results]
+            return _apply(self, *operands)[: self.outline.results]
         except shortcuts.ShortcutFailed:
             with route("portable"):
                 results = run(self.training.definition, operands)
@@ -42,17 +45,17 @@ class _Call(NamedTuple):
 
 
 class TrainingPlan(PortablePlan):
-    """Raises `Unsupported` if the gradient has no kernels or, unless `forced`, torch is as quick."""
+    """Raises `Unsupported` if the gradient has no kernels."""
 
     is_final = True
 
-    def __init__(self, portable: PortablePlan, operands: Sequence[Argument], forced: bool) -> None:
+    def __init__(self, portable: PortablePlan, operands: Sequence[Argument]) -> None:
         super().__init__(portable.definition, portable.library, portable.results, portable.single)
         nodes = [node_for(slot, x) for slot, x in enumerate(operands)]
         self._kinds = tuple(node and (node.op, node.dtype) for node in nodes)
         self._slots = tuple(slot for slot, x in enumerate(operands) if getattr(x, "requires_grad", False))
         self._checks = self.library.elements([x for x in operands if torch.is_tensor(x)]).checks_at_once()
-        self._forced = forced
+        self._dtypes = tuple([getattr(x, "dtype", None) for x in operands])
         self._call = self._call_on(operands, tuple(node.shape if node else () for node in nodes))
 
     def _call_on(self, operands: Sequence[Argument], shapes: tuple[Shape, ...]) -> _Call:
@@ -60,8 +63,15 @@ class TrainingPlan(PortablePlan):
         x: torch.Tensor = operands[first]
         steps = [int(step) if size > 1 else math.inf for step, size in zip(x.stride(), shapes[first])]
         innermost = steps.index(min(steps)) if steps else 0
-        training = _training(self.definition, self._kinds, self._slots, innermost, self._checks, self._forced)
-        return _Call(self.library, training, shapes, _outline(training, shapes))
+        training = _training(self.definition, self._kinds, self._slots, innermost, self._checks)
+        orders = {slot: order for slot in self._slots if (order := _unusual_order(operands[slot]))}
+        return _Call(self.library, training, shapes, _outline(training, shapes), self._dtypes, orders)
+
+    def run(self, operands: Sequence[Argument], words: Words, outs: Sequence[object]) -> object:
+        if outs:
+            return super().run(operands, words, outs)
+        results = self._call.results(operands)
+        return results[0] if self.single else tuple(results)
 
     def compute(self, operands: Sequence[Argument]) -> list[torch.Tensor]:
         return list(self._call.results(operands))
@@ -90,66 +100,99 @@ class TrainingPlan(PortablePlan):
         if call.outline.winners or not is_linear or sorted(call.outline.slots) != list(self._slots):
             return None
         with torch.no_grad(), route("auto"):
-            dtypes = [getattr(x, "dtype", False) for x in operands]
-            found = dict(zip(call.outline.slots, _gradients(call, dtypes, [*operands, *seeds], True)))
+            found = dict(zip(call.outline.slots, _gradients(call, [*operands, *seeds], True)))
         return [found[slot] for slot in self._slots]
 
     def describe(self) -> str:
         return "route: kernel (forward and backward, under torch's autograd)"
 
 
+def _unusual_order(x: torch.Tensor) -> list[int] | None:
+    if x.is_contiguous() or 0 in x.stride():
+        return None
+    return sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
+
+
 class _Kernels(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: _Call, *operands: Argument) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, call: _Call, *operands: Any) -> tuple[torch.Tensor, ...]:
         results, outline = run(call.training.forward, operands), call.outline
-        ctx.call = call
-        ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in operands]
-        tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
-        ctx.dtypes = [x is not None and x.dtype for x in tensors]
-        ctx.save_for_backward(*tensors, *(results[number] for number in outline.winners))
-        ctx.mark_non_differentiable(*(x for number, x in enumerate(results) if number not in outline.varying))
-        ctx.set_materialize_grads(len(outline.varying) > 1)
+        # What the backward pass does not read may be freed or written to meanwhile. The graph holds a leaf anyway.
+        ctx.call = (
+            call,
+            [
+                None if dtype and not (x.requires_grad and x.is_leaf) else x
+                for x, dtype in zip(operands, call.dtypes)
+            ],
+        )
+        ctx.save_for_backward(
+            *map(operands.__getitem__, outline.saved), *map(results.__getitem__, outline.winners)
+        )
+        if len(outline.varying) < len(results):
+            ctx.mark_non_differentiable(*[x for n, x in enumerate(results) if n not in outline.varying])
+        if len(outline.varying) == 1:
+            ctx.set_materialize_grads(False)
         return results
 
     @staticmethod
-    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        call, saved, count = ctx.call, ctx.saved_tensors, len(ctx.numbers)
-        given = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
-        seeds = tuple(seeds[number] for number in call.outline.varying)
+    def backward(ctx: Any, *seeds: torch.Tensor) -> tuple[Argument, ...]:
+        (call, kept), saved = ctx.call, ctx.saved_tensors
+        outline = call.outline
+        gradients: list[Argument] = [None] * len(kept)
+        if len(outline.varying) < len(seeds):
+            seeds = tuple([seeds[number] for number in outline.varying])
         if seeds[0] is None:
-            return (None,) * (count + 1)
+            return None, *gradients
+        operands = [*kept, *seeds, *saved[len(outline.saved) :]]
+        for slot, x in zip(outline.saved, saved):
+            operands[slot] = x
+        for slot, (x, shape, dtype) in enumerate(zip(operands, call.shapes, call.dtypes)):
+            if dtype and x is not None and (x.shape != shape or x.dtype is not dtype):
+                now = [node_for(*pair) for pair in enumerate(operands)]
+                check_operands(filter(None, call.training.nodes(call.shapes)[slot : slot + 1]), now)
         # A gradient gets its operand's layout, unless torch has to follow how it is made.
         is_plain = not torch.is_grad_enabled() and all(map(call.library.is_concrete, seeds))
-        with route("auto"):
-            found = _gradients(call, ctx.dtypes, [*given, *seeds, *saved[count:]], is_plain)
-        return None, *map(dict(zip(call.outline.slots, found)).get, range(count))
+        token = current_route.set("auto")  # quicker than `route`
+        try:
+            for slot, gradient in zip(outline.slots, _gradients(call, operands, is_plain)):
+                gradients[slot] = gradient
+        finally:
+            current_route.reset(token)
+        return None, *gradients
 
 
-def _gradients(
-    call: _Call, dtypes: Sequence[torch.dtype | bool], operands: list[Argument], keeps_layouts: bool
-) -> list[Argument]:
+_apply = plain_apply(_Kernels)
+
+
+def _gradients(call: _Call, operands: list[Argument], keeps_layouts: bool) -> list[Argument]:
+    """`operands` are the call's, the seeds and the winners. A tensor that no step reads may be None."""
+    seed: torch.Tensor = operands[len(call.shapes)]
     for number, (external, sources, read) in enumerate(call.outline.steps):
         computed = iter(())
         if None in sources:
-            given = list(operands)
-            for slot, (shape, dtype) in enumerate(zip(call.shapes, dtypes)):
-                x: torch.Tensor = given[slot]
-                if dtype and slot not in read:  # it may have been freed, and only its shape counts
-                    given[slot] = torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=x.device)
-                elif dtype and (x.shape != shape or x.dtype is not dtype):
-                    now = [node_for(*pair) for pair in enumerate(given)]
-                    check_operands(filter(None, call.training.nodes(call.shapes)[slot : slot + 1]), now)
-            outs = None
-            if keeps_layouts and not external:
-                likes = [
-                    operands[slot] for slot, source in zip(call.outline.slots, sources) if source is None
-                ]
-                outs = tuple(map(torch.empty_like, likes))
+            given, outs = list(operands), None
+            for slot, dtype in enumerate(call.dtypes):
+                if dtype and slot not in read:  # only its shape counts
+                    shape = call.shapes[slot]
+                    given[slot] = seed.new_empty_strided(shape, (0,) * len(shape), dtype=dtype)
+            if keeps_layouts and not external and (call.orders or not _is_row_major(seed)):
+                slots = [slot for slot, source in zip(call.outline.slots, sources) if source is None]
+                outs = tuple([_empty_like(call, slot, seed.device) for slot in slots])
             computed = iter(run(call.training.step(number), given, outs))
         values = [next(computed) if source is None else operands[source] for source in sources]
         if external:
             operands.append(ROUTINES[external.routine](*values, *external.options))
     return values
+
+
+def _is_row_major(x: torch.Tensor) -> bool:
+    return x.is_contiguous() or not any(x.stride())
+
+
+def _empty_like(call: _Call, slot: int, device: torch.device) -> torch.Tensor:
+    shape = call.shapes[slot]
+    order = call.orders.get(slot, range(len(shape)))
+    return torch.empty_permuted(shape, tuple(order), dtype=call.dtypes[slot], device=device)
 
 
 def _added_at(
@@ -166,6 +209,19 @@ def _added_at(
     return added.permute([order.index(axis) for axis in range(len(shape))])
 
 
+def _added_along(
+    values: torch.Tensor, keys: torch.Tensor, shape: Shape, axis: int, count: int
+) -> torch.Tensor:
+    outer, inner = shape[:axis], shape[axis + count :]
+    zeros = values.new_zeros((*outer, math.prod(shape[axis : axis + count]), *inner))
+    keys, values = keys.reshape(-1), values.reshape(*outer, -1, *inner)
+    if values.is_cpu:
+        return zeros.index_add_(axis, keys, values).view(shape)
+    # On a GPU `index_add_` adds in no fixed order.
+    added = zeros.movedim(axis, 0).index_put((keys,), values.movedim(axis, 0), accumulate=True)
+    return added.movedim(0, axis).reshape(shape)
+
+
 def _run_starts(keys: torch.Tensor, size: int) -> torch.Tensor:
     keys = keys.reshape(-1)
     return keys.new_zeros(size + 1).index_add_(0, keys + 1, torch.ones_like(keys)).cumsum(0)
@@ -178,6 +234,7 @@ def _run_of_entry(starts: torch.Tensor, entries: int) -> torch.Tensor:
 ROUTINES: dict[Routine, Callable[..., torch.Tensor]] = {
     Routine.STORED: lambda x: x,
     Routine.ADDED_AT: _added_at,
+    Routine.ADDED_ALONG: _added_along,
     Routine.STABLE_ORDER: lambda keys: keys.reshape(-1).sort(stable=True).indices,
     Routine.RUN_STARTS: _run_starts,
     Routine.RUN_OF_ENTRY: _run_of_entry,

@@ -224,8 +224,8 @@ class Torch(CompiledLibrary[torch.Tensor]):
             else:
                 self.check_arrays(arrays, forced)
             if compiling and (not training or has_symbols(portable, operands)):
-                return OpaquePlan(portable, operands, training, forced)
-            return TrainingPlan(portable, operands, forced)
+                return OpaquePlan(portable, operands, training)
+            return TrainingPlan(portable, operands)
         return portable
 
     def from_host(self, values: np.ndarray, like: torch.Tensor) -> torch.Tensor:

@@ -12,12 +12,9 @@ from typing import NamedTuple
 import torch
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from xops._ir import graph, shortcuts, symbols
-from xops._ir.element import Unsupported
+from xops._ir import shortcuts, symbols
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
-from xops._ir.rewriting import is_fold
-from xops._passes.differentiable import rereads_halves
 from xops._passes.gradients import varying
 from xops._passes.stages import Stages
 from xops._runtime.operands import node_for
@@ -58,19 +55,15 @@ def _example(plan: PortablePlan, operands: Sequence[Argument]) -> _Example:
 
 
 class OpaquePlan(PortablePlan):
-    """Raises `Unsupported` if it has no kernels or, in `training` unless `forced`, torch is as quick."""
+    """Raises `Unsupported` if it has no kernels."""
 
     is_final = True
 
-    def __init__(
-        self, portable: PortablePlan, operands: Sequence[Argument], training: bool, forced: bool
-    ) -> None:
+    def __init__(self, portable: PortablePlan, operands: Sequence[Argument], training: bool) -> None:
         super().__init__(portable.definition, portable.library, portable.results, portable.single)
         results, buffers, self._options, _ = _example(portable, operands)
         slots = [slot for slot, x in enumerate(operands) if training and getattr(x, "requires_grad", False)]
         active = varying(self.nodes, slots)
-        if training and not (forced or any(map(is_fold, active)) or _rereads_halves(results, slots)):
-            raise Unsupported("a tensor requires gradients")
         stages = Stages(shortcuts.resolved(results, shortcuts.unchecked), buffers, has_out=False)
         orders = [stages.allocations[slot - len(buffers)].order for slot in stages.result_slots]
         self._layouts = [
@@ -91,10 +84,6 @@ class OpaquePlan(PortablePlan):
 
     def describe(self) -> str:
         return "route: kernel (one op of the graph that torch.compile makes)"
-
-
-def _rereads_halves(results: Sequence[Node], slots: Sequence[int]) -> bool:
-    return any(map(rereads_halves, varying(graph.in_order(results), slots)))
 
 
 def _strides(shape: Shape, order: Sequence[int]) -> list[int]:

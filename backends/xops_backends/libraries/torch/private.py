@@ -67,6 +67,11 @@ def is_zeros(x: torch.Tensor) -> bool:
     return _is_blind or _is_zeros(x)
 
 
+def plain_apply(function: Any) -> Any:
+    """The `apply` of an `autograd.Function`, without the Python that serves only `torch.func`."""
+    return super(torch.autograd.Function, function).apply
+
+
 def keep_dynamo_out(function: Any) -> None:
     """After a graph break Dynamo would trace the real call, down to its raw pointers. This stops it there."""
     function._torchdynamo_disable = True

@@ -11,8 +11,8 @@ from xops._ir.dtypes import DType, int64
 from xops._ir.element import Unsupported
 from xops._ir.folds import Gradient
 from xops._ir.graph import External, Node, NodeOp, Shape
-from xops._ir.rewriting import as_input, is_fold, rewritten
-from xops._passes.differentiable import differentiable, rereads_halves
+from xops._ir.rewriting import as_input, rewritten
+from xops._passes.differentiable import differentiable, on_the_way
 from xops._passes.gradients import gradients, varying
 from xops._runtime.definitions import Definition
 
@@ -36,6 +36,7 @@ class Outline(NamedTuple):
     winners: tuple[int, ...]  # the results that say where each maximum was
     slots: tuple[int, ...]  # the operands that get a gradient
     steps: tuple[Step, ...]
+    saved: tuple[int, ...]  # the arrays among the operands that any step reads
 
 
 class _Graphs(NamedTuple):
@@ -48,7 +49,7 @@ class Training:
     """A definition on operands of certain `kinds`, of which those in `slots` need a gradient.
 
     `innermost` is the axis along which the first of those is densest. `checks` is whether a shortcut's
-    check can be seen at once. Unless `forced`, a call that torch does as quickly is `Unsupported`.
+    check can be seen at once.
     """
 
     def __init__(
@@ -58,10 +59,9 @@ class Training:
         slots: tuple[int, ...],
         innermost: int,
         checks: bool,
-        forced: bool,
     ) -> None:
         self.definition, self.kinds, self._slots = definition, kinds, slots
-        self._innermost, self._checks, self._forced = innermost, checks, forced
+        self._innermost, self._checks = innermost, checks
         self.forward = _Pass(self, None)
         self.step = functools.cache(functools.partial(_Pass, self))
 
@@ -74,11 +74,8 @@ class Training:
     def graphs(self, given: Sequence[Node | None]) -> _Graphs:
         defined = self.definition.define(*given)
         exact = [defined] if isinstance(defined, Node) else defined
-        every = graph.in_order(exact)
-        if any(0 in node.shape for node in every):
+        if any(0 in node.shape for node in graph.in_order(exact)):
             raise Unsupported("an array is empty")
-        if not (self._forced or any(is_fold(x) or rereads_halves(x) for x in varying(every, self._slots))):
-            raise Unsupported("a tensor requires gradients")
         # A linear shortcut stays, for the forward pass to resolve. Any other decides the gradient too.
         way = shortcuts.taken if self._checks else shortcuts.unchecked
         results = differentiable(shortcuts.resolved(exact, lambda x: x if x.op.is_linear else way(x)))
@@ -87,10 +84,10 @@ class Training:
         smooth = tuple(number for number, node in enumerate(results) if node in active)
 
         seeds = [as_input(results[number], len(given) + i) for i, number in enumerate(smooth)]
+        reached = on_the_way(results, nodes) & active
+        folds = [node.args[0] for node in nodes if node in reached and type(node.op) is graph.Folded]
         argmaxes = [
-            node
-            for node in nodes
-            if is_fold(node) and node.op.folding.reducers[0].gradient is Gradient.TO_THE_WINNER
+            x for x in dict.fromkeys(folds) if x.op.folding.reducers[0].gradient is Gradient.TO_THE_WINNER
         ]
         winners = tuple(_add_winners(results, fold) for fold in argmaxes)
         count = len(given) + len(seeds)
@@ -101,7 +98,13 @@ class Training:
         parts = _between_externals(list(found.values()), count + len(saved))
         steps = tuple(_step(*part) for part in parts)
         computed = [[node for node in values if type(node.op) is not graph.Input] for _, values in parts]
-        return _Graphs(Outline(len(exact), smooth, winners, tuple(found), steps), results, computed)
+        read = [
+            x.op.slot
+            for x in given
+            if x and type(x.op) is graph.Input and any(x.op.slot in s.read for s in steps)
+        ]
+        outline = Outline(len(exact), smooth, winners, tuple(found), steps, tuple(read))
+        return _Graphs(outline, results, computed)
 
 
 class _Pass:

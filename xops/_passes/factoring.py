@@ -1,0 +1,127 @@
+"""Moves a row's own values out of the sums of a backward pass, where that saves a pass over the row.
+
+``sum(a * s + b / t)`` must wait for the folds behind `s` and `t`; ``s * sum(a) + sum(b) / t`` need not.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from xops._ir import cast_rules, graph
+from xops._ir.conversions import convert
+from xops._ir.functions import call
+from xops._ir.graph import Along, Node
+from xops._ir.rewriting import is_fold, rewritten
+from xops._ir.sizes import are_alike
+from xops._ir.sums import SUM
+
+_MOST_TERMS = 4
+
+
+class _Term(NamedTuple):
+    """The product of `factors`, which vary along a row, and of `scale`, which has a value for each row."""
+
+    factors: tuple[Node, ...]
+    scale: Node
+
+
+class _NotLinear(Exception):
+    pass
+
+
+def factored(results: Sequence[Node], forward: Container[Node]) -> list[Node]:
+    """The sums and differences of the `forward` pass stay whole, since their terms may nearly cancel."""
+    depths: dict[Node, int] = {}  # the most folds on any way to a node
+
+    def changed(node: Node) -> Node:
+        if node not in forward and _is_total(node):
+            node = _Sum(node, depths, forward).factored()
+        for new in graph.in_order([node]) if not all(arg in depths for arg in node.args) else [node]:
+            depths[new] = max([depths[arg] for arg in new.args], default=0) + is_fold(new)
+        return node
+
+    return rewritten(results, changed)
+
+
+def _is_total(node: Node) -> bool:
+    op = node.args[0].op if type(node.op) is graph.Folded else None
+    return type(op) is graph.Windows and op.is_global and op.folding.reducers == (SUM,)
+
+
+class _Sum:
+    def __init__(self, total: Node, depths: dict[Node, int], forward: Container[Node]) -> None:
+        self._total, self._depths, self._forward = total, depths, forward
+        self._op, (x,) = total.args[0].op, total.args[0].args
+        is_widened = x.element is cast_rules.convert and x.args[0].dtype.is_float
+        self._elements = x.args[0] if is_widened and not x.args[0].dtype.is_small_float else x
+        self._one = graph.constant(1.0, self._elements.dtype)
+        self._of_row = functools.cache(self._find_of_row)
+        self._terms = functools.cache(self._find_terms)
+
+    def factored(self) -> Node:
+        dtype, parts = self._total.dtype, []
+        try:
+            terms = self._terms(self._elements) if self._depths[self._elements] else []
+        except (_NotLinear, RecursionError):
+            return self._total
+        if not terms or not all(term.factors for term in terms):
+            return self._total
+        for factors, scale in terms:
+            product = functools.reduce(functools.partial(_call, "multiply"), factors)
+            (total,) = graph.fold(self._op, [convert(product, dtype)], self._total.shape)
+            parts.append(_call("multiply", total, convert(scale, dtype)))
+        return functools.reduce(functools.partial(_call, "add"), parts)
+
+    def _find_of_row(self, node: Node) -> Node | None:
+        """`node` with one value for each row, if it has no more."""
+        if not node.shape:
+            return node
+        if type(node.op) is graph.View:
+            (source,), coordinates = node.args, node.op.coordinates
+            if any(along.axis in self._op.axes for along in coordinates):
+                return None
+            kept = tuple([Along(None if axis in self._op.axes else axis) for axis in range(node.ndim)])
+            is_same = are_alike(source.shape, self._total.shape) and coordinates == kept
+            return source if is_same else graph.view(source, coordinates, self._total.shape)
+        args = [self._of_row(arg) for arg in node.args] if node.element else [None]
+        if None in args:
+            return None
+        return graph.apply(node.op.function, node.dtype, *filter(None, args), options=node.op.options)
+
+    def _find_terms(self, node: Node) -> list[_Term]:
+        if scale := self._of_row(node):
+            return [_Term((), scale)]
+        if self._depths[node] < self._depths[self._elements]:
+            return [_Term((node,), self._one)]
+        name = node.element and node.element.name
+        if name == "negative":
+            return self._negated(node.args[0])
+        if name in ("add", "subtract") and node not in self._forward:
+            second = self._terms(node.args[1]) if name == "add" else self._negated(node.args[1])
+            return _collected([*self._terms(node.args[0]), *second])
+        if name == "divide" and (divisor := self._of_row(node.args[1])):
+            return [_Term(x.factors, _call("divide", x.scale, divisor)) for x in self._terms(node.args[0])]
+        if name != "multiply":
+            raise _NotLinear
+        left, right = map(self._terms, node.args)
+        return _collected(
+            [_Term(a.factors + b.factors, _call("multiply", a.scale, b.scale)) for a in left for b in right]
+        )
+
+    def _negated(self, node: Node) -> list[_Term]:
+        return [_Term(term.factors, _call("negative", term.scale)) for term in self._terms(node)]
+
+
+def _collected(terms: Sequence[_Term]) -> list[_Term]:
+    scales: dict[tuple[Node, ...], Node] = {}
+    for factors, scale in terms:
+        scales[factors] = _call("add", scales[factors], scale) if factors in scales else scale
+    if len(scales) > _MOST_TERMS or max(map(len, scales)) > _MOST_TERMS:
+        raise _NotLinear
+    return [_Term(*pair) for pair in scales.items()]
+
+
+def _call(name: str, *args: Node) -> Node:
+    return call(name, args[0].dtype, *args)
