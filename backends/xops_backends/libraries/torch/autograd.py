@@ -117,7 +117,7 @@ class _Kernels(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: _Call, *operands: Any) -> tuple[torch.Tensor, ...]:
         results, outline = run(call.training.forward, operands), call.outline
-        # What the backward pass does not read may be freed or written to meanwhile. The graph holds a leaf anyway.
+        # What the backward pass does not read may be freed or changed. The graph holds a leaf anyway.
         ctx.call = (
             call,
             [

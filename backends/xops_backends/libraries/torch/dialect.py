@@ -14,7 +14,7 @@ from xops._ir import element_rules, graph
 from xops._ir.conversions import constant
 from xops._ir.dtypes import DType, float16, float32
 from xops._ir.element import element, flat
-from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, where
+from xops._ir.functions import ARITHMETIC, FUNCTIONS, OPERATORS, detached, where
 from xops._ir.graph import Node, Shape
 from xops._ir.namespace import Namespace, Value
 from xops._ir.promotion import SIMPLE_EXPONENTS, Operand, by_numpy, computed
