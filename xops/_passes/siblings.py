@@ -22,14 +22,17 @@ def joined(results: Sequence[Node]) -> Sequence[Node]:
 def _siblings(results: Sequence[Node]) -> tuple[Node, Node] | None:
     depths: dict[Node, int] = {}  # the most folds on any way to a node
     folds: list[Node] = []
-    for node in graph.in_order(results):
+    nodes = graph.in_order(results)
+    awaited = set(graph.in_order([arg for node in nodes if is_fold(node) for arg in node.args]))  # by a fold
+    for node in nodes:
         depths[node] = max([depths[arg] for arg in node.args], default=0) + is_fold(node)
         if type(node.op) is not graph.Windows or any(r.width > 1 for r in node.op.folding.reducers):
             continue
         if not node.op.is_global:
             continue
         for other in folds:
-            fits = depths[other] == depths[node] and len(other.args) + len(node.args) <= _MOST_CHANNELS
+            may_wait = depths[other] == depths[node] or awaited.isdisjoint((other, node))
+            fits = may_wait and len(other.args) + len(node.args) <= _MOST_CHANNELS
             if fits and other.op.axes == node.op.axes and other.args[0].shape == node.args[0].shape:
                 return other, node
         folds.append(node)
