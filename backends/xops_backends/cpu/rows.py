@@ -10,10 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from xops._ir.dtypes import int64
 from xops._ir.element import Cost
 from xops._ir.folds import Folding
+from xops._ir.graph import Shape
 from xops._ir.program import LOADS, Access, Program, RowTask
-from xops._ir.sizes import greatest
+from xops._ir.sizes import greatest, is_long
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Scalar, Variable, Vec
@@ -31,11 +33,12 @@ from xops_backends.cpu.kernel import (
 )
 
 _TILE_BYTES = 64 << 10
+_LINE_BYTES = 64
 _WIDEST_BYTES = 8  # of a saved element
 _LEAST_DENSE_ROW = 5  # a shorter one would leave most lanes empty
-_LONG_ROW = 128  # from here on, several registers are folded side by side
-_LARGE_STATE_BYTES = 8  # of a pass's running results, for each lane
-_LONG_PROGRAM = 60  # instructions; it gets fewer registers side by side, and compiles sooner
+_LONG_ROW = 128  # from here on, two registers are folded side by side
+_UNCACHED_BYTES = 24 << 20  # read and written
+_LEAST_UNCACHED_ROW = 640  # the ends of a row go through the caches anyway
 
 
 class Pass(NamedTuple):
@@ -55,6 +58,7 @@ class RowSchedule(NamedTuple):
     is_across: bool  # then the last axis is not one of the row's
     width: int
     passes: tuple[Pass, ...]
+    bypasses_caches: bool
 
 
 def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled[RowSchedule]:
@@ -66,9 +70,7 @@ def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled
     folded = [step.dtype.itemsize for step in program.instructions if step.kind == "Folded"]
     width = machine.vector_bytes // min(max(folded, default=4), 4)
     if not is_across and shape[last] >= _LONG_ROW:  # a guard, since it decides the order of a sum
-        state = max(sum(_state_bytes(program, fold) for fold in step.folds) for step in passes)
-        is_large = len(program.instructions) > _LONG_PROGRAM or state > _LARGE_STATE_BYTES
-        width *= 2 if is_large else 4
+        width *= 2
 
     work = bytes_per_element(program)
     multiples = [
@@ -79,13 +81,22 @@ def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled
     cut = extents_within(tuple([shape[a] for a in outer]), budget // length, [multiples[a] for a in outer])
     extents = [size if axis in along else cut[outer.index(axis)] for axis, size in enumerate(shape)]
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=False)
+    bypass = machine.is_x86 and along[0] == last and _is_past_the_caches(program, shape, passes[-1].stores)
     program = arguments.program(program, fixed_steps([last]))
-    bound = RowSchedule(program, tiled, along[0], is_across, width, passes)
+    bound = RowSchedule(program, tiled, along[0], is_across, width, passes, bypass)
     return Scheduled(write, bound, tiles, math.prod(shape) * work)
 
 
-def _state_bytes(program: Program, fold: int) -> int:
-    return sum(dtype.itemsize for dtype in program.instructions[fold].detail.dtypes)
+def _is_past_the_caches(program: Program, shape: Shape, stores: Sequence[int]) -> bool:
+    """Whether so much memory passes through that the caches could not keep the results."""
+    if not stores or any(term.repeat > 1 for access in program.accesses for term in access.terms):
+        return False
+    moved = sum(
+        step.dtype.itemsize
+        for step, item in zip(program.instructions, program.data)
+        if type(item) is Access and item.slot is not None and len(item.terms) == len(shape)
+    )
+    return is_long(math.prod(shape) * moved, _UNCACHED_BYTES) and is_long(shape[-1], _LEAST_UNCACHED_ROW)
 
 
 def _passes(program: Program, along: set[int], saves: bool) -> tuple[Pass, ...]:
@@ -125,6 +136,7 @@ def _is_costly(program: Program, number: int, steady: set[int]) -> bool:
 
 def write(k: Kernel, s: RowSchedule) -> None:
     row = _Row(k, s)
+    k.bypasses_caches = s.bypasses_caches
     with k.tiles(s.tiled) as ranges:
         if s.is_across:
             along, lanes = ranges[s.first : -1], Lanes(s.width)
@@ -161,17 +173,13 @@ class _Row:
         """`row` is the site of its first element."""
         k, s, program = self._k, self._s, self._s.program
         known: dict[int, Vec] = {}
-        # Later passes leave the memory idle, so the longest of them fetches the next row.
-        fetching = max(s.passes[1:] or s.passes, key=lambda step: (bool(step.saved), bool(step.stores)))
         for step in s.passes:
             known = k.evaluate(program, step.before, row, known)
-            known |= self._pass(step, row, along, known, step is fetching and not s.is_across)
+            known |= self._pass(step, row, along, known)
         written = {number for step in s.passes for number in step.stores}
         k.evaluate(program, [number for number in program.results if number not in written], row, known)
 
-    def _pass(
-        self, step: Pass, row: Site, along: Sequence[Range], known: dict[int, Vec], fetches: bool
-    ) -> dict[int, Vec]:
+    def _pass(self, step: Pass, row: Site, along: Sequence[Range], known: dict[int, Vec]) -> dict[int, Vec]:
         """Gives the results of its folds."""
         k, s, steps = self._k, self._s, self._s.program.instructions
         foldings: dict[int, Folding] = {fold: steps[fold].detail for fold in step.folds}
@@ -188,8 +196,7 @@ class _Row:
             values = k.evaluate(s.program, wanted, site, known | restored)
             for number in step.saved:
                 self._scratch[number].store_run(offset(number), values[number].splat(s.width))
-            if fetches:
-                self._fetch_next_row(site)
+            self._fetch_next_row(step, site)
             live = None if s.is_across else site.live()
             for fold, folding in foldings.items():
                 elements = [values[arg].splat(s.width) for arg in steps[fold].args]
@@ -199,7 +206,10 @@ class _Row:
                 for total, value in zip(totals[fold], combined):
                     total.set(value)
 
-        self._loop(row, along, body)
+        if step.stores and s.bypasses_caches:
+            self._loop_over_lines(row, along[0], step.stores[0], body)
+        else:
+            self._loop(row, along, body)
         states = {fold: [total.get() for total in totals[fold]] for fold in foldings}
         for fold, state in states.items():
             while not s.is_across and (half := state[0].lanes // 2):
@@ -226,13 +236,41 @@ class _Row:
 
         rounds(b, along, lanes, each)
 
-    def _fetch_next_row(self, site: Site) -> None:
+    def _loop_over_lines(
+        self, row: Site, along: Range, store: int, body: Callable[[Site, Scalar], None]
+    ) -> None:
+        """As `_loop`, but whole vectors start where a cache line of that `store` does."""
+        k, s, (_, length) = self._k, self._s, along
+        access, dtype = s.program.data[store], s.program.instructions[store].dtype
+        address = k.memory(access, dtype, is_input=False).address(k.locate(access, row, []).base)
+        line, lanes = min(_LINE_BYTES, s.width * dtype.itemsize), Lanes(s.width)
+        skipped = (-k.b.value(f"ptrtoint {address} to i64", int64) & line - 1) // dtype.itemsize
+        head = k.xp.minimum(skipped, length)
+        with k.b.when(head > 0):
+            body(lanes.sites(row.at, head)[0], 0)
+
+        def each(sites: list[Site]) -> None:
+            (site,) = lanes.sites([*row.at[:-1], *sites[0].at], sites[0].count)
+            body(site, site.at[-1])
+
+        rounds(k.b, [(head, length)], lanes, each)
+
+    def _fetch_next_row(self, during: Pass, site: Site) -> None:
+        """A costly pass leaves the memory idle. Without one, the first fetches inputs and the last results."""
         k, s, last = self._k, self._s, len(site.at) - 1
-        if not s.first:
+        if not s.first or s.is_across:
             return
+        costly = [step for step in s.passes if step.saved]
+        kinds = [*LOADS] if during is (costly or s.passes)[0] else []
+        if during is (costly or s.passes)[-1] and not s.bypasses_caches:
+            kinds.append("Store")
         ahead = site.first_lane().moved(s.first - 1, site.at[s.first - 1] + 1)
         for step, access in zip(s.program.instructions, s.program.data):
-            if step.kind in LOADS and not step.args and {last, s.first - 1} <= {t.axis for t in access.terms}:
+            if (
+                step.kind in kinds
+                and not access.indexed
+                and {last, s.first - 1} <= {t.axis for t in access.terms}
+            ):
                 memory, start = k.memory(access, step.dtype, is_input=True), k.locate(access, ahead, []).base
-                for line in range(0, s.width * step.dtype.itemsize, 64):
+                for line in range(0, s.width * step.dtype.itemsize, _LINE_BYTES):
                     memory.prefetch(start + line)
