@@ -256,7 +256,7 @@ class _Row:
         rounds(k.b, [(head, length)], lanes, each)
 
     def _fetch_next_row(self, during: Pass, site: Site) -> None:
-        """A costly pass leaves the memory idle. Without one, the first fetches inputs and the last results."""
+        """A costly pass leaves the memory idle. Else the first fetches inputs, and the last results."""
         k, s, last = self._k, self._s, len(site.at) - 1
         if not s.first or s.is_across:
             return
