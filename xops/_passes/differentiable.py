@@ -55,7 +55,7 @@ def _with_one_winner(node: Node) -> Node:
     return node
 
 
-def _rereads_halves(node: Node) -> bool:
+def rereads_halves(node: Node) -> bool:
     """Whether `node` may read one 16-bit float many times."""
     if not _is_half(node):
         return False
@@ -74,7 +74,7 @@ def _with_wide_reads(results: Sequence[Node]) -> list[Node]:
     def changed(node: Node) -> Node:
         follows = any(arg in wide for arg in node.args)
         only_moves = type(node.op) is graph.View or node.element is WHERE
-        if _rereads_halves(node) or (follows and only_moves):
+        if rereads_halves(node) or (follows and only_moves):
             moved = Node(node.op, tuple(map(widened, node.args)), node.shape, float32)
             narrow = convert(moved, node.dtype)
             wide[narrow] = moved

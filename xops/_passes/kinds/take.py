@@ -15,6 +15,7 @@ from xops._ir.functions import call
 from xops._ir.graph import Along, External, Node, Routine, Shape
 from xops._ir.namespace import Namespace, Value
 from xops._ir.program import Instruction
+from xops._ir.sizes import are_alike
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped, attached
 from xops._passes.kinds.base import (
     Backward,
@@ -77,9 +78,12 @@ class Take(Kind):
         return node.args[:1]
 
     def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
-        """Each row's gradient is a bag: of the entries that read it. So no two threads write one row."""
+        """Each row's gradient is a bag: of the entries that read it. So no two threads write one row.
+
+        That takes a sort, which pays only where it saves storing a gradient for every entry of whole rows.
+        """
         (source, positions, *others), axis = node.args, node.op.axis
-        if others or not positions.shape or axis == source.ndim - 1:  # sorting single elements is slow
+        if others or not positions.shape or axis == source.ndim - 1 or _is_in_memory(gradient):
             keys = positions
             for size, position in zip(source.shape[axis + 1 :], others):
                 keys = call("add", int64, call("multiply", int64, keys, graph.constant(size)), position)
@@ -129,6 +133,12 @@ class Take(Kind):
         return any(
             cuts and followed_axis(position) is None for position, cuts in zip(node.args[1:], addressed)
         )
+
+
+def _is_in_memory(x: Node) -> bool:
+    """Whether `x` is computed from an operand that is as large."""
+    inputs = [node for node in graph.in_order([x]) if type(node.op) is graph.Input]
+    return any(node.dtype is x.dtype and are_alike(node.shape, x.shape) for node in inputs)
 
 
 def _counts_up(node: Node) -> bool:

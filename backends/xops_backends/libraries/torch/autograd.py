@@ -67,9 +67,10 @@ class TrainingPlan(PortablePlan):
         orders = {slot: order for slot in self._slots if (order := _unusual_order(operands[slot]))}
         return _Call(self.library, training, shapes, _outline(training, shapes), self._dtypes, orders)
 
-    def run(self, operands: Sequence[Argument], words: Words, outs: Sequence[object]) -> object:
-        if outs:
-            return super().run(operands, words, outs)
+    def run(self, operands: Sequence[Any], words: Words, outs: Sequence[object]) -> object:
+        if outs:  # the backward pass may read an input that is about to be replaced
+            kept = [x.clone() if any(x is out for out in outs) else x for x in operands]
+            return super().run(kept, words, outs)
         results = self._call.results(operands)
         return results[0] if self.single else tuple(results)
 

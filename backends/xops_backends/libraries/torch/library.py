@@ -216,6 +216,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
             return portable
         from xops_backends.libraries.torch.autograd import TrainingPlan
         from xops_backends.libraries.torch.opaque import OpaquePlan, has_symbols
+        from xops_backends.libraries.torch.training import check_gain
 
         with contextlib.suppress(Unsupported), torch.no_grad():
             compiler.check()
@@ -223,6 +224,11 @@ class Torch(CompiledLibrary[torch.Tensor]):
                 _check_device(arrays[0], forced)
             else:
                 self.check_arrays(arrays, forced)
+            if training and not forced:
+                check_gain(
+                    portable.results,
+                    [n for n, x in enumerate(operands) if getattr(x, "requires_grad", False)],
+                )
             if compiling and (not training or has_symbols(portable, operands)):
                 return OpaquePlan(portable, operands, training)
             return TrainingPlan(portable, operands)

@@ -12,7 +12,7 @@ from xops._ir.element import Unsupported
 from xops._ir.folds import Gradient
 from xops._ir.graph import External, Node, NodeOp, Shape
 from xops._ir.rewriting import as_input, rewritten
-from xops._passes.differentiable import differentiable, on_the_way
+from xops._passes.differentiable import differentiable, on_the_way, rereads_halves
 from xops._passes.gradients import gradients, varying
 from xops._runtime.definitions import Definition
 
@@ -105,6 +105,17 @@ class Training:
         ]
         outline = Outline(len(exact), smooth, winners, tuple(found), steps, tuple(read))
         return _Graphs(outline, results, computed)
+
+
+def check_gain(results: Sequence[Node], slots: Sequence[int]) -> None:
+    """Raises `Unsupported` for a lone gather or cast, which is one op of torch's with a quicker backward pass."""
+    steps = [
+        x for x in varying(graph.in_order(results), slots) if type(x.op) not in (graph.Input, graph.Require)
+    ]
+    if len(steps) == 1 and not rereads_halves(step := steps[0]):
+        is_cast = step.element is cast_rules.convert and step.op.options[-1] == "ieee"
+        if is_cast or type(step.op) is graph.Take:
+            raise Unsupported("a tensor requires gradients")
 
 
 class _Pass:
