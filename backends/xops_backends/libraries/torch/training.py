@@ -108,14 +108,12 @@ class Training:
 
 
 def check_gain(results: Sequence[Node], slots: Sequence[int]) -> None:
-    """Raises `Unsupported` for a lone gather or cast, which is one op of torch's with a quicker backward pass."""
-    steps = [
-        x for x in varying(graph.in_order(results), slots) if type(x.op) not in (graph.Input, graph.Require)
-    ]
-    if len(steps) == 1 and not rereads_halves(step := steps[0]):
-        is_cast = step.element is cast_rules.convert and step.op.options[-1] == "ieee"
-        if is_cast or type(step.op) is graph.Take:
-            raise Unsupported("a tensor requires gradients")
+    """Raises `Unsupported` for a lone gather or cast, which torch's own op does more quickly."""
+    (step, *others), active = results, varying(graph.in_order(results), slots)
+    if others or step not in active or len(active) != 2 or rereads_halves(step):
+        return
+    if type(step.op) is graph.Take or (step.element is cast_rules.convert and step.op.options[-1] == "ieee"):
+        raise Unsupported("a tensor requires gradients")
 
 
 class _Pass:
