@@ -145,6 +145,7 @@ class Kernel(Frame):
         self._streams: dict[Access, Scalar] = {}  # how far ahead each is fetched
         self._watches: set[str] = set()
         self.bypasses_caches = False
+        self.written: Container[int | None] = ()  # slots that it reads back, which are thus no inputs
 
     def before_folding(self, store: Program) -> None:
         """Call it first in a kernel whose `store` may check the sums that it is given."""
@@ -179,6 +180,7 @@ class Kernel(Frame):
         self._streams = streams
 
     def memory(self, access: Access, dtype: DType, is_input: bool) -> Memory:
+        is_input = is_input and access.slot not in self.written
         memory = super().memory(access, dtype, is_input)
         if self.bypasses_caches and not is_input:
             return _Uncached(self.xp, memory.pointer, dtype, swapped=access.swapped)

@@ -17,7 +17,7 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.partials import Temporaries
-from xops_backends.cpu import bags, elementwise, jit, rows
+from xops_backends.cpu import bags, columns, elementwise, jit, rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.long_folds import in_blocks
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
@@ -33,7 +33,7 @@ _function = functools.lru_cache(1024)(jit.function)  # it depends only on the ad
 _kernels: BoundedCache[Hashable, jit.Code] = BoundedCache(1024)
 
 
-def schedule(task: Task, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
+def schedule(task: Task | columns.RowsAndColumns, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
     match task:
         case MapTask():
             return elementwise.schedule(task, arguments, machine)
@@ -43,6 +43,8 @@ def schedule(task: Task, arguments: Arguments, machine: Machine) -> Scheduled[An
             return bags.schedule(task, arguments, machine)
         case RowTask():
             return rows.schedule(task, arguments, machine)
+        case columns.RowsAndColumns():
+            return columns.schedule(task, arguments, machine)
         case _:
             assert_never(task)
 
@@ -65,12 +67,14 @@ class Compiled(NamedTuple):
 
 def compiled(tasks: Sequence[Task], slots: int) -> tuple[tuple[Compiled, ...], list[Allocation]]:
     temporaries = Temporaries(slots)
-    passes = [step for task in tasks for step in in_blocks(task, temporaries)]
+    passes: list[Task | columns.RowsAndColumns] = []
+    for task in columns.merged(tasks, temporaries):
+        passes += [task] if isinstance(task, columns.RowsAndColumns) else in_blocks(task, temporaries)
     added = temporaries.allocations
     return tuple([_compiled(step, slots + len(added)) for step in passes]), added
 
 
-def _compiled(task: Task, slots: int) -> Compiled:
+def _compiled(task: Task | columns.RowsAndColumns, slots: int) -> Compiled:
     arguments, machine = Arguments(slots), jit.host()
     scheduled = schedule(task, arguments, machine)
     if is_recording.get():

@@ -61,8 +61,15 @@ class RowSchedule(NamedTuple):
     bypasses_caches: bool
 
 
-def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled[RowSchedule]:
-    shape, along, program = axes.simplify_rows(task, _LEAST_DENSE_ROW)
+def simplified(task: RowTask) -> RowTask:
+    return axes.simplify_rows(task, _LEAST_DENSE_ROW)
+
+
+def schedule(
+    task: RowTask, arguments: Arguments, machine: Machine, block: int | None = None
+) -> Scheduled[RowSchedule]:
+    """With a `block`, the task is a `simplified` matrix, and a tile has that many of its rows."""
+    shape, along, program = simplified(task) if block is None else task
     last, length = len(shape) - 1, math.prod([shape[axis] for axis in along])
     is_across = last not in along
     passes = _passes(program, set(along), saves=len(along) == 1)
@@ -80,7 +87,7 @@ def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled
     outer = [axis for axis in range(len(shape)) if axis not in along]
     cut = extents_within(tuple([shape[a] for a in outer]), budget // length, [multiples[a] for a in outer])
     extents = [size if axis in along else cut[outer.index(axis)] for axis, size in enumerate(shape)]
-    tiled, tiles = tiling(arguments, shape, extents, fixed_last=False)
+    tiled, tiles = tiling(arguments, shape, extents if block is None else [block, length], fixed_last=False)
     bypass = machine.is_x86 and along[0] == last and _is_past_the_caches(program, shape, passes[-1].stores)
     program = arguments.program(program, fixed_steps([last]))
     bound = RowSchedule(program, tiled, along[0], is_across, width, passes, bypass)
@@ -134,7 +141,7 @@ def _is_costly(program: Program, number: int, steady: set[int]) -> bool:
     return any(step.kind == "Apply" and step.detail.function.cost is not Cost.STEP for step in steps)
 
 
-def write(k: Kernel, s: RowSchedule) -> None:
+def write(k: Kernel, s: RowSchedule, after_tile: Callable[[Sequence[Range]], None] | None = None) -> None:
     row = _Row(k, s)
     k.bypasses_caches = s.bypasses_caches
     with k.tiles(s.tiled) as ranges:
@@ -151,6 +158,8 @@ def write(k: Kernel, s: RowSchedule) -> None:
         else:
             with loops(k.b, ranges[: s.first]) as outer:
                 row.write(Site((*outer, *[0] * (len(ranges) - s.first))), ranges[s.first :])
+        if after_tile:
+            after_tile(ranges)
 
 
 class _Row:
