@@ -69,7 +69,7 @@ class Comparison:
     def __init__(self):
         self.allocations = guards.Allocations()
         self.reached, self.previewing = set(), False
-        elementwise._UNCACHED_BYTES = 1 << 17  # so that cases of this size reach those stores
+        kernel._UNCACHED_BYTES = 1 << 17  # so that cases of this size reach those stores
         schedule = launch.schedule
 
         def recorded(task, arguments, machine):

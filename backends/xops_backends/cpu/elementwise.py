@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xops._ir.graph import Shape
 from xops._ir.program import MapTask, Program
-from xops._ir.sizes import is_long, is_open, is_short, least, plain
+from xops._ir.sizes import is_open, is_short, least, plain
 from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Vec
@@ -21,11 +21,11 @@ from xops_backends.cpu.kernel import (
     bytes_per_element,
     extents_within,
     fixed_steps,
+    overflows_caches,
     tiling,
 )
 
 _TILE_BYTES = 64 << 10
-_UNCACHED_BYTES = 32 << 20
 _WORTH_SPECIALISING = 4096  # elements; below it, one kernel serves every short last axis and transposition
 _BLOCK = 8  # the side of the square that a transposition moves at once
 
@@ -86,10 +86,10 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
 
 
 def _is_past_the_caches(program: Program, shape: Shape) -> bool:
-    """Whether the result is that large, and its rows are whole cache lines."""
+    """Whether the work is that large, and the result's rows are whole cache lines."""
     first = program.results[0]
     itemsize, store = program.instructions[first].dtype.itemsize, program.data[first]
-    if store.indexed or not is_long(math.prod(shape) * itemsize, _UNCACHED_BYTES):
+    if store.indexed or not overflows_caches(program, shape):
         return False
     return len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
 

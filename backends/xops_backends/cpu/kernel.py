@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from xops._ir.dtypes import DType, int64
 from xops._ir.graph import Shape
 from xops._ir.program import Access, Program, Term
-from xops._ir.sizes import greatest, is_open, is_short, least
+from xops._ir.sizes import greatest, is_long, is_open, is_short, least
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Builder, Scalar, Vec
 from xops_backends.codegen.frame import Frame
@@ -20,6 +20,7 @@ from xops_backends.cpu import float_status
 
 _STREAM_AHEAD = 1536  # bytes
 _MOST_AHEAD = 16 << 10  # a fetch from further ahead would crowd the first cache
+_UNCACHED_BYTES = 28 << 20  # read and written
 NO_MEMORY = 2  # a status; 1 is a failed check
 
 Schedule = TypeVar("Schedule")
@@ -73,6 +74,16 @@ def bytes_per_element(program: Program) -> int:
         if type(item) is Access and item.slot is not None and (item.terms or item.indexed)
     )
     return max(moved + sum(step.kind == "Apply" for step in program.instructions) // 2, 1)
+
+
+def overflows_caches(program: Program, shape: Shape) -> bool:
+    """Whether so much memory passes through that the caches could not keep the results."""
+    moved = sum(
+        step.dtype.itemsize
+        for step, item in zip(program.instructions, program.data)
+        if type(item) is Access and item.slot is not None and len(item.terms) >= len(shape)
+    )
+    return is_long(math.prod(shape) * moved, _UNCACHED_BYTES)
 
 
 def fixed_steps(

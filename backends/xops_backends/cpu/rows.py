@@ -29,6 +29,7 @@ from xops_backends.cpu.kernel import (
     bytes_per_element,
     extents_within,
     fixed_steps,
+    overflows_caches,
     tiling,
 )
 
@@ -37,7 +38,6 @@ _LINE_BYTES = 64
 _WIDEST_BYTES = 8  # of a saved element
 _LEAST_DENSE_ROW = 5  # a shorter one would leave most lanes empty
 _LONG_ROW = 128  # from here on, two registers are folded side by side
-_UNCACHED_BYTES = 24 << 20  # read and written
 _LEAST_UNCACHED_ROW = 640  # the ends of a row go through the caches anyway
 
 
@@ -95,15 +95,9 @@ def schedule(
 
 
 def _is_past_the_caches(program: Program, shape: Shape, stores: Sequence[int]) -> bool:
-    """Whether so much memory passes through that the caches could not keep the results."""
     if not stores or any(term.repeat > 1 for access in program.accesses for term in access.terms):
         return False
-    moved = sum(
-        step.dtype.itemsize
-        for step, item in zip(program.instructions, program.data)
-        if type(item) is Access and item.slot is not None and len(item.terms) == len(shape)
-    )
-    return is_long(math.prod(shape) * moved, _UNCACHED_BYTES) and is_long(shape[-1], _LEAST_UNCACHED_ROW)
+    return overflows_caches(program, shape) and is_long(shape[-1], _LEAST_UNCACHED_ROW)
 
 
 def _passes(program: Program, along: set[int], saves: bool) -> tuple[Pass, ...]:
