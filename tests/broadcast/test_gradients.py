@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import random
 
 import pytest
 
 import xops
 from xops._ir.functions import FUNCTIONS
 from xops._ir.slopes import FORMULAS
+from xops_backends import counters
 
 torch = pytest.importorskip("torch")
 
@@ -79,6 +81,13 @@ def test_an_operand_that_the_backward_pass_does_not_read_may_change():
     torch.testing.assert_close(torch.autograd.grad(hidden.sum(), x)[0], w + 1)
 
 
+def test_an_input_may_be_the_out():
+    x = learned(5)
+    hidden = x * 1
+    xops.broadcast(lambda hidden: hidden * hidden, hidden, out=hidden)
+    torch.testing.assert_close(torch.autograd.grad(hidden.sum(), x)[0], 2 * x)
+
+
 ROWS, PAIRS = torch.tensor([[2, 0, 2], [1, 1, 3]]), torch.tensor([[0, 1], [3, 2], [0, 1]])
 COLUMNS = torch.tensor([[0, 0], [4, 1], [2, 2], [3, 0]])
 GATHERS = {
@@ -101,3 +110,140 @@ def test_gathers(name, second):
     (indices, ours, theirs), x = GATHERS[name], learned(4, 5, 1 if name == "elements" else 6)
     found = gradients(by_kernels(lambda x, i: ours(x, i) ** 2), [x, indices], second)
     torch.testing.assert_close(found, gradients(lambda x, i: theirs(x, i) ** 2, [x, indices], second))
+
+
+# Whole functions.
+
+F = torch.nn.functional
+
+
+def plain_softmax(x, axis):
+    powers = (x - x.amax(axis, keepdim=True)).exp()
+    return powers / powers.sum(axis, keepdim=True)
+
+
+def plain_log_sum(x, axis):
+    top = x.amax(axis)
+    return (top + (x - top.unsqueeze(axis)).exp().sum(axis).log()).unsqueeze(axis) * x
+
+
+def plain_layer_norm(x, weight, bias):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.pow(2).mean(-1, keepdim=True) + 0.1).sqrt() * weight + bias
+
+
+def rotated(x):
+    half = x.shape[-1] // 2
+    return torch.cat((-x[..., half:], x[..., :half]), dim=-1)
+
+
+# Each takes the value so far, an operand that broadcasts to it, and an axis, and keeps the shape.
+STEPS = [
+    lambda x, y, axis: x * y,
+    lambda x, y, axis: x - y * 2,
+    lambda x, y, axis: x / (y * y + 1),
+    lambda x, y, axis: torch.where(x > y, x, y * 0.5),
+    lambda x, y, axis: torch.tanh(x) + torch.erf(y),
+    lambda x, y, axis: (x * x + 0.5).log() * y.abs(),
+    lambda x, y, axis: (x.abs() + 1) ** torch.sigmoid(y),
+    lambda x, y, axis: F.silu(x) * y,
+    lambda x, y, axis: F.gelu(x) + y.detach(),
+    lambda x, y, axis: x * x.sum(axis, keepdim=True).sigmoid(),
+    lambda x, y, axis: x - x.amax(axis, keepdim=True),
+    lambda x, y, axis: x * (x - x.amin(axis, keepdim=True)).sigmoid(),
+    lambda x, y, axis: (x - x.amax(axis, keepdim=True)).exp() / (x.exp().sum(axis, keepdim=True) + 1),
+    lambda x, y, axis: x * torch.rsqrt(x.pow(2).mean(axis, keepdim=True) + 0.1) * y,
+    lambda x, y, axis: x / (x.var(axis, keepdim=True) + 1),
+    lambda x, y, axis: x + (x * y).mean(),
+    lambda x, y, axis: torch.softmax(x, axis),
+    lambda x, y, axis: torch.log_softmax(x * y, axis),
+    lambda x, y, axis: plain_softmax(x + y, axis),
+    lambda x, y, axis: plain_log_sum(x, axis),
+    lambda x, y, axis: plain_layer_norm(x, y, y),
+    lambda x, y, axis: x + rotated(x) * y,
+    lambda x, y, axis: x.flip(axis) * x.roll(1, axis),
+    lambda x, y, axis: x.transpose(0, -1).reshape(x.shape) * y,
+    lambda x, y, axis: x * x[..., :1] + x[-1],
+]
+
+
+def drawn(rng):
+    """A function, and one that draws operands for it."""
+    rank = rng.randint(1, 3)
+    program = [(rng.choice(STEPS), rng.randrange(2), rng.randrange(rank)) for _ in range(rng.randint(1, 3))]
+    spans = [[rng.random() < 0.6 for _ in range(rng.randint(0, rank))] for _ in range(2)]
+    learns, several = [rng.random() < 0.7 for _ in range(2)], rng.random() < 0.3
+
+    def function(x, *others):
+        results = [x]
+        for step, other, axis in program:
+            results.append(step(results[-1], others[other], axis))
+        return (results[-1], results[1] * 2, x > 0) if several else results[-1]
+
+    def operands():
+        shape = [rng.choice([2, 3, 7, 19]) for _ in range(rank - 1)] + [rng.choice([2, 5, 33, 150])]
+        x = learned(*shape) if rng.random() < 0.7 else learned(*shape[::-1]).permute(*range(rank)[::-1])
+        sizes = [[n if is_whole else 1 for n, is_whole in zip(shape[::-1], span)][::-1] for span in spans]
+        return [x, *[learned(*size).requires_grad_(flag) for size, flag in zip(sizes, learns)]]
+
+    return function, operands
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_functions(seed):
+    torch.manual_seed(seed)
+    function, draw_operands = drawn(random.Random(seed))
+    for second in [False, False, True][: 3 if seed % 4 == 0 else 1]:  # new sizes replay the plans
+        operands = draw_operands()
+        found = gradients(by_kernels(function), operands, second)
+        torch.testing.assert_close(found, gradients(function, operands, second))
+
+
+BLOCKS = {
+    "softmax": (lambda x, w, b: torch.softmax(x, -1), 1),
+    "softmax by hand": (lambda x, w, b: plain_softmax(x, -1), 1),
+    "SwiGLU": (lambda x, w, b: F.silu(x) * x, 1),
+    "layer norm": (
+        lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b),
+        3,
+    ),  # the last drops an axis of size 1
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_backward_pass_takes_few_kernels_and_saves_only_inputs(name):
+    function, kernels = BLOCKS[name]
+    operands = [learned(*shape, dtype=torch.float32) for shape in [(9, 200), (200,), (200,)]]
+    y = xops.broadcast(function, *operands)
+    assert {x.data_ptr() for x in y.grad_fn.saved_tensors} <= {x.data_ptr() for x in operands}
+    before = counters.launches
+    y.backward(torch.ones_like(y))
+    assert 1 <= counters.launches - before <= kernels
+    torch.testing.assert_close(gradients(by_kernels(function), operands), gradients(function, operands))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(dtype):
+    def function(x, weight):
+        wide = x.float()
+        return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+    torch.manual_seed(0)
+    operands = [learned(600, 40, dtype=dtype), learned(40, dtype=dtype)]
+    exact = gradients(function, [x.float() for x in operands])
+    for found, right in zip(gradients(by_kernels(function), operands), exact):
+        assert found.dtype is dtype
+        assert (found - right).abs().max() <= 2 * torch.finfo(dtype).eps * right.abs().max()
+
+
+@pytest.mark.parametrize("shape", [(3701, 1001), (3, 401, 1000)])
+def test_large_rows_with_their_columns(shape):
+    """The first is written past the caches. In both, one kernel also sums the blocks of the columns."""
+    torch.manual_seed(0)
+    operands = [learned(*size, dtype=torch.float32) for size in (shape, shape[-1:], shape[-1:])]
+    exact = [x.double() for x in operands]
+    torch.testing.assert_close(by_kernels(plain_layer_norm)(*operands), plain_layer_norm(*exact).float())
+    for found, right in zip(
+        gradients(by_kernels(plain_layer_norm), operands), gradients(plain_layer_norm, exact)
+    ):
+        assert (found - right).abs().max() <= 1e-5 * right.abs().max()
