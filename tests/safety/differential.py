@@ -12,7 +12,7 @@ from tests.matrix import FLOATS, GAP_BYTE, assert_same
 from tests.rules.ops import unchanged
 from tests.safety import guards
 from tests.safety.large_cases import FAMILIES, strides_for
-from xops_backends.cpu import bags, elementwise, jit, launch, rows
+from xops_backends.cpu import bags, elementwise, jit, kernel, launch, rows
 from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule
 from xops_backends.cpu.pool.taps import Taps
