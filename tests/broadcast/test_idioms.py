@@ -88,3 +88,15 @@ def test_gradients_are_those_of_eager_torch(backend, idiom):
         found.append(torch.autograd.grad(total, leaves))
     for actual, expected in zip(*found):
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.rows("torch-kernel")
+@pytest.mark.no_kernel
+@pytest.mark.parametrize("idiom", [*idioms.TORCH, *idioms.ARRAY_API])
+def test_idioms_under_torch_compile(backend, idiom):
+    import torch
+
+    torch.compiler.reset()
+    fn, arrays = function_of(idiom), list(map(backend.asarray, inputs()))
+    compiled = torch.compile(xops.fuse(fn), backend="eager", fullgraph=True)
+    check(backend, results_of(compiled, arrays), results_of(fn, arrays))

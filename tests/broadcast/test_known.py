@@ -204,9 +204,3 @@ def test_ufuncs_beyond_the_standard(backend, name, dtype):
 def test_numpy_scalars_alone_are_arrays(backend):
     result = xops.broadcast(lambda a, b: np.clip(a + b, a_min=0, a_max=2), np.float32(1), 2.0)
     backend.check(result, np.array(2, "float32"))
-
-
-@pytest.mark.no_kernel
-def test_calibrate_is_refused_inside_a_fused_function(backend):
-    with pytest.raises(TypeError, match=r"calibrate.*inside a fused function"):
-        xops.broadcast(lambda x: xops.calibrate(x, "int8"), backend.asarray([1.0], "float32"))

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
-from xops._broadcast.refusals import unknown
+from xops._broadcast.refusals import NotTraceable, unknown
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace, current_trace
-from xops._cast.qarray import QArray, data_of, data_of_out, finished, flattened, with_arrays
-from xops._cast.qtype import arrays_of
+from xops._cast.qarray import Parts, QArray, data_of, data_of_out, finished, flattened, with_arrays
+from xops._cast.qtype import QType, arrays_of, stand_ins_of, with_computed
 from xops._ir import dtypes, symbols
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.dialects import NUMPY_RULES
@@ -102,36 +102,46 @@ def _captured_argument(trace: Trace, x: HasDType) -> HasDType:
     return trace.settled_argument(x)
 
 
+def _completed(parts: Sequence[Parts | None], extras: Iterator[HasDType]) -> list[Parts | None]:
+    return [
+        q and q._replace(qtype=with_computed(q.qtype, extras), real=None if q.real is None else next(extras))
+        for q in parts
+    ]
+
+
 def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
     several = isinstance(returned, tuple | list)
     results = returned if several else (returned,)
+    if any(type(x) is QType for x in results):
+        raise NotTraceable("returning a QType", "return its scale and zero_point, or the QArray")
     arrays = list(map(data_of, results))
+    for x in arrays:
+        if isinstance(refusal := getattr(x, "refusal", None), NotTraceable):
+            raise refusal
     if not arrays or not all(
         type(x) is Traced or library_of(x) or isinstance(x, np.generic | int | float) for x in arrays
     ):
         raise TypeError(f"broadcast: fn must return an array or a tuple of arrays, not {returned!r}")
     parts = [flattened(x) if type(x) is QArray else None for x in results]
-    reals = [q.real for q in parts if q and q.real is not None]
-    trace.trust(*arrays, *reals)  # the function has returned, and can change nothing now
-    stored, real = list(map(trace.value_of, arrays)), list(map(trace.value_of, reals))
+    # What a QArray has beside its data: any numbers that the function computed, and then any real values.
+    extras = [x for q in parts if q for x in (*stand_ins_of(q.qtype), q.real) if x is not None]
+    trace.trust(*arrays, *extras)  # the function has returned, and can change nothing now
+    stored, extra = list(map(trace.value_of, arrays)), list(map(trace.value_of, extras))
     outs: Sequence[object]
     if out is None:
-        written = trace.computed(stored + real)
-        outs, real_values = [None] * len(results), iter(written[len(results) :])
+        written = trace.computed(stored + extra)
+        outs, parts = [None] * len(results), _completed(parts, iter(written[len(results) :]))
     else:
         outs = list(out) if isinstance(out, tuple | list) else [out]
+        parts = _completed(parts, iter(trace.computed(extra) if extras else ()))  # first: an out may be an input
         targets = [
             data_of_out("broadcast", x, q.qtype, q.length) if q else x
             for x, q in zip(outs, itertools.chain(parts, itertools.repeat(None)))  # `run` counts them
         ]
-        real_values = iter(trace.computed(real) if reals else ())  # first, as an out may be an input
         written = trace.computed(stored, tuple(targets))
         if not any(parts):
             return out
-    values = [
-        finished(target, x, q.qtype, q.length, None if q.real is None else next(real_values)) if q else x
-        for x, q, target in zip(written, parts, outs)
-    ]
+    values = [finished(target, x, *q[1:]) if q else x for x, q, target in zip(written, parts, outs)]
     if not several:
         return values[0]
     return values if type(returned) is list else getattr(returned, "_make", tuple)(values)

@@ -22,6 +22,7 @@ from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
+from xops._runtime.symbolic import Symbolic
 
 _MARGIN = 2.0**-22  # more than the roundings of a scale, a code and their product in float32
 
@@ -55,11 +56,11 @@ def calibrate(
     QType('uint8', 0.5, 2)
     """
     with naming("calibrate"):
-        library = library_for(x)
+        library = None if isinstance(x, Symbolic) else library_for(x)
         form = checked_form(storage, axis, block)
         symmetric = arguments.flag(symmetric, "symmetric")
     scale, zero = run(_Covering.of(form, symmetric), (x,))
-    if axis is None and library.is_concrete(scale):
+    if axis is None and library and library.is_concrete(scale):
         scale, zero = library.elements([scale]).number(scale), int(zero)
     return assembled(form, scale, zero)
 

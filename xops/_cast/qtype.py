@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -166,6 +167,26 @@ def arrays_of(qtype: QType) -> tuple[object, ...]:
     return () if qtype._form.axis is None else (qtype._scale, qtype._zero)
 
 
+def stand_ins_of(qtype: QType) -> list[object]:
+    """Those of its scale and zero point that a fused function computed."""
+    return [x for x in (qtype._scale, qtype._zero) if isinstance(x, Symbolic)]
+
+
+def with_computed(qtype: QType, arrays: Iterator[Any]) -> QType:
+    """`qtype`, with the next of `arrays` in place of each of `stand_ins_of` it."""
+
+    def held(numbers: object, kind: type) -> object:
+        if not isinstance(numbers, Symbolic):
+            return numbers
+        library = library_for(array := next(arrays))
+        is_number = not array.shape and library.is_concrete(array) and not library.is_differentiated(array)
+        return kind(library.elements([array]).number(array)) if is_number else array
+
+    if not stand_ins_of(qtype):
+        return qtype
+    return assembled(qtype._form, held(qtype._scale, float), held(qtype._zero, int))
+
+
 def checked_form(storage: object, axis: object, block: object) -> Form:
     name = formats.resolve(storage).name
     if axis is None and block is not None:
@@ -179,7 +200,8 @@ def _checked(given: Any, rule: scales.Rule) -> object:
     if type(given) is rule.number and rule.accepts(given):  # calls often make their type on the spot
         return rule.held(cast(float, given))
     argument = rule.argument
-    given = given.concrete(argument) if isinstance(given, Symbolic) else given
+    if isinstance(given, Symbolic):  # its values are checked when the fused function runs
+        return scales.snapshot("QType", given, rule)
     from_python = isinstance(given, int | float | list | tuple | np.generic)
     values = HostData(given).array if from_python else given
     library = library_for(values, argument=argument)

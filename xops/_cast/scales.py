@@ -18,6 +18,7 @@ from xops._ir.namespace import Namespace, Value
 from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
+from xops._runtime.symbolic import Symbolic
 
 _FLOAT32 = struct.Struct("f")
 
@@ -53,23 +54,30 @@ def zero_point_rule(storage: str) -> Rule:
     )
 
 
-def snapshot(op: str, learned: object, rule: Rule) -> object:
-    """A checked copy of a learned scale or zero point."""
+def snapshot(op: str, given: object, rule: Rule) -> object:
+    """A checked copy of a scale or zero point that is learned, or that a fused function computed."""
+    is_learned = not isinstance(given, Symbolic)
+    library = library_for(given.beside() if isinstance(given, Symbolic) else given)
     # The check is an op of xops, which a saved graph should not need.
-    return run(_Snapshot.of(op, rule, not library_for(learned).is_recorded()), (learned,))
+    return run(_Snapshot.of(op, rule, not library.is_recorded(), is_learned), (given,))
 
 
 class _Snapshot(Op):
     name: str  # type: ignore[misc]
     rule: Rule
     may_raise: bool
+    is_learned: bool
 
     def define(self, x: Node) -> Node:
+        if x.dtype.kind not in "iuf":
+            raise TypeError(f"{self.rule.argument} must hold real numbers, not {x.dtype}")
         rule, wide, held = self.rule, convert(x, float64), convert(x, self.rule.dtype)
         valid = graph.apply(_accepted, bool_, wide, options=(rule,))
 
         def error(position: tuple[int, ...], value: float) -> Exception:
             at = f" at position {position}" if position else ""
+            if not self.is_learned:
+                return ValueError(f"{rule.argument} must be {rule.wanted}, not {value!r}{at}")
             return ValueError(
                 f"the learned {rule.argument} must be {rule.wanted}, but has become {value!r}{at}"
             )

@@ -85,7 +85,8 @@ def rounded(x: Given, decimals: Given = 0) -> Traced:
     if x._trace.dialect.methods == "Tensor" or not dtype.is_float:  # NumPy rounds each step of a float16
         x = cast(x, basics.wide(dtype) if dtype.is_float else dtypes.float64)
     scale = 10.0 ** abs(decimals)
-    return cast(call("round", x * scale) / scale if decimals > 0 else call("round", x / scale) * scale, dtype)
+    x = call("round", x * scale) / scale if decimals > 0 else call("round", x / scale) * scale
+    return cast(x if dtype.is_float or dtype.bits == 64 else cast(x, dtypes.int64), dtype)  # which wraps
 
 
 def sign(x: Given) -> Traced:

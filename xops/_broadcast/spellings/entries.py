@@ -83,6 +83,11 @@ class Entry:
     def __repr__(self) -> str:
         return f"{self.place}.{self.name}"
 
+    @property
+    def may_give_several(self) -> bool:
+        returned = self.operation.__annotations__["return"]
+        return any(kind in returned for kind in ("tuple", "list", "Extremes", "Range"))
+
     @functools.cached_property
     def _signature(self) -> _Signature:
         own = list(inspect.signature(self.operation).parameters)

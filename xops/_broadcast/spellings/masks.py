@@ -71,7 +71,7 @@ class Selected:
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise _refusal()
 
-    __bool__ = __len__ = __getitem__ = __setitem__ = __array__ = __array_namespace__ = _refuse
+    __bool__ = __len__ = __getitem__ = __setitem__ = __array__ = _refuse
 
 
 def selected(x: Traced, mask: Traced, tail: int) -> Selected:

@@ -17,7 +17,7 @@ from xops._runtime.dispatch import run
 from xops._runtime.public import Public
 from xops_backends.libraries.torch import nodes
 from xops_backends.libraries.torch.private import keep_dynamo_out
-from xops_backends.libraries.torch.tape import Args, Kwargs, Tape, tape_of
+from xops_backends.libraries.torch.tape import Args, Kwargs, Step, Tape, tape_of
 from xops_backends.libraries.torch.values import NotEncodable, encoded
 
 keep_dynamo_out(run)
@@ -36,10 +36,13 @@ def call(public: Public, /, *args: object, **kwargs: object) -> Any:
 
 
 def construct(public: Public, self: object, /, *args: object, **kwargs: object) -> None:
-    """For an ``__init__``: the node calls the class, and `self` takes the slots of what that gives."""
+    """For an ``__init__``: the node calls the class, and `self` takes the slots of what that gives.
+
+    In a fused function that may be a step, which then fills every slot.
+    """
     made = call(Public(public.path.removesuffix(".__init__"), 1), *args, **kwargs)
-    for slot in type(made).__slots__:
-        setattr(self, slot, getattr(made, slot))
+    for slot in type(self).__slots__:
+        setattr(self, slot, made if isinstance(made, Step) else getattr(made, slot))
 
 
 def fused_call(

@@ -16,6 +16,7 @@ from typing import Any, cast
 import torch
 
 from xops._broadcast.calls import fused_call
+from xops._broadcast.spellings.table import TABLE
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.trace import current_trace
 from xops._cast.qarray import QArray, flattened, unflattened
@@ -58,17 +59,32 @@ def replay(tape: Sequence[Entry], returned: Form, out: Form, *given: torch.Tenso
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def describe(tape: Sequence[Entry], step: Form, *tensors: torch.Tensor) -> Tensors:
     """The shape of what `step` gives, and the name of its dtype or None for a QArray."""
-    found = list[Traced | QArray]()
+
+    def facts(x: Traced | QArray) -> object:
+        return Sizes(tuple(x.shape)), None if isinstance(x, QArray) else dtypes.resolve(x.dtype).name
+
+    return _about(facts, tape, step, tensors)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def outline(tape: Sequence[Entry], step: Form, *tensors: torch.Tensor) -> Tensors:
+    """The name of the type of sequence that `step` gives and its length, or None for an array."""
+
+    def facts(x: object) -> object:
+        return (type(x).__name__, len(x)) if isinstance(x, tuple | list) else (None, 1)
+
+    return _about(facts, tape, step, tensors)
+
+
+def _about(facts: Callable[[Any], object], tape: Sequence[Entry], step: Form, tensors: Tensors) -> Tensors:
+    found = []
 
     def fn(first: Traced) -> object:
-        found.append(_play(tape, step, tensors, first))
-        return found[0]
+        found.append(facts(_play(tape, step, tensors, first)))
+        return first
 
     fused_call(fn, tensors[:1], {}, None, False)
-    (x,) = found
-    return _handed_back(
-        (Sizes(tuple(x.shape)), None if isinstance(x, QArray) else dtypes.resolve(x.dtype).name)
-    )
+    return _handed_back(found[0])
 
 
 def result_of(tensors: Tensors) -> Any:
@@ -81,6 +97,11 @@ def call_method(x: Traced | QArray, name: str, /, *args: object, **kwargs: objec
     if type(x) is QArray:
         raise TypeError(f"broadcast: a QArray has no {name}; cast it first")
     return getattr(x, name)(*args, **kwargs)
+
+
+def call_entry(place: str, name: str, /, *args: object, **kwargs: object) -> object:
+    """A step that calls a spelling of the table."""
+    return TABLE[place, name](*args, **kwargs)
 
 
 def _play(tape: Sequence[Entry], returned: Form, tensors: Sequence[torch.Tensor], first: Traced) -> Any:

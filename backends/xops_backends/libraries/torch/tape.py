@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from xops._broadcast import namespace
 from xops._broadcast.captured import SMALL_BYTES
-METHODS=()
+from xops._broadcast.spellings.entries import Family
+from xops._broadcast.spellings.overrides import entries_of, namespace
+from xops._broadcast.spellings.reducing import Extremes, Range
+from xops._broadcast.spellings.table import TABLE
+from xops._broadcast.stand_in import OPERATOR_METHODS
 from xops._cast.qarray import QArray, data_of, with_arrays
 from xops._ir import dtypes
 from xops._ir.functions import OPERATORS
@@ -34,6 +37,9 @@ Kwargs = dict[str, object]
 Change = Callable[[torch.Tensor], object]
 
 _DTYPE_NAMES = tuple(name for name in dtypes.BY_NAME if hasattr(torch, name))
+_SEVERAL = frozenset(name for (_, name), entry in TABLE.items() if entry.may_give_several)
+_QUESTIONS = frozenset(name for (_, name), entry in TABLE.items() if entry.family is Family.QUESTIONS)
+_SEQUENCES = {"Extremes": Extremes, "Range": Range}
 _CONSTANTS = {"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
 
 
@@ -67,6 +73,18 @@ class Tape:
         Inductor leaves out a copy whose source does not change.
         """
         return self._append(path, tuple(map(_copied, args)), {key: _copied(x) for key, x in kwargs.items()})
+
+    def spelled(self, name: str, path: str, /, *args: object, **kwargs: object) -> Any:
+        """A call of one of the table's spellings, which may give several arrays."""
+        step = self.record(path, *args, **kwargs)
+        if name not in _SEVERAL:
+            return step
+        forms = tuple(self.entries), encoded(step, self.tensors)
+        kind, count = nodes.result_of(nodes.outline(*forms, *self.tensors))
+        if kind is None:
+            return step
+        parts = [self.record("operator:getitem", step, number) for number in range(count)]
+        return _SEQUENCES[kind](*parts) if kind in _SEQUENCES else parts if kind == "list" else tuple(parts)
 
     def call(self, op: Public, args: Args, kwargs: Kwargs) -> object:
         """One of xops' own ops."""
@@ -103,7 +121,10 @@ class Tape:
 def tape_of(args: Args, kwargs: Kwargs) -> Tape | None:
     """That of the fused function that makes a call, if one does."""
     for value in [*args, *kwargs.values()]:
-        if isinstance(data := data_of(value), Step):
+        if isinstance(value, (tuple, list)):
+            if (tape := tape_of(value, {})) is not None:
+                return tape
+        elif isinstance(data := data_of(value), Step):
             return data.tape
     return None
 
@@ -120,6 +141,8 @@ def _changed(x: object, change: Change) -> object:
 
 
 def _copied(x: object) -> object:
+    if type(x) is tuple or type(x) is list:
+        return type(x)([_copied(item) for item in x])
     return _changed(x, torch.clone) if isinstance(x, (torch.Tensor, QArray)) else x
 
 
@@ -131,7 +154,7 @@ def _is_large(x: object) -> bool:
 
 
 class Step(Reference):
-    """An array or a QArray inside a fused function. Besides these, it has the tracer's `METHODS`."""
+    """An array or a QArray inside a fused function. Besides these, it has a tensor's spellings."""
 
     def __init__(self, tape: Tape, number: int) -> None:
         self.tape = tape
@@ -157,22 +180,51 @@ class Step(Reference):
     def device(self) -> torch.device:
         return self.tape.tensors[0].device
 
-    @property
-    def data(self) -> Step:
-        return self.tape.record("builtins:getattr", self, "data")
+    # The table's questions, whose answers are no steps.
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def element_size(self) -> int:
+        return self.itemsize
+
+    def is_floating_point(self) -> bool:
+        return _torch_dtype(self.dtype).is_floating_point
+
+    def is_complex(self) -> bool:
+        return _torch_dtype(self.dtype).is_complex
+
+    ndimension, nelement = dim, numel
+    itemsize = property(lambda self: _torch_dtype(self.dtype).itemsize)
+    is_cuda = property(lambda self: self.device.type == "cuda")
+    is_cpu = property(lambda self: self.device.type == "cpu")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.tape.spelled("unbind", f"{nodes.__name__}:call_method", self, "unbind"))
 
     def __bool__(self) -> bool:
         raise TypeError("broadcast: a truth test needs an array's values; branch with xp.where")
 
     @classmethod
     def __torch_function__(
-        cls, function: Callable[..., object], types: object, args: Sequence[Step] = (), kwargs: object = None
-    ) -> Step:
-        """An operator with a captured tensor on its left."""
-        symbol = _operator_of(function)
-        if symbol not in OPERATORS:
-            raise TypeError(f"broadcast: torch.{function.__name__} is not supported in a fused function")
-        return args[-1].tape.record(f"operator:__{symbol}__", *args)
+        cls, function: Callable[..., object], types: object, args: Args = (), kwargs: Kwargs | None = None
+    ) -> object:
+        """A function of torch, or a method or operator of a captured tensor."""
+        tape, symbol, (place, name) = tape_of(args, kwargs or {}), _operator_of(function), _spelling_of(function)
+        assert tape is not None
+        if symbol in OPERATORS and len(args) == 2 and not kwargs:
+            return tape.record(f"operator:__{symbol}__", *args)
+        if place is None or (name.endswith("_") and not isinstance(args[0], Step)):
+            raise NotEncodable  # the ordinary tracer says what to write instead
+        if name in _QUESTIONS:
+            return getattr(args[0], name)()
+        return tape.spelled(name, f"{nodes.__name__}:call_entry", place, name, *args, **(kwargs or {}))
 
     def __array_namespace__(self, *, api_version: str | None = None) -> _Namespace:
         return _Namespace(self.tape)
@@ -180,21 +232,29 @@ class Step(Reference):
 
 def _recorded(name: str) -> Callable[..., Step]:
     def method(self: Step, *args: object, **kwargs: object) -> Step:
-        return self.tape.record(f"{nodes.__name__}:call_method", self, name, *args, **kwargs)
+        return self.tape.spelled(name, f"{nodes.__name__}:call_method", self, name, *args, **kwargs)
 
     return method
 
 
-for _name in METHODS:
+def _attribute(name: str) -> property:
+    return property(lambda self: self.tape.record("builtins:getattr", self, name))
+
+
+for _name in (*OPERATOR_METHODS, "__getitem__", "__setitem__"):
     setattr(Step, _name, _recorded(_name))
+for (_place, _name), _entry in TABLE.items():
+    if _place == "Tensor" and _name not in _QUESTIONS:
+        setattr(Step, _name, _attribute(_name) if _entry.is_attribute else _recorded(_name))
 compare_with_symbols(Step)
 
 
 class _Namespace:
     """Records the calls of the tracer's namespace."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, prefix: str = "") -> None:
         self.__name__ = namespace.__name__
+        self.prefix = prefix
         self.tape = tape
 
     def __getattr__(self, name: str) -> object:
@@ -206,7 +266,15 @@ class _Namespace:
             return lambda x: getattr(torch, name)(_torch_dtype(x.dtype if isinstance(x, Step) else x))
         if name in ("isdtype", "result_type"):  # they give no array, so they cannot be steps
             raise NotEncodable
-        return functools.partial(self.tape.record, f"{namespace.__name__}:{name}")
+        if name == "linalg":
+            return _Namespace(self.tape, "linalg.")
+        return functools.partial(self.tape.spelled, name, f"{namespace.__name__}:{self.prefix}{name}")
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _spelling_of(function: object) -> tuple[str | None, str]:
+    entry = entries_of("torch").get(function)
+    return (entry.place, entry.name) if entry else (None, "")
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

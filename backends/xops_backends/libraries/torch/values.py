@@ -69,9 +69,11 @@ def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
     if isinstance(x, Sizes):
         tensors.append(torch.empty((0, *x.sizes), device="meta"))
         return "sizes", len(tensors) - 1
+    if isinstance(x, QType) and isinstance(parts_of(x)[1], Reference):
+        return encoded(parts_of(x)[1], tensors)  # the step that makes it
     if isinstance(x, Reference):
         return "step", x.number
-    if x is None or isinstance(x, (bool, int, float, complex, str, torch.dtype)):
+    if x is None or isinstance(x, (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)):
         return "constant", x
     if x is ...:
         return ("ellipsis",)
