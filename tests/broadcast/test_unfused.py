@@ -22,6 +22,21 @@ BINARY = "add subtract multiply divide floor_divide remainder less equal logical
 UNARY = "abs negative positive square sign floor ceil round trunc isnan logical_not real zeros_like"
 KEYS = ((...,), (..., slice(1, None)), (..., slice(None, -1)), (None, ...), (0,), (..., 0))
 
+MOVES = {
+    "transpose": lambda xp, x, y: xp.permute_dims(x, tuple(range(x.ndim))[::-1]),
+    "reshape": lambda xp, x, y: xp.reshape(x, (-1,)),
+    "flip": lambda xp, x, y: xp.flip(x, axis=-1),
+    "roll": lambda xp, x, y: xp.roll(x, 2, axis=-1),
+    "squeeze": lambda xp, x, y: xp.squeeze(x, axis=0),
+    "unstack": lambda xp, x, y: xp.unstack(x)[-1],
+    "take": lambda xp, x, y: xp.take(x, xp.asarray([0, 2, 0]), axis=0),
+    "list": lambda xp, x, y: x[..., [1, 0]],
+    "concat": lambda xp, x, y: xp.concat([x, y], axis=-1),
+    "stack": lambda xp, x, y: xp.stack([x, y], axis=-1),
+    "tile": lambda xp, x, y: xp.tile(x, (2,)),
+}
+REDUCTIONS = ("sum", "prod", "max", "min", "any", "all", "argmax", "argmin", "count_nonzero")
+
 
 def draw_step(rng, count, dtypes):
     """A kind of step, its detail, and its operands: positions among `count` values, or a number in a list."""
@@ -40,6 +55,10 @@ def draw_step(rng, count, dtypes):
         ("astype", (draw.pick(rng, (None, *dtypes)), draw.chance(rng)), (a,)),
         *[("index", KEYS[rng.integers(len(KEYS))], (a,))] * 2,
         ("branch", draw.pick(rng, dtypes), (a,)),
+        *[("move", draw.pick(rng, list(MOVES)), (a, b))] * 4,
+        *[("reduce", (draw.pick(rng, REDUCTIONS), draw.pick(rng, (None, 0, -1)), draw.chance(rng)), (a,))] * 2,
+        *[("assign", (KEYS[rng.integers(len(KEYS))], draw.chance(rng)), (a, other))] * 3,
+        ("assign", (None, draw.chance(rng)), (a, [draw.pick(rng, (0, 3, 1.5))])),
     ]
     return steps[rng.integers(len(steps))]
 
@@ -54,6 +73,14 @@ def run_step(xp, step, values):
         return xp.where(x != 0, *args[1:])
     if kind == "index":
         return x[detail]
+    if kind == "move":
+        return MOVES[detail](xp, *args)
+    if kind == "reduce":
+        return getattr(xp, detail[0])(x, axis=detail[1], keepdims=detail[2])
+    if kind == "assign":
+        key = x > 1 if detail[0] is None else detail[0]
+        x[key] = operator.iadd(x[key], args[1]) if detail[1] else args[1]
+        return x
     if kind == "branch":
         return x + 1 if x.dtype == getattr(xp, detail, detail) else x * 3
     dtype = x.dtype if detail[0] is None else getattr(xp, detail[0], detail[0])
@@ -72,11 +99,26 @@ def on_host(backend, x):
     return np.asarray(x) if isinstance(x, np.generic) else np.array(backend.to_numpy(x))
 
 
+def overlaps(backend, x, other=None):
+    """torch does not define a write from an array that shares some memory with the target."""
+    if other is None or other is x or "torch" not in backend.name:
+        return False
+    return x.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
 def is_defined(backend, step, values):
     """Whether libraries define what `step` has just given. What they leave open, xops defines its own way."""
     kind, detail, operands = step
     *before, result = (on_host(backend, x) for x in values)
     args = [before[operand] if type(operand) is int else operand[0] for operand in operands]
+    if kind == "reduce":  # float sums agree only within rounding
+        return detail[0] not in ("sum", "prod") or result.dtype.kind in "biu"
+    if kind == "assign":
+        is_in_range = result.dtype.kind not in "iu" or np.asarray(args[1]).dtype.kind in "biu"
+        return is_in_range and not overlaps(backend, *[values[n] for n in operands if type(n) is int])
+    if kind == "operator" and detail in UPDATES and type(operands[1]) is int:
+        if overlaps(backend, *[values[n] for n in operands]):
+            return False
     if kind == "astype":
         exact = args[0].astype("float64")
         return result.dtype.kind not in "iu" or args[0].dtype.kind in "biu" or (abs(exact - result) < 1).all()
@@ -107,12 +149,12 @@ def draw_program(backend, seed, dtypes):
 
 
 def is_fusable(steps, arrays):
-    """All that may be refused here is changing an argument or a view."""
+    """All that may be refused here is changing an argument, or what may or may not be a view."""
     try:
         with xops.route("portable"):
-            xops.broadcast(lambda *inputs: program(steps, *inputs) and inputs[0], *arrays)
+            xops.broadcast(lambda *inputs: [x[...] for x in program(steps, *inputs)] and inputs[0], *arrays)
     except TypeError as refusal:
-        assert "in place is not supported" in str(refusal), steps
+        assert "in place is not supported" in str(refusal) or "may or may not" in str(refusal), steps
         return False
     return True
 

@@ -91,6 +91,12 @@ def update_argument_by_another_name(x):
     return y
 
 
+def update_view_of_argument(x):
+    view = x[1:]
+    view += 1
+    return x
+
+
 def update_view(x):
     y = x * 2
     view = y[1:]
@@ -99,9 +105,27 @@ def update_view(x):
 
 
 @with_views
+def test_an_array_sees_an_update_of_its_view(backend):
+    backend.check(xops.broadcast(update_view, backend.asarray(X)), np.float32([2, 5, 7]))
+
+
+@with_views
 @pytest.mark.no_kernel
-@pytest.mark.parametrize("fn", [update_argument, update_argument_by_another_name, update_view])
-def test_changing_an_argument_or_a_view_is_refused(backend, fn):
+@pytest.mark.parametrize("changed", [0, 1])
+def test_what_a_reshape_may_share_cannot_be_used_after_a_change(backend, changed):
+    def fn(x):
+        pair = [y := x * 2, array_namespace(x).reshape(y, (3, 1))]
+        pair[changed] += 1
+        return pair[1 - changed]
+
+    with refused(TypeError, "may or may not share", "copy"):
+        xops.broadcast(fn, backend.asarray(X))
+
+
+@with_views
+@pytest.mark.no_kernel
+@pytest.mark.parametrize("fn", [update_argument, update_argument_by_another_name, update_view_of_argument])
+def test_changing_an_argument_is_refused(backend, fn):
     with refused(TypeError, "in place", "y = y + z"):
         xops.broadcast(fn, backend.asarray(X))
 

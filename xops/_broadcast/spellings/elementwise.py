@@ -12,12 +12,25 @@ from xops._broadcast.spellings import basics, formulas, indexing, shaping
 from xops._broadcast.spellings.basics import Given, array, asked, call, cast, current, dtype_of
 from xops._broadcast.spellings.formulas import Real, apply, evaluated
 from xops._broadcast.stand_in import Traced
+from xops._cast.straight_through import is_differentiated
 from xops._ir import dtypes
 from xops._runtime.dialects import Form, spelled
 
 
 def plain(x: Given, name: str, other: Given = None) -> Traced:
     return call(name, x) if other is None else call(name, x, other)
+
+
+def _shared_at_ties(best: Real, a: Real, b: Real) -> Real:
+    return formulas.where(apply("equal", a - b, 0), a + (b - a) * 0.5, best)
+
+
+def extreme_of_two(x: Given, other: Given, is_largest: bool) -> Traced:
+    """torch's `maximum` or `minimum`, which give each side of a tie half of the gradient."""
+    best = call("maximum" if is_largest else "minimum", x, other)
+    if not (dtype := dtype_of(best)).is_float or not is_differentiated(best):
+        return best
+    return evaluated(_shared_at_ties, dtype, [best, cast(x, dtype), cast(other, dtype)])
 
 
 def clip(x: Given, min: Given = None, max: Given = None, form: Form = "method") -> Traced:

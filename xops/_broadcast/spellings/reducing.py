@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xops._broadcast.reductions import Average, Extremum, Position, Product, Total
 from xops._broadcast.refusals import NotTraceable
-from xops._broadcast.spellings import basics, formulas
+from xops._broadcast.spellings import basics, elementwise, formulas
 from xops._broadcast.spellings.basics import Given, array, asked, call, cast, dtype_of, resolved
 from xops._broadcast.spellings.formulas import Axes, Real, apply, evaluated, root
 from xops._broadcast.stand_in import Traced
@@ -205,7 +205,7 @@ def extremum_or_pair(
     if type(axis) is Traced or library_of(axis):
         other = axis
     if other is not None:
-        return call("maximum" if is_largest else "minimum", x, other)
+        return elementwise.extreme_of_two(x, other, is_largest)
     if axis is None:
         return extremum(x, is_largest=is_largest)
     x = array(x)

@@ -48,6 +48,7 @@ _ = functools.partial(_enter, Family.ELEMENTWISE)
 # The plain functions have their names in NumPy and the array API. These differ in torch.
 _IN_TORCH = {
     **dict.fromkeys(("add", "subtract", "divide", "round", "sign", "where", "clip"), ""),
+    **dict.fromkeys(("maximum", "minimum"), ""),
     **{f"a{name}": f"a{name} arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     "multiply": "mul multiply",
     "negative": "neg negative",
@@ -68,6 +69,8 @@ _(elementwise.plain, "torch: special.expit(x, *, name='sigmoid')", "torch: speci
 _(elementwise.plain, "F: sigmoid(x, *, name='sigmoid')", "F: tanh(x, *, name='tanh')")
 _(elementwise.plain, "np: fix(x, out, *, name='trunc')", "ndarray: conj(x, *, name='conj')")
 _(elementwise.add, "torch Tensor: add(x, other)", "torch Tensor: sub subtract(x, other, *, name='subtract')")
+_(elementwise.extreme_of_two, "torch Tensor: maximum(x, other, *, is_largest=True)")
+_(elementwise.extreme_of_two, "torch Tensor: minimum(x, other, *, is_largest=False)")
 _(elementwise.divide, "torch Tensor: div divide true_divide(x, other)")
 _(elementwise.clip, "np xp: clip(x, min, max, out, *, form='function')", "ndarray: clip(x, min, max, out)")
 _(elementwise.clip, "torch Tensor: clamp clip(x, min, max)")

@@ -115,3 +115,18 @@ def compare_with_symbols(kind: type) -> None:
                 (pair[::-1], functools.partial(compared, f"__{mirrored}__", True)),
             ]
         builtin.call_function_handler_cache.clear()
+
+
+def find_within_tuples(kind: type) -> None:
+    """Have Dynamo hand ``torch.cat((a, b))`` to the `__torch_function__` of `kind`, as it does for a list."""
+    with contextlib.suppress(AttributeError):
+        variables = torch._dynamo.variables
+        flattened = variables.torch_function._flatten_vts
+
+        def with_items(given: Any) -> list[Any]:
+            found = flattened(given)
+            tuples = [x for x in found if type(x) is variables.TupleVariable]
+            objects = [x for each in tuples for x in each.items if type(x) is variables.UserDefinedObjectVariable]
+            return [*found, *[x for x in objects if x.python_type() is kind]]
+
+        variables.torch_function._flatten_vts = with_items

@@ -29,7 +29,7 @@ from xops._ir.graph import Shape
 from xops._runtime.public import Public
 from xops_backends.libraries.torch import nodes
 from xops_backends.libraries.torch.dialect import operator_of
-from xops_backends.libraries.torch.private import compare_with_symbols
+from xops_backends.libraries.torch.private import compare_with_symbols, find_within_tuples
 from xops_backends.libraries.torch.values import NotEncodable, Reference, encoded
 
 Args = Sequence[object]
@@ -141,8 +141,11 @@ def _changed(x: object, change: Change) -> object:
 
 
 def _copied(x: object) -> object:
-    if type(x) is tuple or type(x) is list:
-        return type(x)([_copied(item) for item in x])
+    if isinstance(x, slice):  # first, since most questions about one make Dynamo pin its bounds
+        return x
+    if isinstance(x, (tuple, list)) and any(isinstance(item, torch.Tensor) for item in x):
+        items = [_copied(item) for item in x]
+        return items if isinstance(x, list) else tuple(items)
     return _changed(x, torch.clone) if isinstance(x, (torch.Tensor, QArray)) else x
 
 
@@ -220,6 +223,8 @@ class Step(Reference):
         assert tape is not None
         if symbol in OPERATORS and len(args) == 2 and not kwargs:
             return tape.record(f"operator:__{symbol}__", *args)
+        if function is torch.Tensor.__getitem__:
+            return tape.record("operator:getitem", *args)
         if place is None or (name.endswith("_") and not isinstance(args[0], Step)):
             raise NotEncodable  # the ordinary tracer says what to write instead
         if name in _QUESTIONS:
@@ -247,6 +252,7 @@ for (_place, _name), _entry in TABLE.items():
     if _place == "Tensor" and _name not in _QUESTIONS:
         setattr(Step, _name, _attribute(_name) if _entry.is_attribute else _recorded(_name))
 compare_with_symbols(Step)
+find_within_tuples(Step)
 
 
 class _Namespace:
