@@ -54,6 +54,11 @@ def test_example(name, monkeypatch, capsys):
     assert "numpy agrees" in capsys.readouterr().out
 
 
+def test_the_example_of_unchanged_code(capsys):
+    runpy.run_path(str(ROOT / "examples" / "unchanged_code.py"), run_name="__main__")
+    assert "NumPy: the same bits" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"`.*?`", "", page.read_text("utf-8")))

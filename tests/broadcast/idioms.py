@@ -4,6 +4,8 @@
 and `img` uint8 of shape (5, 6, 3). Their values are multiples of a half, so ties and kinks are common.
 """
 
+# ruff: noqa: E501
+
 NUMPY = """
 (x - x.mean(axis=(0, 1))) / (x.std(axis=(0, 1)) + 1e-7)
 (img - img.min()) / (img.max() - img.min())
@@ -53,6 +55,8 @@ np.isclose(x, y), np.isclose(n, 2), np.isclose(x, y, atol=0.6), np.bitwise_count
 x.view(np.uint32) >> 23, x.view("i4").view("f4"), img.view(np.int8), x.astype("f2").view("u2")
 np.tril(x), np.triu(n, 1), np.outer(w, w), np.subtract.outer(w, w), np.float_power(n, 2), *divmod(n, 3)
 np.zeros_like(x, shape=(2, 3)), np.full_like(img, 7), np.ones_like(n, dtype=bool), x / np.size(x) * np.ndim(x)
+np.asarray(img, dtype=np.float32) / 255, np.float32(img) * 2, np.uint8(np.clip(x * 99, 0, 255)), np.array([w, w * 2])
+z = np.array(x); z[0] = np.float32(1); np.ascontiguousarray(z.T), np.asarray([1, 2]) * n[..., :2], np.float64(x.max())
 s = x.sum(); t = s; s += 1; s, t
 sum(row for row in x), x.real, np.copy(x), np.broadcast_to(w, x.shape), *np.broadcast_arrays(w, x[..., :1])
 """.strip().splitlines()

@@ -97,8 +97,8 @@ def test_torch_s_own_code_never_takes_a_stand_in_for_a_tensor(backend):
     check_unfused(
         backend, lambda y: x * y if torch.is_tensor(y) and isinstance(x + y, torch.Tensor) else y, x
     )
-    with refused(TypeError, "torch.lerp"):
-        xops.broadcast(lambda y: isinstance(torch.lerp(x, y, y), torch.Tensor), x)
+    with refused(TypeError, "torch.kron"):
+        xops.broadcast(lambda y: isinstance(torch.kron(x, y), torch.Tensor), x)
 
 
 @pytest.mark.rows("jax")

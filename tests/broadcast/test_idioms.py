@@ -1,7 +1,9 @@
 """Everyday code gives the same fused and unfused, and what is refused says what to write instead."""
 
 import contextlib
+import runpy
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,12 @@ from tests.broadcast import idioms
 from tests.calls import described, refused
 
 on_numpy, on_torch = pytest.mark.rows("numpy"), pytest.mark.rows("torch")
+
+
+def mostly_slow(cases, every, first):
+    return [
+        pytest.param(x, marks=() if n % every == first else pytest.mark.slow) for n, x in enumerate(cases)
+    ]
 
 
 def inputs():
@@ -75,16 +83,20 @@ def test_array_api_idioms(backend, idiom):
 
 @on_torch
 @pytest.mark.no_kernel
-@pytest.mark.parametrize("idiom", idioms.TORCH)
+@pytest.mark.parametrize("idiom", mostly_slow(idioms.TORCH, every=5, first=4))
 def test_gradients_are_those_of_eager_torch(backend, idiom):
     import torch
 
     fn, found = function_of(idiom), []
+    route = "auto" if "prod" in idiom else backend.route  # a product has no backward kernel
     for each in (xops.fuse(fn), fn):
         arrays = list(map(backend.asarray, inputs()))
         leaves = [x.requires_grad_() for x in arrays[:3]]
-        results = [x for x in results_of(each, arrays) if x.is_floating_point()]
-        total = sum((x * (number + 1)).sum() for number, x in enumerate(results)) + sum(x.sum() for x in leaves)
+        with xops.route(route if backend.route == "kernel" else "portable"):
+            results = [x for x in results_of(each, arrays) if x.is_floating_point()]
+        total = sum((x * (number + 1)).sum() for number, x in enumerate(results)) + sum(
+            x.sum() for x in leaves
+        )
         found.append(torch.autograd.grad(total, leaves))
     for actual, expected in zip(*found):
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
@@ -92,7 +104,7 @@ def test_gradients_are_those_of_eager_torch(backend, idiom):
 
 @pytest.mark.rows("torch-kernel")
 @pytest.mark.no_kernel
-@pytest.mark.parametrize("idiom", [*idioms.TORCH, *idioms.ARRAY_API])
+@pytest.mark.parametrize("idiom", mostly_slow([*idioms.TORCH, *idioms.ARRAY_API], every=16, first=1))
 def test_idioms_under_torch_compile(backend, idiom):
     import torch
 
@@ -100,3 +112,96 @@ def test_idioms_under_torch_compile(backend, idiom):
     fn, arrays = function_of(idiom), list(map(backend.asarray, inputs()))
     compiled = torch.compile(xops.fuse(fn), backend="eager", fullgraph=True)
     check(backend, results_of(compiled, arrays), results_of(fn, arrays))
+
+
+REFUSED = {
+    "np.sort(x)": "outside",
+    "x @ w": "each side",
+    "np.cumsum(x)": "scan",
+    "x[x > 0]": "where(mask, a, b)",
+    "x[x > 0].max()": "where(mask, a, b)",
+    "x[x > 0] + y[y > 0]": "same mask",
+    "z = x * 2; z[z > 0] = y[y > 1]; z": "same mask",
+    "np.where(x > 0)": "where(condition, a, b)",
+    "np.arange(9)[n]": "xops.gather(lut, x)",
+    "z = np.zeros(x.shape); z[0] = x[0]; z": "zeros_like",
+    "z = np.zeros(x.shape); z += x; z": "zeros_like",
+    "x[0] = 1; x": "copy",
+    "x / x.max().item()": "keep it an array",
+    "x.ravel('K')": "'C' or 'F'",
+    "np.pad(x, 1, 'mean')": "use one of",
+    "np.linalg.norm(x[0], 2)": "vector_norm",
+    "x.view(np.uint8)": "keep the width",
+    "x.float()": "outside",
+}
+
+
+@on_numpy
+@pytest.mark.no_kernel
+@pytest.mark.parametrize("idiom", REFUSED)
+def test_a_refusal_says_what_to_write(backend, idiom):
+    with refused(TypeError, REFUSED[idiom]):
+        xops.broadcast(function_of(idiom), *inputs())
+
+
+@on_torch
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_rounds_once(backend, dtype):
+    import torch
+
+    fn = function_of("F.gelu(x), F.silu(x), x.softmax(-1), F.layer_norm(x, (8,), w, w), x.var(1), x.mean(0)")
+    halves = [backend.asarray(x).to(getattr(torch, dtype)) for x in inputs()]
+    for actual, exact in zip(xops.broadcast(fn, *halves), fn(*[x.double() for x in halves])):
+        assert actual.dtype == halves[0].dtype
+        torch.testing.assert_close(
+            actual.double(), exact, rtol=0.51 * torch.finfo(actual.dtype).eps, atol=1e-6
+        )
+
+
+@on_torch
+def test_a_fused_forward_method_calls_modules_and_trains_their_parameters(backend):
+    import torch
+    from torch import nn
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(
+                nn.LayerNorm(8), nn.GELU(), nn.Dropout(), nn.RMSNorm(8), nn.ReLU(True)
+            )
+            self.gain = nn.Parameter(torch.linspace(1, 2, 8))
+
+        def plain(self, x):
+            return x + self.gain * self.layers(x)
+
+        forward = xops.fuse(plain)
+
+    block, x = Block().eval(), backend.asarray(inputs()[0])
+    results = block(x), block.plain(x)
+    gradients = [torch.autograd.grad(y.square().sum(), list(block.parameters())) for y in results]
+    torch.testing.assert_close(*zip(results, gradients), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.rows("torch-kernel")
+def test_sizes_that_users_write_make_no_new_steps(backend):
+    from xops._broadcast import trace
+
+    @xops.fuse
+    def heads(x, table):
+        b, t, c = x.shape
+        y = x.reshape(b * t, c).softmax(-1).view(b, t, 2, c // 2) * table[:t, None] / x.shape[-1]
+        return y.transpose(1, 2)[:, :, None].expand(b, 2, 3, t, c // 2).flatten(1, 2)
+
+    counts, table = [], backend.xp.rand(99, 4)
+    for b, t in zip(range(9, 20), range(30, 60, 3)):
+        x = backend.xp.rand(b, t, 8)
+        check(backend, [heads(x, table)], [heads.__wrapped__(x, table)])
+        counts.append(len(trace._steps))
+    assert counts[0] == counts[-1]
+
+
+@pytest.mark.rows("numpy-portable")
+def test_the_manual_lists_the_table(backend):
+    root = Path(__file__).parents[2]
+    listing = runpy.run_path(str(root / "tools" / "list_spellings.py"))["listing"]()
+    assert listing in (root / "docs" / "broadcast.md").read_text("utf-8"), "run tools/list_spellings.py"

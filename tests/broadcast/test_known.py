@@ -156,7 +156,7 @@ def long_chain(x, steps):
     [
         (lambda x: x if x > 0 else -x, TypeError, []),
         (lambda x: x * float(x), TypeError, []),
-        (lambda x: array_namespace(x).sum(x), TypeError, ["sum"]),
+        (lambda x: array_namespace(x).sort(x), TypeError, ["sort"]),
         (lambda x: np.cumsum(x), TypeError, ["cumsum"]),
         (lambda x: x @ x, TypeError, []),
         (lambda x: "text", TypeError, []),
@@ -164,7 +164,7 @@ def long_chain(x, steps):
         (lambda x: array_namespace(x).broadcast_to(x, (2,)), ValueError, ["(3,)", "(2,)"]),
         (lambda x: long_chain(x, 1001), ValueError, [1000]),
     ],
-    ids=["branch", "float", "sum", "cumsum", "matmul", "text", "overflow", "broadcast_to", "too_long"],
+    ids=["branch", "float", "sort", "cumsum", "matmul", "text", "overflow", "broadcast_to", "too_long"],
 )
 def test_refused(backend, fn, error, words):
     with refused(error, *words):

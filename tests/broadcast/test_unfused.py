@@ -56,7 +56,8 @@ def draw_step(rng, count, dtypes):
         *[("index", KEYS[rng.integers(len(KEYS))], (a,))] * 2,
         ("branch", draw.pick(rng, dtypes), (a,)),
         *[("move", draw.pick(rng, list(MOVES)), (a, b))] * 4,
-        *[("reduce", (draw.pick(rng, REDUCTIONS), draw.pick(rng, (None, 0, -1)), draw.chance(rng)), (a,))] * 2,
+        *[("reduce", (draw.pick(rng, REDUCTIONS), draw.pick(rng, (None, 0, -1)), draw.chance(rng)), (a,))]
+        * 2,
         *[("assign", (KEYS[rng.integers(len(KEYS))], draw.chance(rng)), (a, other))] * 3,
         ("assign", (None, draw.chance(rng)), (a, [draw.pick(rng, (0, 3, 1.5))])),
     ]
@@ -111,14 +112,14 @@ def is_defined(backend, step, values):
     kind, detail, operands = step
     *before, result = (on_host(backend, x) for x in values)
     args = [before[operand] if type(operand) is int else operand[0] for operand in operands]
+    arrays = [values[operand] for operand in operands if type(operand) is int]
     if kind == "reduce":  # float sums agree only within rounding
         return detail[0] not in ("sum", "prod") or result.dtype.kind in "biu"
     if kind == "assign":
         is_in_range = result.dtype.kind not in "iu" or np.asarray(args[1]).dtype.kind in "biu"
-        return is_in_range and not overlaps(backend, *[values[n] for n in operands if type(n) is int])
-    if kind == "operator" and detail in UPDATES and type(operands[1]) is int:
-        if overlaps(backend, *[values[n] for n in operands]):
-            return False
+        return is_in_range and not overlaps(backend, *arrays)
+    if kind == "operator" and detail in UPDATES and overlaps(backend, *arrays):
+        return False
     if kind == "astype":
         exact = args[0].astype("float64")
         return result.dtype.kind not in "iu" or args[0].dtype.kind in "biu" or (abs(exact - result) < 1).all()

@@ -11,6 +11,7 @@ import numpy as np
 
 from xops._broadcast import aliases
 from xops._broadcast.captured import SMALL_BYTES
+from xops._broadcast.constructors import rebound
 from xops._broadcast.refusals import NotTraceable, unknown
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.steps import Recorded
@@ -52,10 +53,10 @@ def fused_call(
         trace.records_gradients = own.records_gradients
     token = _enter(trace)
     try:
-        returned = fn(*args, **kwargs)
+        returned = (fn if own.methods == "Tensor" else rebound(fn))(*args, **kwargs)
     except AttributeError as error:  # a `__getattr__` on the stand-ins would slow all their attributes
         if type(error.obj) is Traced and not isinstance(error, TypeError):
-            raise unknown(f"the array attribute {error.name!r}", error.name) from error
+            raise unknown(f"the array attribute {error.name!r}", str(error.name)) from error
         raise
     finally:
         _leave(token)
@@ -91,7 +92,9 @@ def _inlined(
         raise TypeError("broadcast: out cannot be used inside a fused function")
     args = [_stand_in(trace, arg, _captured_argument) for arg in given]
     kwargs = {name: _stand_in(trace, arg, _captured_argument) for name, arg in kwargs.items()}
-    return trace.speaking(NUMPY_RULES if by_numpy else trace.own_dialect, lambda: fn(*args, **kwargs))
+    return trace.speaking(
+        NUMPY_RULES if by_numpy else trace.own_dialect, lambda: rebound(fn)(*args, **kwargs)
+    )
 
 
 def _captured_argument(trace: Trace, x: HasDType) -> HasDType:
@@ -133,7 +136,9 @@ def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
         outs, parts = [None] * len(results), _completed(parts, iter(written[len(results) :]))
     else:
         outs = list(out) if isinstance(out, tuple | list) else [out]
-        parts = _completed(parts, iter(trace.computed(extra) if extras else ()))  # first: an out may be an input
+        parts = _completed(
+            parts, iter(trace.computed(extra) if extras else ())
+        )  # first: an out may be an input
         targets = [
             data_of_out("broadcast", x, q.qtype, q.length) if q else x
             for x, q in zip(outs, itertools.chain(parts, itertools.repeat(None)))  # `run` counts them

@@ -39,7 +39,7 @@ class _Spoiled:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NotTraceable(
-            "using an array after a change to another that may or may not share its memory (as a reshape may)",
+            "using an array after a change to another that may or may not share its memory (a reshape)",
             "copy it before the change, or take it from the changed array again",
         )
 

@@ -161,11 +161,20 @@ class Traced(Symbolic):
     __float__ = _needs_values("float()", "keep it an array, and write x.astype(dtype) to convert it")
     __array__ = _needs_values(
         "conversion to a NumPy array",
-        "write x.astype(dtype) for np.asarray(x, dtype) or np.float32(x), and xops.gather(lut, x) for lut[x]. "
+        "np.asarray(x) works only in the fused function itself, so write x.astype(dtype) in its helpers. "
+        "Write xops.gather(lut, x) for lut[x]. "
         f"To assign to elements, {MAKE_A_LOCAL}",
     )
 
-    if TYPE_CHECKING:  # the operators and methods that are set on the class later
+    if TYPE_CHECKING:  # they are set on the class below
+
+        def __add__(self, other: object) -> Traced: ...
+        def __abs__(self) -> Traced: ...
+
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __and__ = __or__ = __rshift__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __eq__ = __ne__ = __add__  # type: ignore[assignment]
+        __invert__ = __abs__
 
         def __getattr__(self, name: str) -> Any: ...
 

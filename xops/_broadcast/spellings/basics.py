@@ -98,7 +98,7 @@ def wide(dtype: DType) -> DType:
 
 
 def asked(name: str, *given: DType) -> DType:
-    """The dtype of the library's function `name` on an array of the `given` dtype, or on a list of several."""
+    """The dtype of the library's function `name` on an array of the `given` dtype, or on several."""
     return _asked(current().dialect, name, given)
 
 
@@ -167,7 +167,8 @@ def store(out: Given, value: Traced, casts_freely: bool = False) -> Traced:
     loses_kind = "bif".index(source.kind.replace("u", "i")) > "bif".index(dtype.kind.replace("u", "i"))
     if (loses_kind and not casts_freely) or not fits(value._shape, out._shape):
         raise TypeError(
-            f"broadcast: the result is {source}{list(value._shape)}, which {dtype}{list(out._shape)} cannot hold"
+            f"broadcast: the result is {source}{list(value._shape)}, "
+            f"which {dtype}{list(out._shape)} cannot hold"
         )
     value = cast(value, dtype)
     sharing.write(out, value if symbols.same_shape(value._shape, out._shape) else spread_like(value, out))

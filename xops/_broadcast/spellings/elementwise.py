@@ -118,7 +118,11 @@ def nan_to_num(
     x = result = array(x)
     if (dtype := dtype_of(x)).is_float:
         high, low = dtype.max if posinf is None else posinf, dtype.min if neginf is None else neginf
-        for is_hit, value in ((x != x, 0.0 if nan is None else nan), (x == math.inf, high), (x == -math.inf, low)):
+        for is_hit, value in (
+            (x != x, 0.0 if nan is None else nan),
+            (x == math.inf, high),
+            (x == -math.inf, low),
+        ):
             result = call("where", is_hit, cast(value, dtype), result)
     return basics.scalar_if_0d(basics.copy(result)) if copy else basics.store(x, result)
 
@@ -127,7 +131,9 @@ def is_infinity(x: Given, sign: int) -> Traced:
     return call("isinf", x) & (call("sign", x) == sign)
 
 
-def isclose(x: Given, other: Given, rtol: Given = 1e-5, atol: Given = 1e-8, equal_nan: bool = False) -> Traced:
+def isclose(
+    x: Given, other: Given, rtol: Given = 1e-5, atol: Given = 1e-8, equal_nan: bool = False
+) -> Traced:
     if isinstance(other, int):
         other = float(other)
     elif not isinstance(other, float) and not dtype_of(other := array(other)).is_float:
@@ -161,7 +167,9 @@ def bitwise_count(x: Given) -> Traced:
 
 
 def float_power(x: Given, other: Given) -> Traced:
-    return call("pow", cast(x, dtypes.float64), other if type(other) is float else cast(other, dtypes.float64))
+    return call(
+        "pow", cast(x, dtypes.float64), other if type(other) is float else cast(other, dtypes.float64)
+    )
 
 
 def outer(x: Given, other: Given) -> Traced:

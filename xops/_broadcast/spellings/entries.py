@@ -42,9 +42,8 @@ _SYNONYMS = {
     "training": "train use_input_stats",
 }
 # They change a result's layout or the way there, and none of its values.
-_HARMLESS = frozenset(
-    "order subok casting memory_format non_blocking _stacklevel cudnn_enable assume_unique kind".split()
-)
+_HARMLESS = frozenset(["order", "subok", "casting", "memory_format", "non_blocking", "assume_unique", "kind"])
+_HARMLESS |= {"_stacklevel", "cudnn_enable"}
 
 
 class Family(enum.Enum):
@@ -119,13 +118,17 @@ class Entry:
         by_position, rest, defaults, known = self._signature
         given, more = dict(zip(by_position, args)), args[len(by_position) :]
         if rest and more:
-            is_sequence = len(more) == 1 and isinstance(more[0], list | tuple) and rest not in ("args", "arrays")
+            is_sequence = (
+                len(more) == 1 and isinstance(more[0], list | tuple) and rest not in ("args", "arrays")
+            )
             given[rest] = more[0] if is_sequence else None if more[0] is None and rest == "axis" else more
         elif more:
             raise NotTraceable(f"{self} with {len(args)} arguments by position", "give the options by name")
         for name, value in kwargs.items():
             if name not in known:
-                name = next((own for own in _OWN_NAMES.get(name, ()) if own in known and own not in given), name)
+                name = next(
+                    (own for own in _OWN_NAMES.get(name, ()) if own in known and own not in given), name
+                )
             if name in given:
                 raise TypeError(f"broadcast: {self} got two values for {name}")
             given[name] = value
@@ -145,7 +148,9 @@ class Entry:
             return masks.elementwise(self, args, kwargs)
         given = self._bound(args, kwargs)
         x = given.pop("x", None)
-        is_whole = all(given.get(name) in (None, False) for name in ("axis", "keepdims", "where", "out", "other"))
+        is_whole = all(
+            given.get(name) in (None, False) for name in ("axis", "keepdims", "where", "out", "other")
+        )
         if type(x) is not Selected or self.family is not Family.REDUCTIONS or not is_whole:
             raise next(x for x in (*args, *kwargs.values()) if type(x) is Selected).refusal
         if "where" not in self._signature.known or "initial" in self._signature.known - given.keys():

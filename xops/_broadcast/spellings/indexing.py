@@ -52,10 +52,14 @@ def _item(item: Given) -> Any:
     elif type(item) is Traced or library_of(item):
         dtype = dtypes.resolve(item.dtype)
         if dtype is dtypes.uint8 and basics.current().own_dialect.methods == "Tensor":
-            raise NotTraceable("a uint8 index, which torch reads as a mask,", "convert it with .long() or .bool()")
-        if dtype.is_integer or (dtype is dtypes.bool_ and item.ndim):
+            raise NotTraceable(
+                "a uint8 index, which torch reads as a mask,", "convert it with .long() or .bool()"
+            )
+        if dtype.is_integer or dtype is dtypes.bool_:
             return array(item)
-    raise NotTraceable(f"indexing with {type(item).__name__}", "index with integers, slices or a boolean array")
+    raise NotTraceable(
+        f"indexing with {type(item).__name__}", "index with integers, slices or a boolean array"
+    )
 
 
 class _Flags:
@@ -102,7 +106,9 @@ def _sliced(x: Node, stops: Shape, key: Items, places: tuple[int, ...]) -> Node:
 def _part(x: Traced, key: Items) -> Traced:
     """Basic indexing. A stop that may be a size, as in ``table[:length]``, stays out of the step."""
     if x._trace.read_sizes and (
-        places := [n for n, i in enumerate(key) if type(i) is slice and type(i.stop) is int and i == slice(i.stop)]
+        places := [
+            n for n, i in enumerate(key) if type(i) is slice and type(i.stop) is int and i == slice(i.stop)
+        ]
     ):
         rest = tuple([None if n in places else item for n, item in enumerate(key)])
         if not symbols.TYPES or not holds_symbol(rest):
@@ -120,7 +126,9 @@ def get_item(x: Traced, key: Given) -> Traced | Selected:
         if any(map(_is_mask, items)):
             return masks.selected(*_masked(x, items))
         return _gathered(x, items)
-    picks_element = len(items) == x.ndim and all(type(item) is int or symbols.is_symbol(item) for item in items)
+    picks_element = len(items) == x.ndim and all(
+        type(item) is int or symbols.is_symbol(item) for item in items
+    )
     if picks_element and not dialect.views_elements:
         element = _part(x, items)
         return x._trace.as_kind(element, Scalar) if dialect.xp is np else element
@@ -206,7 +214,8 @@ def _set_positions(x: Traced, items: Items, value: Traced) -> None:
     lists = [full[n] for n in places]
     if any(type(i) is Traced or i.ndim != 1 or len(i) > _MOST_ASSIGNED for i in lists):
         raise NotTraceable(
-            "assignment at an array of positions", f"assign through a mask, or a list of up to {_MOST_ASSIGNED}"
+            "assignment at an array of positions",
+            f"assign through a mask, or a list of up to {_MOST_ASSIGNED}",
         )
     like = _gathered(x, items)
     values = basics.spread_like(value, like)

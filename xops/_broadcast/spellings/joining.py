@@ -26,7 +26,9 @@ def concat(arrays: Given, axis: Given = 0, dtype: Given = None) -> Traced:
         dtype = basics.resolved(dtype)
     else:
         dtype = kinds[0] if len(kinds) == 1 else basics.asked("concat", *kinds)
-    return parts[0]._trace.record(Concat.of(axis_of(axis or 0, parts[0].ndim)), [cast(x, dtype) for x in parts])
+    return parts[0]._trace.record(
+        Concat.of(axis_of(axis or 0, parts[0].ndim)), [cast(x, dtype) for x in parts]
+    )
 
 
 def stack(arrays: Given, axis: Given = 0, dtype: Given = None) -> Traced:
@@ -70,7 +72,9 @@ def gradient(x: Given, spacing: Given = (), axis: Given = None) -> Traced | tupl
     if any(type(step) is Traced or np.ndim(step) for step in spacing):
         raise NotTraceable("a gradient with uneven or computed spacing", "give a number for each axis")
     results = []
-    for each, step in zip(axes, spacing if len(spacing) > 1 else (*spacing, 1.0)[:1] * len(axes), strict=True):
+    for each, step in zip(
+        axes, spacing if len(spacing) > 1 else (*spacing, 1.0)[:1] * len(axes), strict=True
+    ):
         if x._shape[each] < 2:
             raise ValueError(f"broadcast: a gradient needs two elements along axis {each}")
         pairs = ((1, 2, 0, 1, step), (2, None, 0, -2, 2.0 * step), (-1, None, -2, -1, step))

@@ -81,6 +81,14 @@ def contiguous(x: Given) -> Traced:
     return sharing.perhaps_viewed(x := array(x), basics.copy(x))
 
 
+def as_contiguous(x: Given, dtype: Given = None) -> Traced:
+    return contiguous(shaping.at_least(asarray(x, dtype), 1))
+
+
+def as_scalar_type(x: Given, dtype: Given) -> Traced:
+    return astype(x, dtype, copy=False) if x.ndim else basics.scalar_if_0d(astype(x, dtype))
+
+
 def detach(x: Given) -> Traced:
     return sharing.perhaps_viewed(x := array(x), basics.detached(x))
 
@@ -123,7 +131,9 @@ def view(x: Given, shape: Given = (), dtype: Given = None) -> Traced:
 def full_like(x: Given, fill_value: Given, dtype: Given = None, shape: Given = None) -> Traced:
     trace, kind = current(), resolved(x.dtype if dtype is None else dtype)
     value = basics.copy(indexing.assigned(fill_value, kind))
-    is_weak = dtype is None and (x._step.kind is Weak if type(x) is Traced else getattr(x, "weak_type", False))
+    is_weak = dtype is None and (
+        x._step.kind is Weak if type(x) is Traced else getattr(x, "weak_type", False)
+    )
     if type(x) is Traced and shape is None:
         result = basics.spread_like(value, x)
     else:

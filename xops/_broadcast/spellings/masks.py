@@ -65,7 +65,9 @@ class Selected:
         return spellings().numpy_call(function, args, kwargs)
 
     @classmethod
-    def __torch_function__(cls, function: object, types: object, args: object = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, function: object, types: object, args: object = (), kwargs: Any = None
+    ) -> Any:
         return spellings().torch_call(function, args, kwargs or {})
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
@@ -77,7 +79,9 @@ class Selected:
 def selected(x: Traced, mask: Traced, tail: int) -> Selected:
     # The others become ones, or an infinite slope at one of them would make the gradient NaN.
     is_guarded = dtype_of(x).is_float and is_differentiated(x)
-    return Selected(call("where", mask, x, 1) if is_guarded else x._trace.converted(x, dtype_of(x), True), mask, tail)
+    return Selected(
+        call("where", mask, x, 1) if is_guarded else x._trace.converted(x, dtype_of(x), True), mask, tail
+    )
 
 
 def elementwise(function: Callable[..., Traced], args: Sequence[Given], kwargs: dict[str, Given]) -> Selected:

@@ -86,7 +86,9 @@ def group_norm(
     return basics.copy(shaping.flatten(found, 1, 2))
 
 
-def _by_statistics(x: Real, mean: Real, variance: Real, weight: Real | None, bias: Real | None, eps: Real) -> Real:
+def _by_statistics(
+    x: Real, mean: Real, variance: Real, weight: Real | None, bias: Real | None, eps: Real
+) -> Real:
     return _scaled(x - mean, variance, weight, bias, eps)
 
 
@@ -125,4 +127,6 @@ def loss(x: Given, target: Given, reduction: str = "mean", is_squared: bool = Tr
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"broadcast: reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
     errors = call("square" if is_squared else "abs", call("subtract", x, target))
-    return errors if reduction == "none" else (reducing.mean if reduction == "mean" else reducing.total)(errors)
+    return (
+        errors if reduction == "none" else (reducing.mean if reduction == "mean" else reducing.total)(errors)
+    )

@@ -23,7 +23,16 @@ from xops._ir.functions import BY_ANY_NAME, OPERATORS, Family
 from xops._runtime.adapters import library_of
 from xops._runtime.dialects import NUMPY_RULES, spelled
 
-__all__ = ["get_item", "method_of", "namespace", "numpy_call", "set_item", "torch_call", "ufunc_call"]
+__all__ = [
+    "constructor_call",
+    "get_item",
+    "method_of",
+    "namespace",
+    "numpy_call",
+    "set_item",
+    "torch_call",
+    "ufunc_call",
+]
 
 Kwargs = dict[str, Given]
 
@@ -76,6 +85,14 @@ def numpy_call(function: Callable[..., object], args: Sequence[Given], kwargs: K
     if (entry := entries_of("numpy").get(function)) is None:
         raise refusals.unknown(f"the function {function.__name__!r}", function.__name__)
     return entry(*args, **kwargs)
+
+
+def constructor_call(name: str, x: Given, *args: Given, **kwargs: Given) -> Traced:
+    """``np.asarray(x)``, ``np.float32(x)`` or the like, which `constructors` hands over."""
+    if current().own_dialect.xp is not np:
+        raise NotTraceable(f"numpy.{name} of another library's array", "use array_namespace(x).asarray")
+    x = x if type(x) is Traced else TABLE["np", "stack"](x)
+    return TABLE["np", name](x, *args, **kwargs)
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: Sequence[Given], kwargs: Kwargs) -> Any:

@@ -125,7 +125,9 @@ def _spread(x: Real, kept: Real | None, axes: Axes, keepdims: bool, correction: 
         result = (away * away).mean(axes, keepdims, correction)
     else:
         away = formulas.where(kept > 0, x - _mean_of_kept(x, kept, axes, True), 0)
-        result = (away * away).sum(axes, keepdims) / apply("maximum", kept.sum(axes, keepdims) - correction, 0)
+        result = (away * away).sum(axes, keepdims) / apply(
+            "maximum", kept.sum(axes, keepdims) - correction, 0
+        )
     return root(result) if is_root else result
 
 
@@ -227,7 +229,9 @@ def position(
 ) -> Traced:
     x = array(x)
     kept = _kept(x, True, skipna)
-    found = _reduced(Position, _filled(x, kept, -math.inf if is_largest else math.inf), axis, keepdims, is_largest)
+    found = _reduced(
+        Position, _filled(x, kept, -math.inf if is_largest else math.inf), axis, keepdims, is_largest
+    )
     if kept is not None:
         found = provided(found, truth(kept, axis, keepdims), "an argmax or argmin met only NaN")
     return cast(found, asked("argmax", dtype_of(x)))
@@ -276,7 +280,9 @@ def _norm(x: Real, axes: Axes, keepdims: bool, order: float) -> Real:
         return size.sum(axes, keepdims)
     total = apply("pow", size, order).sum(axes, keepdims)
     is_zero = apply("equal", total, 0)
-    return formulas.where(is_zero, 0 if order > 0 else math.inf, apply("pow", formulas.where(is_zero, 1, total), 1 / order))
+    return formulas.where(
+        is_zero, 0 if order > 0 else math.inf, apply("pow", formulas.where(is_zero, 1, total), 1 / order)
+    )
 
 
 def vector_norm(

@@ -34,7 +34,9 @@ def _follows(x: Traced, edge: Given, is_right: bool) -> Traced:
     return (x >= edge) | (x != x) if is_right else ~(x <= edge) & (edge == edge)
 
 
-def search(edges: Given, x: Given, side: Given = "left", right: bool = False, out_int32: bool = False) -> Traced:
+def search(
+    edges: Given, x: Given, side: Given = "left", right: bool = False, out_int32: bool = False
+) -> Traced:
     """How many of the sorted `edges` each element follows."""
     if side not in ("left", "right", None):
         raise ValueError(f"broadcast: side must be 'left' or 'right', not {side!r}")
@@ -70,7 +72,9 @@ def interpolate(x: Given, xp: Given, fp: Given, left: Given = None, right: Given
     x, points, values = (cast(y, float64) for y in (x, xp, fp))
     if points.ndim != 1 or points.shape != values.shape or len(points) < 2:
         raise NotTraceable("interp except between two or more points in a row")
-    place = call("clip", search(points if basics.on_host(xp) is None else xp, x, "right") - 1, 0, len(points) - 2)
+    place = call(
+        "clip", search(points if basics.on_host(xp) is None else xp, x, "right") - 1, 0, len(points) - 2
+    )
     slopes = (values[1:] - values[:-1]) / (points[1:] - points[:-1])
     slope, start, first = (indexing.take(y, place, 0, "clip") for y in (slopes, points, values))
     result = call("where", x == start, first, slope * (x - start) + first)

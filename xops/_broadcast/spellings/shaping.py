@@ -159,7 +159,7 @@ def tile(x: Given, repeats: Given) -> Traced:
 
 
 def repeat(x: Given, repeats: Given, axis: Given = None) -> Traced:
-    if type(repeats) is Traced or getattr(repeats, "ndim", 0) or isinstance(repeats, list | tuple):
+    if type(repeats) is Traced or getattr(repeats, "shape", None) or isinstance(repeats, list | tuple):
         raise NotTraceable("a count of repeats for each element", "index with a list of positions")
     x = ravel(x) if axis is None else array(x)
     return x._trace.moved(x, Repeat.of(*integers(repeats), axis_of(axis or 0, x.ndim)))
@@ -220,7 +220,7 @@ def split_at(x: Given, sections: Given, axis: Given = 0, must_divide: bool = Fal
     """NumPy's: at a list of positions, or into so many parts."""
     x = array(x)
     axis = axis_of(axis, x.ndim)
-    if getattr(sections, "ndim", 0) or isinstance(sections, list | tuple | range):
+    if getattr(sections, "shape", None) or isinstance(sections, list | tuple | range):
         return _cut(x, axis, integers(sections))
     each, spare = divmod(x.shape[axis], sections)
     if sections < 1 or (spare and must_divide):

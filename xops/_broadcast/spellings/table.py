@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from xops._broadcast.constructors import SCALAR_TYPES
 from xops._broadcast.spellings import (
     activations,
     elementwise,
@@ -39,10 +40,8 @@ def _enter(family: Family, operation: Callable[..., Any], *lines: str) -> None:
                     assert TABLE.setdefault((place, entry.name), entry) is entry, f"{entry} has two meanings"
 
 
-_NO_TWIN = frozenset(
-    "where isclose isposinf isneginf isnan isinf isfinite signbit maximum minimum fmax fmin logaddexp positive "
-    "conj hardshrink".split()
-)
+_NO_TWIN = {"where", "isclose", "isposinf", "isneginf", "isnan", "isinf", "isfinite", "signbit", "astype"}
+_NO_TWIN |= {"maximum", "minimum", "fmax", "fmin", "logaddexp", "positive", "conj", "hardshrink"}
 
 _ = functools.partial(_enter, Family.ELEMENTWISE)
 # The plain functions have their names in NumPy and the array API. These differ in torch.
@@ -84,7 +83,11 @@ _(elementwise.rounded, "np ndarray torch Tensor: round(x, decimals, out)", "np: 
 _(elementwise.sign, "torch Tensor: sign sgn")
 _(elementwise.fraction, "torch Tensor: frac")
 _(elementwise.nan_to_num, "np xp: nan_to_num(x, copy, nan, posinf, neginf)", "torch Tensor: nan_to_num")
-_(elementwise.is_infinity, "np torch Tensor: isposinf(x, *, sign=1)", "np torch Tensor: isneginf(x, *, sign=-1)")
+_(
+    elementwise.is_infinity,
+    "np torch Tensor: isposinf(x, *, sign=1)",
+    "np torch Tensor: isneginf(x, *, sign=-1)",
+)
 _(elementwise.isclose, "np torch Tensor xp: isclose")
 _(elementwise.select, "np: select")
 _(elementwise.bitwise_count, "np: bitwise_count")
@@ -227,11 +230,25 @@ _(searching.digitize, "np: digitize")
 _(searching.interpolate, "np: interp")
 
 _ = functools.partial(_enter, Family.ARRAYS)
-_(making.asarray, "xp: asarray")
+_(
+    making.asarray,
+    "xp: asarray",
+    "np: asarray asanyarray(x, dtype, order)",
+    "np: array(x, dtype, *, copy=True)",
+)
+_(making.as_contiguous, "np: ascontiguousarray")
+for _name in SCALAR_TYPES:
+    _(making.as_scalar_type, f"np: {_name}(x, *, dtype='{_name}')")
 _(making.copy, "np ndarray: copy(x, order)", "torch Tensor: clone")
 _(making.to, "Tensor: to type_as(x, *targets)")
 _(making.to_type, "Tensor: type")
-_SHORT_NAMES = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "bool": "bool"}
+_SHORT_NAMES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "bfloat16": "bfloat16",
+    "bool": "bool",
+}
 _SHORT_NAMES |= {"long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8"}
 _(making.to, *[f"Tensor: {name}(x, *, dtype='{dtype}')" for name, dtype in _SHORT_NAMES.items()])
 _(making.to, "Tensor: cpu(x, *, targets=('cpu',))")

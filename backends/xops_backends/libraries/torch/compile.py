@@ -35,7 +35,7 @@ def call(public: Public, /, *args: object, **kwargs: object) -> Any:
     return result if kwargs.get("out") is None else _written(kwargs["out"], result)
 
 
-def construct(public: Public, self: object, /, *args: object, **kwargs: object) -> None:
+def construct(public: Public, self: Any, /, *args: object, **kwargs: object) -> None:
     """For an ``__init__``: the node calls the class, and `self` takes the slots of what that gives.
 
     In a fused function that may be a step, which then fills every slot.

@@ -126,7 +126,9 @@ def find_within_tuples(kind: type) -> None:
         def with_items(given: Any) -> list[Any]:
             found = flattened(given)
             tuples = [x for x in found if type(x) is variables.TupleVariable]
-            objects = [x for each in tuples for x in each.items if type(x) is variables.UserDefinedObjectVariable]
+            objects = [
+                x for each in tuples for x in each.items if type(x) is variables.UserDefinedObjectVariable
+            ]
             return [*found, *[x for x in objects if x.python_type() is kind]]
 
         variables.torch_function._flatten_vts = with_items

@@ -39,7 +39,7 @@ Change = Callable[[torch.Tensor], object]
 _DTYPE_NAMES = tuple(name for name in dtypes.BY_NAME if hasattr(torch, name))
 _SEVERAL = frozenset(name for (_, name), entry in TABLE.items() if entry.may_give_several)
 _QUESTIONS = frozenset(name for (_, name), entry in TABLE.items() if entry.family is Family.QUESTIONS)
-_SEQUENCES = {"Extremes": Extremes, "Range": Range}
+_SEQUENCES: dict[str, Callable[..., object]] = {"Extremes": Extremes, "Range": Range}
 _CONSTANTS = {"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
 
 
@@ -192,7 +192,7 @@ class Step(Reference):
         return math.prod(self.shape)
 
     def element_size(self) -> int:
-        return self.itemsize
+        return _torch_dtype(self.dtype).itemsize
 
     def is_floating_point(self) -> bool:
         return _torch_dtype(self.dtype).is_floating_point
@@ -201,7 +201,7 @@ class Step(Reference):
         return _torch_dtype(self.dtype).is_complex
 
     ndimension, nelement = dim, numel
-    itemsize = property(lambda self: _torch_dtype(self.dtype).itemsize)
+    itemsize = property(element_size)
     is_cuda = property(lambda self: self.device.type == "cuda")
     is_cpu = property(lambda self: self.device.type == "cpu")
 
@@ -219,7 +219,11 @@ class Step(Reference):
         cls, function: Callable[..., object], types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> object:
         """A function of torch, or a method or operator of a captured tensor."""
-        tape, symbol, (place, name) = tape_of(args, kwargs or {}), _operator_of(function), _spelling_of(function)
+        tape, symbol, (place, name) = (
+            tape_of(args, kwargs or {}),
+            _operator_of(function),
+            _spelling_of(function),
+        )
         assert tape is not None
         if symbol in OPERATORS and len(args) == 2 and not kwargs:
             return tape.record(f"operator:__{symbol}__", *args)

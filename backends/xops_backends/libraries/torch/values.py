@@ -73,7 +73,9 @@ def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
         return encoded(parts_of(x)[1], tensors)  # the step that makes it
     if isinstance(x, Reference):
         return "step", x.number
-    if x is None or isinstance(x, (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)):
+    if x is None or isinstance(
+        x, (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
+    ):
         return "constant", x
     if x is ...:
         return ("ellipsis",)

@@ -1,0 +1,104 @@
+"""Lets a fused function write ``np.asarray(x)`` and ``np.float32(x)``, which NumPy hands to no override.
+
+A function that calls one runs on a view of its globals in which, at those calls alone, NumPy is a
+`_NumPy`. That differs from NumPy only if it is given a stand-in. No module is changed.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from xops._broadcast.stand_in import Traced, spellings
+from xops._runtime.cache import BoundedCache
+
+SCALAR_TYPES = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)]
+SCALAR_TYPES.remove("float8")
+_CONSTRUCTORS = frozenset(["array", "asarray", "asanyarray", "ascontiguousarray", *SCALAR_TYPES])
+_READS = ("LOAD_ATTR", "LOAD_METHOD")
+
+# By the id of a code object, which is kept so that the id stays its own: whether it needs the view.
+_known: BoundedCache[int, tuple[CodeType | None, bool]] = BoundedCache(1024)
+
+
+def rebound(fn: Any) -> Any:
+    """`fn`, or a twin of it that can give stand-ins to NumPy's constructors."""
+    code = getattr(fn, "__code__", None)
+    if not (_known.get(id(code)) or _known.put(id(code), (code, _needs_view(code))))[1]:
+        return fn
+    if type(fn) is MethodType:
+        return MethodType(rebound(fn.__func__), fn.__self__)
+    if type(fn) is not FunctionType:
+        return fn
+    twin = FunctionType(fn.__code__, _Globals(fn.__globals__), None, fn.__defaults__, fn.__closure__)
+    twin.__kwdefaults__ = fn.__kwdefaults__
+    return twin
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _within(constant)
+
+
+def _needs_view(code: object) -> bool:
+    codes = list(_within(code)) if isinstance(code, CodeType) else []
+    if not any(_CONSTRUCTORS.intersection(each.co_names) and _calls(each) for each in codes):
+        return False
+    return not any(  # what they write would go to the view
+        step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or step.argval in ("globals", "exec")
+        for each in codes
+        for step in dis.get_instructions(each)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _calls(code: CodeType) -> frozenset[int]:
+    """The offsets of the globals whose constructor is called at once, and not used as a dtype."""
+    steps = [step for step in dis.get_instructions(code) if step.positions and step.positions.col_offset]
+    starts = {step.positions[::2] for step in steps if step.positions and step.opname.startswith("CALL")}
+    return frozenset(
+        before.offset
+        for before, step, after in zip(steps, steps[1:], steps[2:])
+        if before.opname == "LOAD_GLOBAL" and step.opname in _READS and step.argval in _CONSTRUCTORS
+        if after.opname not in _READS and before.positions and before.positions[::2] in starts
+    )
+
+
+class _Globals(dict[str, Any]):
+    def __init__(self, real: dict[str, Any]) -> None:
+        super().__init__(
+            {name: real[name] for name in ("__name__", "__package__", "__builtins__") if name in real}
+        )
+        self._real = real
+
+    def __missing__(self, name: str) -> object:
+        return _NUMPY if (value := self._real[name]) is np and _is_for_a_call() else value
+
+
+def _is_for_a_call() -> bool:
+    """Whether the global that the caller's caller is reading is among `_calls`."""
+    frame = sys._getframe(2)
+    return frame.f_lasti in _calls(frame.f_code)
+
+
+class _NumPy:
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        return functools.partial(_constructed, name)
+
+
+_NUMPY = _NumPy()
+
+
+def _constructed(name: str, /, *args: Any, **kwargs: Any) -> object:
+    x = args[0] if args else None
+    if type(x) is Traced or (type(x) in (list, tuple) and Traced in map(type, x or ())):
+        return spellings().constructor_call(name, *args, **kwargs)
+    return getattr(np, name)(*args, **kwargs)
