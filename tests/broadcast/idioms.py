@@ -57,6 +57,9 @@ np.tril(x), np.triu(n, 1), np.outer(w, w), np.subtract.outer(w, w), np.float_pow
 np.zeros_like(x, shape=(2, 3)), np.full_like(img, 7), np.ones_like(n, dtype=bool), x / np.size(x) * np.ndim(x)
 np.asarray(img, dtype=np.float32) / 255, np.float32(img) * 2, np.uint8(np.clip(x * 99, 0, 255)), np.array([w, w * 2])
 z = np.array(x); z[0] = np.float32(1); np.ascontiguousarray(z.T), np.asarray([1, 2]) * n[..., :2], np.float64(x.max())
+x[y > 0].max(), img[img > 9].min(), np.average(img, axis=2, weights=[1, 2, 3]), np.sinc(x + 0.25), w * x.nbytes
+z = x * 1; np.putmask(z, z > 1, 0); z[np.arange(4), :, np.arange(4)] = 9; z[..., np.arange(8) < 2] += 1; z
+*np.meshgrid(w, w[:3]), *np.hsplit(x, 2), *np.vsplit(x, 2), x[w.argmax() % 4], x[..., np.arange(8) % 2 == 0]
 s = x.sum(); t = s; s += 1; s, t
 sum(row for row in x), x.real, np.copy(x), np.broadcast_to(w, x.shape), *np.broadcast_arrays(w, x[..., :1])
 """.strip().splitlines()
@@ -103,13 +106,15 @@ torch.sigmoid(x), x.tanh(), torch.erf(x), x.exp(), torch.pow(2, x), x.square(), 
 torch.isclose(x, y), torch.isin(n, torch.tensor([1, 2])), torch.bucketize(x.detach(), torch.tensor([-1.0, 0.0, 1.0]))
 torch.zeros_like(x), torch.full_like(n, 3), x.new_ones(2, 3), x.new_zeros(x.shape), x.new_full((2,), 1.5)
 x / x.size(-1) ** 0.5 + x.dim() + x.numel() + x.is_floating_point(), torch.outer(w, w), (x / 3).detach().round(decimals=2)
+F.cross_entropy(x.mT, n[..., 0]), F.cross_entropy(x[0], n[0, :, 0], ignore_index=1), F.binary_cross_entropy_with_logits(x, y)
+torch.cat([torch.empty(0), x], 1), F.pixel_shuffle(x, 2), x[n[0, 0, 0] % 2, :, n[0, 0]], x.new_tensor([1, 2]), *torch.meshgrid(w, w[:3], indexing="ij")
 x * torch.arange(x.shape[-1], device=x.device), torch.ones(8).add(x), torch.arange(9.0)[n], torch.ones(8) / (x + 0.25)
 """.strip().splitlines()
 
 ARRAY_API = """
 xp.sum(x, axis=1), xp.mean(x, axis=(0, 2), keepdims=True), xp.std(x, correction=1), xp.max(img), xp.sum(img)
 xp.argmax(x, axis=-1), xp.any(img, axis=0), xp.count_nonzero(n), xp.linalg.vector_norm(x, axis=1), xp.prod(n, axis=0)
-xp.permute_dims(x, (2, 0, 1)), xp.reshape(x, (-1, 4)), xp.squeeze(x[:1, ...], axis=0), xp.flip(x, axis=1), x.mT
+xp.permute_dims(x, (2, 0, 1)), xp.reshape(x, (-1, 8)), xp.squeeze(x[:1, ...], axis=0), xp.flip(x, axis=1), x.mT
 xp.concat([x, y], axis=1), xp.stack([w, w]), xp.roll(x, 1, axis=0), xp.tile(w, (2, 1)), xp.repeat(w, 2), xp.diff(x)
-xp.take(x, n[0, 0, :], axis=1), w * xp.astype(xp.arange(8), w.dtype), xp.zeros(3), xp.arange(1, 9, 3), xp.tril(x[0, ...])
+xp.take(x, n[0, 0, :], axis=1), w * xp.astype(xp.arange(8, device=w.device), w.dtype), xp.zeros(3), xp.arange(1, 9, 3), xp.tril(x[0, ...])
 """.strip().splitlines()

@@ -23,6 +23,7 @@ QUANTIZERS = {
 }
 
 
+@pytest.mark.rows("numpy", "torch", "torch-cuda", "jax", "dask", "cupy")
 @pytest.mark.parametrize("name", QUANTIZERS)
 def test_the_result_is_the_unfused_one(backend, name):
     fn, x = QUANTIZERS[name], backend.asarray(X)

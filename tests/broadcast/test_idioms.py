@@ -76,6 +76,7 @@ def test_torch_idioms(backend, idiom):
     check_idiom(backend, idiom)
 
 
+@pytest.mark.rows("numpy", "torch", "jax", "dask", "cupy", "array-api-strict")
 @pytest.mark.parametrize("idiom", idioms.ARRAY_API)
 def test_array_api_idioms(backend, idiom):
     check_idiom(backend, idiom)
@@ -119,7 +120,8 @@ REFUSED = {
     "x @ w": "each side",
     "np.cumsum(x)": "scan",
     "x[x > 0]": "where(mask, a, b)",
-    "x[x > 0].max()": "where(mask, a, b)",
+    "x[x > 0].argmax()": "where(mask, a, b)",
+    "z = x * 1; v = z[w.argmax() % 4]; v += 1; z": "copy it before",
     "x[x > 0] + y[y > 0]": "same mask",
     "z = x * 2; z[z > 0] = y[y > 1]; z": "same mask",
     "np.where(x > 0)": "where(condition, a, b)",

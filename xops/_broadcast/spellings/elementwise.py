@@ -194,6 +194,16 @@ def cube_root(x: Given) -> Traced:
     return evaluated(_cube_root, asked("tanh", dtype_of(array(x))), [x])
 
 
+def _sinc(x: Real) -> Real:
+    is_zero = apply("equal", x, 0)
+    angle = formulas.where(is_zero, 1, x) * math.pi
+    return formulas.where(is_zero, 1, apply("sin", angle) / angle)
+
+
+def sinc(x: Given) -> Traced:
+    return evaluated(_sinc, dtype_of(array(x) * 1.0), [x])
+
+
 def _logit(x: Real, eps: Real | None) -> Real:
     if eps is not None:
         x = formulas.where(x < eps, eps, formulas.where(x > 1 - eps, 1 - eps, x))

@@ -138,7 +138,7 @@ class Entry:
             elif name not in known and name not in ("out", "inplace"):
                 if name == "device":
                     making.check_device(value)
-                elif name not in _HARMLESS and value is not None and value is not False:
+                elif name not in _HARMLESS and not _is_unset(value):
                     raise NotTraceable(f"{self} with {name}=", "leave that out")
                 del given[name]
         return {**defaults, **given}
@@ -148,15 +148,17 @@ class Entry:
             return masks.elementwise(self, args, kwargs)
         given = self._bound(args, kwargs)
         x = given.pop("x", None)
-        is_whole = all(
-            given.get(name) in (None, False) for name in ("axis", "keepdims", "where", "out", "other")
-        )
+        is_whole = all(given.get(name) is None for name in ("axis", "keepdims", "where", "out", "other"))
         if type(x) is not Selected or self.family is not Family.REDUCTIONS or not is_whole:
             raise next(x for x in (*args, *kwargs.values()) if type(x) is Selected).refusal
-        if "where" not in self._signature.known or "initial" in self._signature.known - given.keys():
+        if "where" not in self._signature.known:
             raise x.refusal
         given["where"] = basics.spread_like(x.mask, x.values)
         return self.operation(x.values, **given)
+
+
+def _is_unset(option: object) -> bool:
+    return option is None or option is False or (type(option) is float and option == 0)
 
 
 _NOT_GIVEN: object = inspect.signature(np.sum).parameters["keepdims"].default

@@ -43,7 +43,8 @@ def _item(item: Given) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
-    if isinstance(item, list | tuple | range) and (known := basics.on_host(item)) is not None:
+    is_short = type(item) is np.ndarray and item.ndim == 1 and len(item) <= _MOST_ASSIGNED
+    if (is_short or isinstance(item, list | tuple | range)) and (known := basics.on_host(item)) is not None:
         if known.dtype == bool and known.ndim == 1:
             return _Flags(known)
         item = known if known.size else known.astype(np.int64)
@@ -170,14 +171,22 @@ class _Indexed(Op):
 
 def _gathered(x: Traced, items: Items) -> Traced:
     full = _spelled_out(x, items)
+    is_single = [type(item) is Traced and not item.ndim for item in full]
+    has_others = any(_is_array(item) and not single for item, single in zip(full, is_single))
+    if any(is_single) and has_others and x._trace.own_dialect.indexes_integers_first:
+        first = [item if single else _ALL for item, single in zip(full, is_single) if item is not None]
+        rest = [item for item, single in zip(full, is_single) if not single]
+        return _gathered(_gathered(x, tuple(first)), tuple(rest))
     part = _part(x, tuple([_ALL if _is_array(item) else item for item in full]))
     kept = [item for item in full if type(item) is slice or item is None or _is_array(item)]
     axes = [axis for axis, item in enumerate(kept) if _is_array(item)]
     if _moves_to_front(x, items):
         part = shaping.permuted(part, [*axes, *[axis for axis in range(part.ndim) if axis not in axes]])
-    first = 0 if _moves_to_front(x, items) else axes[0]
+    start = 0 if _moves_to_front(x, items) else axes[0]
     indices = [kept[axis].tolist() if type(kept[axis]) is np.ndarray else kept[axis] for axis in axes]
-    return basics.scalar_if_0d(x._trace.record(_Indexed.of(first), (part, *indices)))
+    result = basics.scalar_if_0d(x._trace.record(_Indexed.of(start), (part, *indices)))
+    # An index with no axes may count as an integer, which gives a view.
+    return result if has_others or result._step.kind is Scalar else sharing.perhaps_viewed(x, result)
 
 
 def assigned(value: Given, dtype: dtypes.DType) -> Traced:

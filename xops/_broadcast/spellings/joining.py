@@ -22,6 +22,8 @@ def concat(arrays: Given, axis: Given = 0, dtype: Given = None) -> Traced:
     if not parts:
         raise ValueError("broadcast: there must be at least one array to join")
     kinds = tuple(dict.fromkeys(map(dtype_of, parts)))
+    if parts[0]._trace.dialect.methods == "Tensor":  # torch skips these, with which caches often begin
+        parts = [x for x in parts if not symbols.same_shape(x._shape, (0,))] or parts
     if dtype is not None:
         dtype = basics.resolved(dtype)
     else:

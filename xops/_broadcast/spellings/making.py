@@ -160,6 +160,18 @@ def copy_to(x: Given, value: Given, where: Given = True) -> None:
     basics.store(x, value if where is True else call("where", where, value, x))
 
 
+def put_mask(x: Given, mask: Given, values: Given) -> None:
+    if array(values).ndim and array(values).shape != x.shape:
+        raise NotTraceable(
+            "putmask with values that repeat", "give one number, or an array of the same shape"
+        )
+    copy_to(x, values, mask)
+
+
+def new_tensor(x: Given, data: Given, dtype: Given = None) -> Traced:
+    return basics.detached(asarray(data, dtype or x.dtype, copy=True))
+
+
 def _count_up(x: Node, shape: Shape, dtype: DType) -> Node:
     return Arange(shape[0], dtype).define(graph.constant(0), graph.constant(1))
 
@@ -227,6 +239,10 @@ def count(x: Given, axis: Given = None) -> int:
 
 def item_size(x: Given) -> int:
     return dtype_of(array(x)).itemsize
+
+
+def byte_count(x: Given) -> int:
+    return count(x) * item_size(x)
 
 
 def has_kind(x: Given, kinds: str) -> bool:

@@ -1,4 +1,4 @@
-"""Softmax, the normalising layers and the losses."""
+"""Softmax and the normalising layers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from xops._broadcast.refusals import NotTraceable
 from xops._broadcast.spellings import basics, elementwise, reducing, shaping
-from xops._broadcast.spellings.basics import Given, array, asked, call, cast, dtype_of
+from xops._broadcast.spellings.basics import Given, array, asked, cast, dtype_of
 from xops._broadcast.spellings.formulas import Axes, Real, apply, evaluated
 from xops._broadcast.stand_in import Traced
 from xops._ir.dtypes import float64
@@ -121,12 +121,3 @@ def normalize(x: Given, order: Given = 2.0, axis: Given = 1, eps: Given = 1e-12)
 def cosine_similarity(x: Given, other: Given, axis: Given = 1, eps: Given = 1e-8) -> Traced:
     x, other = shaping.broadcast_arrays((x, other))
     return reducing.total(normalize(x, 2, axis, eps) * normalize(other, 2, axis, eps), axis)
-
-
-def loss(x: Given, target: Given, reduction: str = "mean", is_squared: bool = True) -> Traced:
-    if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"broadcast: reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
-    errors = call("square" if is_squared else "abs", call("subtract", x, target))
-    return (
-        errors if reduction == "none" else (reducing.mean if reduction == "mean" else reducing.total)(errors)
-    )

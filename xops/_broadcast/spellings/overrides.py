@@ -19,6 +19,7 @@ from xops._broadcast.spellings.indexing import get_item, set_item
 from xops._broadcast.spellings.masks import Selected
 from xops._broadcast.spellings.table import TABLE
 from xops._broadcast.stand_in import UFUNC_NAMES, Traced
+from xops._ir import dtypes
 from xops._ir.functions import BY_ANY_NAME, OPERATORS, Family
 from xops._runtime.adapters import library_of
 from xops._runtime.dialects import NUMPY_RULES, spelled
@@ -105,6 +106,10 @@ def ufunc_call(ufunc: np.ufunc, method: str, inputs: Sequence[Given], kwargs: Kw
         inputs, method = (first[(..., *[None] * second.ndim)], second), "__call__"
     if method != "__call__":
         raise refusals.unknown(f"numpy.{ufunc.__name__}.{method}", method)
+    if (special := sys.modules.get("scipy.special")) and ufunc in (special.erf, special.expit) and not kwargs:
+        x, name = basics.array(*inputs), "erf" if ufunc is special.erf else "sigmoid"
+        dtype = dtypes.resolve(ufunc(np.zeros(0, basics.dtype_of(x).numpy)).dtype)
+        return current().speaking(NUMPY_RULES, call, name, cast(x, dtype))
     if ufunc not in UFUNC_NAMES:
         return numpy_call(ufunc, inputs, kwargs)
     applied = functools.partial(_applied, UFUNC_NAMES[ufunc])

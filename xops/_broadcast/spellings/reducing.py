@@ -115,7 +115,7 @@ def average(x: Given, axis: Given = None, weights: Given = None, keepdims: Given
     elif weights.ndim != x.ndim:
         raise NotTraceable("an average with weights for some of several axes", "broadcast them to x")
     floats = asked("mean", dtype_of(x))
-    weights = cast(weights, asked("concat", floats, dtype_of(weights)))
+    weights = basics.spread_like(cast(weights, asked("concat", floats, dtype_of(weights))), x)
     return total(x * weights, axis, keepdims) / total(weights, axis, keepdims)
 
 
@@ -187,13 +187,15 @@ def extremum(
     x = array(x)
     dtype = dtype_of(x)
     if where is not True:
-        if initial is None:
-            raise ValueError("broadcast: a maximum or minimum with where needs initial")
-        x = _filled(x, _kept(x, where, False), initial)
+        ends = (math.inf, -math.inf) if dtype.is_float else (dtype.max, dtype.min)
+        x = _filled(x, _kept(x, where, False), math.nan if skipna and dtype.is_float else ends[is_largest])
     if dtype.is_float and not skipna and is_differentiated(x):
         result = evaluated(_shared_among_ties, dtype, [x], _axes(x, axis), bool(keepdims), is_largest)
     else:
         result = _reduced(Extremum, x, axis, keepdims, is_largest, skipna)
+    if initial is None and where is not True:
+        is_found = truth(_kept(x, where, False), axis, keepdims, dtype=bool_)
+        return provided(result, is_found, "a mask leaves no element for a maximum or minimum")
     if initial is None:
         return result
     names = ("fmin", "fmax") if skipna else ("minimum", "maximum")
@@ -201,7 +203,12 @@ def extremum(
 
 
 def extremum_or_pair(
-    x: Given, axis: Given = None, keepdims: Given = False, other: Given = None, is_largest: bool = True
+    x: Given,
+    axis: Given = None,
+    keepdims: Given = False,
+    other: Given = None,
+    where: Given = True,
+    is_largest: bool = True,
 ) -> Traced | Extremes:
     """torch's ``max(x)``, ``max(x, other)`` and ``max(x, dim)``."""
     if type(axis) is Traced or library_of(axis):
@@ -209,7 +216,7 @@ def extremum_or_pair(
     if other is not None:
         return elementwise.extreme_of_two(x, other, is_largest)
     if axis is None:
-        return extremum(x, is_largest=is_largest)
+        return extremum(x, where=where, is_largest=is_largest)
     x = array(x)
     values = _reduced(Extremum, x, axis, keepdims, is_largest, False)
     return Extremes(values, position(x, axis, keepdims, is_largest))

@@ -153,6 +153,24 @@ def broadcast_arrays(arrays: Given) -> tuple[Traced, ...]:
     return tuple([broadcast_to(x, shape) for x in values])
 
 
+def grid(arrays: Given, indexing: str | None = None) -> tuple[Traced, ...]:
+    """`meshgrid`. NumPy's results are copies and torch's are views, so each may be either."""
+    lines = [
+        ravel(x) for x in (arrays[0] if isinstance(arrays[0], list | tuple) and len(arrays) == 1 else arrays)
+    ]
+    axes = list(range(len(lines)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    spread = broadcast_arrays([x[(..., *[None] * (len(lines) - 1 - axis))] for x, axis in zip(lines, axes)])
+    return tuple([perhaps_viewed(x, basics.copy(x)) for x in spread])
+
+
+def pixel_shuffle(x: Given, upscale_factor: Given) -> Traced:
+    parts = unflatten(x, -3, (-1, upscale_factor, upscale_factor))
+    parts = move_axes(parts, (-4, -3), (-3, -1))
+    return basics.copy(flatten(flatten(parts, -2, -1), -3, -2))
+
+
 def tile(x: Given, repeats: Given) -> Traced:
     x = array(x)
     return x._trace.moved(x, Tile.of(integers(repeats)))
@@ -226,6 +244,10 @@ def split_at(x: Given, sections: Given, axis: Given = 0, must_divide: bool = Fal
     if sections < 1 or (spare and must_divide):
         raise ValueError(f"broadcast: a size of {x.shape[axis]} does not split into {sections} equal parts")
     return _cut(x, axis, _running([each + 1 if part < spare else each for part in range(sections)]))
+
+
+def split_columns(x: Given, sections: Given) -> list[Traced]:
+    return split_at(x, sections, min(1, x.ndim - 1), must_divide=True)
 
 
 def split_by(x: Given, sections: Given, axis: Given = 0) -> tuple[Traced, ...]:

@@ -202,6 +202,7 @@ class Step(Reference):
 
     ndimension, nelement = dim, numel
     itemsize = property(element_size)
+    nbytes = property(lambda self: self.numel() * self.itemsize)
     is_cuda = property(lambda self: self.device.type == "cuda")
     is_cpu = property(lambda self: self.device.type == "cpu")
 
