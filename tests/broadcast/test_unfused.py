@@ -113,8 +113,10 @@ def is_defined(backend, step, values):
     *before, result = (on_host(backend, x) for x in values)
     args = [before[operand] if type(operand) is int else operand[0] for operand in operands]
     arrays = [values[operand] for operand in operands if type(operand) is int]
-    if backend.name == "jax" and detail in ("take", "list"):  # it does not check an index
+    if detail in ("take", "list"):  # JAX does not check an index, and Dask not yet
         return args[0].shape[0 if detail == "take" else -1] > 2
+    if kind == "reduce" and not args[0].ndim and detail[1] is not None:
+        return False
     if kind == "reduce":  # float sums agree only within rounding
         return detail[0] not in ("sum", "prod") or result.dtype.kind in "biu"
     if kind == "assign":

@@ -174,7 +174,7 @@ class Traced(Symbolic):
         __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __and__ = __or__ = __rshift__ = __add__
         __radd__ = __rsub__ = __rmul__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
         __eq__ = __ne__ = __add__  # type: ignore[assignment]
-        __invert__ = __abs__
+        __invert__ = __neg__ = __abs__
 
         def __getattr__(self, name: str) -> Any: ...
 

@@ -59,7 +59,7 @@ def to(x: Given, targets: Given = (), dtype: Given = None, copy: bool = False) -
     """torch's: to a device, a dtype, both, or those of another tensor."""
     x = array(x)
     for target in targets:
-        if type(target) is Traced or library_of(target):
+        if hasattr(target, "shape"):
             check_device(target.device)
             dtype = target.dtype
         elif isinstance(target, bool):

@@ -136,7 +136,7 @@ def _applied(name: str, *inputs: Given, out: Given = None, where: Given = True, 
 
 
 def torch_call(function: Callable[..., object], args: Sequence[Given], kwargs: Kwargs) -> Any:
-    library = library_of(args[0]) if args else None
+    library = library_of(args[0]) if args and type(args[0]) not in (Traced, tuple, list) else None
     symbol = library.operator_of(function) if library and len(args) == 2 and not kwargs else None
     if symbol in OPERATORS:  # with a captured tensor on its left
         applied = functools.partial(current().apply, spelled(OPERATORS[symbol].name, "operator"))

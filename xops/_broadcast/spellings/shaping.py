@@ -183,19 +183,19 @@ def repeat(x: Given, repeats: Given, axis: Given = None) -> Traced:
     return x._trace.moved(x, Repeat.of(*integers(repeats), axis_of(axis or 0, x.ndim)))
 
 
-def flip(x: Given, axis: Given = None, copy: bool = False) -> Traced:
+def flip(x: Given, axis: Given = None) -> Traced:
     x = array(x)
     axes = axes_of(axis, x.ndim)
     result = x[(*[slice(None, None, -1 if each in axes else None) for each in range(x.ndim)], ...)]
-    return basics.copy(result) if copy else result
+    is_copy = x._trace.own_dialect.methods == "Tensor"  # torch has no negative strides
+    return basics.copy(result) if is_copy else result
 
 
-def rotate(x: Given, k: Given = 1, axis: Given = (0, 1), copy: bool = False) -> Traced:
+def rotate(x: Given, k: Given = 1, axis: Given = (0, 1)) -> Traced:
     x = array(x)
     first, second = axes_of(axis, x.ndim)
     flipped = flip(x, ((), (second,), (first, second), (first,))[k % 4])
-    result = swap_axes(flipped, first, second) if k % 2 else flipped
-    return basics.copy(result) if copy else result
+    return swap_axes(flipped, first, second) if k % 2 else flipped
 
 
 def roll(x: Given, shift: Given, axis: Given = None) -> Traced:
@@ -223,7 +223,8 @@ def narrow(x: Given, axis: Given, start: Given, length: Given) -> Traced:
 
 def unstack(x: Given, axis: Given = 0) -> tuple[Traced, ...]:
     x = array(x)
-    return tuple([select(x, axis, index) for index in range(x.shape[axis_of(axis, x.ndim)])])
+    axis = axis_of(axis, x.ndim)
+    return tuple([x[(*[slice(None)] * axis, index)] for index in range(x.shape[axis])])
 
 
 def _cut(x: Traced, axis: int, ends: Sequence[int]) -> list[Traced]:
