@@ -71,7 +71,8 @@ torch.stack((-x[..., 1::2], x[..., ::2]), dim=-1).flatten(-2) * y
 a, b = x.chunk(2, dim=-1); F.silu(a) * b
 F.relu(x), F.relu6(x * 4), F.leaky_relu(x, 0.2), F.elu(x), F.selu(x), F.celu(x, 2.0), F.hardtanh(x), x.relu()
 F.gelu(x), F.gelu(x, approximate="tanh"), F.mish(x), F.softplus(x, 2, 1), F.logsigmoid(x), F.glu(x), F.softsign(x)
-F.hardswish(x * 2), F.hardsigmoid(x * 2), F.hardshrink(x), F.softshrink(x), F.tanhshrink(x), F.threshold(x, 1, 5)
+F.hardswish(x * 2), F.hardsigmoid(x * 2)
+x * 2 if isinstance(x, (list, torch.Tensor)) else x, F.hardshrink(x), F.softshrink(x), F.tanhshrink(x), F.threshold(x, 1, 5)
 F.softmax(x, dim=-1) * y, x.softmax(0) * y, F.log_softmax(x, 1), torch.softmax(x.half(), -1, dtype=torch.float32)
 F.layer_norm(x, (8,), w, w) * y, F.layer_norm(x, x.shape[1:]) * y, F.rms_norm(x, [8], w), F.rms_norm(x * 1e-4, (8,))
 F.group_norm(x, 3, y[0, :, 0], y[1, :, 0]) * y, F.instance_norm(x) * y, F.prelu(x, y[0, :, 0])

@@ -17,6 +17,7 @@ from xops._broadcast.spellings.sizes import with_sizes
 from xops._broadcast.stand_in import Traced
 from xops._ir import graph, symbols
 from xops._ir.graph import Node, Shape
+from xops._runtime.dialects import Scalar
 
 
 def integers(given: Given) -> tuple[Any, ...]:
@@ -30,6 +31,8 @@ def permuted(x: Traced, axes: Sequence[int]) -> Traced:
 def permute(x: Given, axis: Given = None) -> Traced:
     x = array(x)
     axes = tuple(range(x.ndim))[::-1] if axis is None else axes_of(axis, x.ndim)
+    if x._step.kind is Scalar:  # of which there is no view
+        return x
     back = sorted(range(len(axes)), key=axes.__getitem__)
     return viewed(x, lambda x: permuted(x, axes), lambda x, new: permuted(new, back))
 
@@ -106,6 +109,8 @@ def squeeze(x: Given, axis: Given = None, skips_others: bool = False) -> Traced:
     ones = [each for each in axes if x.shape[each] == 1]
     if len(ones) < len(axes) and axis is not None and not skips_others:
         raise ValueError(f"broadcast: axis {axis} of shape {x.shape} cannot be squeezed out")
+    if x._step.kind is Scalar:
+        return x
     return x[(*[0 if each in ones else slice(None) for each in range(x.ndim)], ...)]
 
 

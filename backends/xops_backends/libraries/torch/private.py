@@ -132,3 +132,22 @@ def find_within_tuples(kind: type) -> None:
             return [*found, *[x for x in objects if x.python_type() is kind]]
 
         variables.torch_function._flatten_vts = with_items
+
+
+def pass_for_tensor(kind: type) -> None:
+    """Have Dynamo say that one of `kind` is a tensor, when an `isinstance` outside xops asks."""
+    with contextlib.suppress(AttributeError):
+        variables = torch._dynamo.variables
+        honest = variables.BuiltinVariable.call_isinstance
+
+        def call_isinstance(self: Any, tx: Any, x: Any, kinds: Any) -> Any:
+            if type(x) is variables.UserDefinedObjectVariable and x.python_type() is kind:
+                package = tx.f_globals.get("__name__", "").partition(".")[0]
+                if package not in ("xops", "xops_backends") and issubclass(
+                    torch.Tensor, kinds.as_python_constant()
+                ):
+                    return variables.ConstantVariable.create(True)
+            return honest(self, tx, x, kinds)
+
+        variables.BuiltinVariable.call_isinstance = call_isinstance
+        variables.BuiltinVariable.call_function_handler_cache.clear()

@@ -29,7 +29,7 @@ from xops._ir.graph import Shape
 from xops._runtime.public import Public
 from xops_backends.libraries.torch import nodes
 from xops_backends.libraries.torch.dialect import operator_of
-from xops_backends.libraries.torch.private import compare_with_symbols, find_within_tuples
+from xops_backends.libraries.torch.private import compare_with_symbols, find_within_tuples, pass_for_tensor
 from xops_backends.libraries.torch.values import NotEncodable, Reference, encoded
 
 Args = Sequence[object]
@@ -258,6 +258,7 @@ for (_place, _name), _entry in TABLE.items():
         setattr(Step, _name, _attribute(_name) if _entry.is_attribute else _recorded(_name))
 compare_with_symbols(Step)
 find_within_tuples(Step)
+pass_for_tensor(Step)
 
 
 class _Namespace:
