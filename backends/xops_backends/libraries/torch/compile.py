@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from xops._broadcast import calls
 from xops._cast.qarray import QArray, finished, flattened
 from xops._runtime.dispatch import run
 from xops._runtime.public import Public
@@ -21,6 +22,7 @@ from xops_backends.libraries.torch.tape import Args, Kwargs, Step, Tape, tape_of
 from xops_backends.libraries.torch.values import NotEncodable, encoded
 
 keep_dynamo_out(run)
+keep_dynamo_out(calls.fused_call)
 
 
 def call(public: Public, /, *args: object, **kwargs: object) -> Any:
