@@ -121,7 +121,8 @@ def _view(x: Traced, key: Items) -> Traced:
     return sharing.viewed(x, lambda x: _part(x, key), lambda x, new: x._trace.moved(x, SetItem.of(key), new))
 
 
-def get_item(x: Traced, key: Given) -> Traced | Selected:
+def get_item(x: Given, key: Given) -> Traced | Selected:
+    x = x if type(x) is Traced else array(x)
     items, dialect = _items(key), x._trace.dialect
     if any(map(_is_array, items)):
         if any(map(_is_mask, items)):

@@ -145,7 +145,7 @@ def torch_call(function: Callable[..., object], args: Sequence[Given], kwargs: K
     if symbol or function is tensor.__setitem__:
         basics.target(args[0])  # which refuses it
     if function is tensor.__getitem__:
-        return get_item(basics.array(args[0]), args[1])
+        return get_item(*args)
     if (entry := entries_of("torch").get(function)) is None:
         error = refusals.unknown(f"torch.{function.__name__}", function.__name__)
         if library:  # whose operator would swallow it

@@ -229,7 +229,7 @@ class Step(Reference):
         if symbol in OPERATORS and len(args) == 2 and not kwargs:
             return tape.record(f"operator:__{symbol}__", *args)
         if function is torch.Tensor.__getitem__:
-            return tape.record("operator:getitem", *args)
+            return tape.record("xops._broadcast.spellings.indexing:get_item", *args)
         if place is None or (name.endswith("_") and not isinstance(args[0], Step)):
             raise NotEncodable  # the ordinary tracer says what to write instead
         if name in _QUESTIONS:
