@@ -15,7 +15,9 @@ from tests.safety.processes import isolated, posix_only
 from xops._broadcast import movement
 from xops._broadcast.movement import SizeOf
 from xops._broadcast.trace import current_trace
-from xops._ir import dtypes
+from xops._ir import dtypes, graph
+from xops._runtime import replays
+from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 
 INNER = slice(1, -1)
@@ -73,6 +75,7 @@ IDIOMS = {
     "one channel": (lambda xp, x: xp.set(x * 2, (..., 0), 1), [(41, 50, 3)], 1),
     "blocks": (in_blocks, [(9, 96)], 1),
     "maxima of blocks": (lambda xp, x: xp.largest(xp.reshape(x * x, (-1, 32)), -1), [(9, 96)], 1),
+    "maxima of a part": (lambda xp, x: xp.largest(xp.reshape(x[1:] + 1, (-1, 32)), -1), [(9, 96)], 1),
     "groups": (in_groups, [(2, 12, 5, 7), (12,)], 1),
     "stencil": (stencil, [(20, 30)], 4),  # the inside, two pairs of edges, and the corners
     "three steps": (lambda xp, x: stencil(xp, stencil(xp, stencil(xp, x))), [(20, 30)], 8),
@@ -135,6 +138,16 @@ ON_ANY_SIZES = {
 }
 
 
+@pytest.mark.rows("numpy-kernel")
+def test_an_open_size_of_one_does_not_change_a_flattened_sum(backend, only_general_kernels):
+    call = fused(lambda xp, x: xops.adaptive_pool(xp.reshape(x * x, (SizeOf(0), -1)), "sum", 1, axes=(1,)))
+    for a, b, c in ((20, 20, 20), (21, 21, 21), (13, 1, 29)):
+        (x,) = test_general_kernels.operands(draw.generator(0), "abc", {"a": a, "b": b, "c": c})
+        general = test_general_kernels.bits(call, [x := np.asfortranarray(x)], np.inf)
+    with mock.patch.object(replays, "family_of", lambda *args: None):
+        assert test_general_kernels.bits(call, [x], 0) == general
+
+
 def compare_plans(seed, draws):
     with mock.patch.dict(test_general_kernels.CALLS, ON_ANY_SIZES, clear=True):
         test_general_kernels.compare_the_three_plans(seed, draws)
@@ -165,6 +178,25 @@ def test_gradients(backend, seeds):
         expected = chain(ByTorch(torch), x)
         weights = torch.tensor(rng.standard_normal(expected.shape))
         torch.testing.assert_close(*[torch.autograd.grad(y, x, weights) for y in (fused(chain)(x), expected)])
+
+
+class Stretched(Op):
+    """As the scales of blocks are read."""
+
+    name = "stretched"
+    start: int
+    count: int
+
+    def define(self, x):
+        return graph.view(x, [graph.Along(0, 1, self.start, 4)], (self.count,))
+
+
+@pytest.mark.parametrize(("start", "count"), [(0, 20), (0, 18), (6, 9), (5, 2)])
+@pytest.mark.rows("torch-kernel")
+def test_the_gradient_of_a_view_that_repeats(backend, start, count):
+    x, weights = backend.asarray(numbers(5)).requires_grad_(), numbers(count)
+    (gradient,) = backend.xp.autograd.grad(run(Stretched.of(start, count), (x,)), x, backend.asarray(weights))
+    backend.check(gradient, np.bincount((np.arange(count) + start) // 4, weights, 5).astype("float32"))
 
 
 @pytest.mark.parametrize("mode", moves.MODES)

@@ -209,7 +209,7 @@ class Tile(Op):
     sizes = ("counts",)
 
     def define(self, x: Node) -> Node:
-        x = reshaped(x, (1,) * (len(self.counts) - x.ndim) + x.shape)
+        x = graph.broadcast(x, (1,) * (len(self.counts) - x.ndim) + x.shape)
         for axis, count in enumerate(self.counts, x.ndim - len(self.counts)):
             x = _repeated(x, axis, _count(count, "a count"), each=False)
         return x

@@ -16,6 +16,7 @@ class Buffer(NamedTuple):
     slot: int
     strides: tuple[int, ...]
     swapped: bool = False
+    start: int = 0  # of its first element, if it is a view of that buffer
 
 
 class Coordinate(NamedTuple):
@@ -113,7 +114,7 @@ class Emitter:
 
 
 def _access(buffer: Buffer, index: Index) -> tuple[Access, tuple[int, ...]]:
-    start = 0
+    start = buffer.start
     terms: list[Term] = []
     indexed: list[Term] = []
     args: list[int] = []

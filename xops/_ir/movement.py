@@ -8,12 +8,8 @@ from collections.abc import Sequence
 
 from xops._ir import graph
 from xops._ir.graph import Along, Node, Shape
-from xops._ir.sizes import is_one, key_of
+from xops._ir.sizes import is_one
 from xops._ir.symbols import maybe, surely
-
-
-def _is_same(a: Shape, b: Shape) -> bool:
-    return len(a) == len(b) and all(m is n or surely(m == n) for m, n in zip(a, b))
 
 
 def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -23,8 +19,8 @@ def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
 
 def unmarked(x: Node) -> Node:
     """What `x` is a view of, for as long as that view changes nothing."""
-    while type(x.op) is graph.View and key_of(x.shape) == key_of(x.args[0].shape):
-        if key_of(x.op.coordinates) != tuple(map(Along, range(x.ndim))):
+    while type(x.op) is graph.View and x.op.coordinates == tuple(map(Along, range(x.ndim))):
+        if x.shape != x.args[0].shape:
             break
         x = x.args[0]
     return x
@@ -37,12 +33,6 @@ def transposed(x: Node, axes: Sequence[int]) -> Node:
 
 
 def reshaped(x: Node, shape: Shape) -> Node:
-    old, new = (
-        [a for a, size in enumerate(s) if type(size) is not int or size != 1] for s in (x.shape, shape)
-    )
-    if _is_same(tuple([x.shape[a] for a in old]), tuple([shape[a] for a in new])):  # only ones come and go
-        places = dict(zip(old, new))
-        return graph.view(x, [Along(places.get(axis)) for axis in range(x.ndim)], shape)
     return Node(graph.Reshape(), (x,), shape, x.dtype)
 
 
@@ -71,7 +61,7 @@ def overwritten(x: Node, coordinates: Sequence[Along], value: Node) -> Node:
     for axis, ((_, step, start, _), count) in enumerate(zip(coordinates, counts)):
         if step < 0:
             value, start, step = sliced(value, axis, count - 1, count, -1), start + (count - 1) * step, -step
-        if not _is_same((count,), (x.shape[axis],)):
+        if not surely(count == x.shape[axis]):
             around.append((x, axis, start, step))
             x = sliced(x, axis, start, count, step)
     for x, axis, start, step in reversed(around):
@@ -98,18 +88,27 @@ def _replaced(x: Node, axis: int, start: int, step: int, value: Node) -> Node:
 def matched_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes that hold the same elements in both shapes, which are not empty.
 
-    Axes of size 1 may be left out.
+    No longer run has an axis of size 1, even an open one: all plans must agree on what needs a copy.
     """
     left, right = ([axis for axis, size in enumerate(shape) if not is_one(size)] for shape in (old, new))
+
+    def following(axes: list[int], shape: Shape) -> list[int]:
+        while axes and shape[axes[0]] == 1:
+            del axes[0]
+        return [axes.pop(0)] if axes else []
+
     runs = []
     while left and right:
-        ours, theirs = [left.pop(0)], [right.pop(0)]
+        if old[left[0]] == new[right[0]]:
+            runs.append(([left.pop(0)], [right.pop(0)]))
+            continue
+        ours, theirs = following(left, old), following(right, new)
         while (m := math.prod([old[a] for a in ours])) != (n := math.prod([new[a] for a in theirs])):
             if m < n:
-                ours.append(left.pop(0))
+                ours += following(left, old)
             else:
-                theirs.append(right.pop(0))
-        runs.append((ours, theirs))
+                theirs += following(right, new)
+        runs += [(ours, theirs)] * bool(ours)
     return runs
 
 

@@ -47,6 +47,28 @@ def reshaped(buffer: Buffer, old: Shape, new: Shape) -> Buffer | None:
     return None if strides is None else buffer._replace(strides=strides)
 
 
+def viewed(node: Node, found: Callable[[Node], Buffer | None]) -> Buffer | None:
+    """Where `node` lies, if it is `found` in memory or is a strided view of such an array."""
+    *views, source = reversed(
+        graph.in_order([node], lambda x: bool(found(x)) or type(x.op) not in (graph.View, graph.Transpose))
+    )
+    if (buffer := found(source)) is None:
+        return None
+    for view in reversed(views):
+        start, strides = buffer.start, [0] * view.ndim
+        if type(view.op) is graph.Transpose:
+            strides = [buffer.strides[axis] for axis in view.op.axes]
+        else:
+            for along, stride in zip(view.op.coordinates, buffer.strides):
+                if along.repeat != 1:
+                    return None
+                start += along.start * stride
+                if along.axis is not None:
+                    strides[along.axis] = along.step * stride
+        buffer = buffer._replace(start=start, strides=tuple(strides))
+    return buffer
+
+
 def reshaped_first(reshape: Node, in_place: Callable[[Node], bool]) -> Node | None:
     """The value of `reshape`, with the elementwise work before it done after it.
 

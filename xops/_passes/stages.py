@@ -78,9 +78,11 @@ class Stages:
             self._reshape_in_place(node)
 
     def _reshape_in_place(self, node: Node) -> bool:
-        source = movement.unmarked(node.args[0])
-        is_stored = type(source.op) is graph.Input or source in self._temporaries
-        if is_stored and (buffer := layouts.reshaped(self._stored(source), source.shape, node.shape)):
+        def found(x: Node) -> Buffer | None:
+            return self._stored(x) if type(x.op) is graph.Input else self._temporaries.get(x)
+
+        source = layouts.viewed(node.args[0], found)
+        if source and (buffer := layouts.reshaped(source, node.args[0].shape, node.shape)):
             self._temporaries[node] = buffer
         return node in self._temporaries
 
