@@ -117,5 +117,5 @@ xp.sum(x, axis=1), xp.mean(x, axis=(0, 2), keepdims=True), xp.std(x, correction=
 xp.argmax(x, axis=-1), xp.any(img, axis=0), xp.count_nonzero(n), xp.linalg.vector_norm(x, axis=1), xp.prod(n, axis=0)
 xp.permute_dims(x, (2, 0, 1)), xp.reshape(x, (-1, 8)), xp.squeeze(x[:1, ...], axis=0), xp.flip(x, axis=1), x.mT
 xp.concat([x, y], axis=1), xp.stack([w, w]), xp.roll(x, 1, axis=0), xp.tile(w, (2, 1)), xp.repeat(w, 2), xp.diff(x)
-xp.take(x, n[0, 0, :], axis=1), w * xp.astype(xp.arange(8, device=w.device), w.dtype), xp.zeros(3), xp.arange(1, 9, 3), xp.tril(x[0, ...])
+xp.take(x, n[0, 0, :], axis=1), w * xp.astype(xp.arange(8, device=w.device), w.dtype), xp.zeros(3, device=w.device), xp.arange(1, 9, 3, device=w.device), xp.tril(x[0, ...])
 """.strip().splitlines()

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from xops._broadcast.definitions import BroadcastTo
 from xops._broadcast.movement import Permute, Repeat, Reshape, Roll, Tile
 from xops._broadcast.refusals import NotTraceable
@@ -229,7 +231,9 @@ def narrow(x: Given, axis: Given, start: Given, length: Given) -> Traced:
 def unstack(x: Given, axis: Given = 0) -> tuple[Traced, ...]:
     x = array(x)
     axis = axis_of(axis, x.ndim)
-    return tuple([x[(*[slice(None)] * axis, index)] for index in range(x.shape[axis])])
+    if x.ndim == 1 and x._trace.dialect.xp is np:  # which gives scalars
+        return tuple(x)
+    return tuple([select(x, axis, index) for index in range(x.shape[axis])])
 
 
 def _cut(x: Traced, axis: int, ends: Sequence[int]) -> list[Traced]:
