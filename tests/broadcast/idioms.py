@@ -115,7 +115,7 @@ x * torch.arange(x.shape[-1], device=x.device), torch.ones(8).add(x), torch.aran
 ARRAY_API = """
 xp.sum(x, axis=1), xp.mean(x, axis=(0, 2), keepdims=True), xp.std(x, correction=1), xp.max(img), xp.sum(img)
 xp.argmax(x, axis=-1), xp.any(img, axis=0), xp.count_nonzero(n), xp.linalg.vector_norm(x, axis=1), xp.prod(n, axis=0)
-xp.permute_dims(x, (2, 0, 1)), xp.reshape(x, (-1, 8)), xp.squeeze(x[:1, ...], axis=0), xp.flip(x, axis=1), x.mT
+xp.permute_dims(x, (2, 0, 1)), xp.reshape(x, (-1, 8)), xp.squeeze(x[:1, ...], axis=0), xp.flip(x, axis=1), xp.matrix_transpose(x)
 xp.concat([x, y], axis=1), xp.stack([w, w]), xp.roll(x, 1, axis=0), xp.tile(w, (2, 1)), xp.repeat(w, 2), xp.diff(x)
-xp.take(x, n[0, 0, :], axis=1), w * xp.astype(xp.arange(8, device=w.device), w.dtype), xp.zeros(3, device=w.device), xp.arange(1, 9, 3, device=w.device), xp.tril(x[0, ...])
+d = getattr(w, "device", None); xp.take(x, n[0, 0, :], axis=1), w * xp.astype(xp.arange(8, device=d), w.dtype), xp.zeros(3, device=d), xp.arange(1, 9, 3, device=d), xp.tril(x[0, ...])
 """.strip().splitlines()
