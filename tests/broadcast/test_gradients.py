@@ -222,6 +222,28 @@ def test_a_backward_pass_takes_few_kernels_and_saves_only_inputs(name):
     torch.testing.assert_close(gradients(by_kernels(function), operands), gradients(function, operands))
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_dividing_by_a_sum_whose_square_leaves_the_range(size):
+    def function(x):
+        return x / x.sum(-1, keepdim=True)
+
+    x = (torch.arange(1.0, 19).reshape(2, 9) * size).requires_grad_()
+    (found,), (expected,) = gradients(by_kernels(function), [x]), gradients(function, [x])
+    torch.testing.assert_close(found * size, expected * size)
+
+
+def test_transforms_and_the_compiler():
+    torch.manual_seed(0)
+    function, operands = xops.fuse(plain_layer_norm), (learned(3, 6), learned(6), learned())
+    assert torch.autograd.gradcheck(
+        function, operands, fast_mode=True, check_forward_ad=True, check_batched_grad=True
+    )
+    expected = gradients(plain_layer_norm, operands)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(gradients(compiled, operands), expected)
+    torch.testing.assert_close(gradients(torch.vmap(function, (0, None, None)), operands), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(dtype):
     def function(x, weight):

@@ -17,14 +17,20 @@ from xops._ir.rewriting import is_fold, rewritten
 from xops._ir.sizes import are_alike
 from xops._ir.sums import SUM
 
-_MOST_TERMS = 4
+_MOST_SUMS, _MOST_TERMS, _MOST_FACTORS = 4, 8, 4
 
 
 class _Term(NamedTuple):
-    """The product of `factors`, which vary along a row, and of `scale`, which has a value for each row."""
+    """The product of `factors`, which vary along a row, and then some `steps` with the row's own values.
+
+    Those are taken in turn, since a product such as ``1 / t / t`` may leave the range of floats.
+    """
 
     factors: tuple[Node, ...]
-    scale: Node
+    steps: tuple[tuple[str, *tuple[Node, ...]], ...] = ()  # a function's name and its further args
+
+    def then(self, name: str, *args: Node) -> _Term:
+        return _Term(self.factors, (*self.steps, (name, *args)))
 
 
 class _NotLinear(Exception):
@@ -56,23 +62,28 @@ class _Sum:
         self._op, (x,) = total.args[0].op, total.args[0].args
         is_widened = x.element is cast_rules.convert and x.args[0].dtype.is_float
         self._elements = x.args[0] if is_widened and not x.args[0].dtype.is_small_float else x
-        self._one = graph.constant(1.0, self._elements.dtype)
         self._of_row = functools.cache(self._find_of_row)
         self._terms = functools.cache(self._find_terms)
 
     def factored(self) -> Node:
-        dtype, parts = self._total.dtype, []
         try:
             terms = self._terms(self._elements) if self._depths[self._elements] else []
         except (_NotLinear, RecursionError):
             return self._total
-        if not terms or not all(term.factors for term in terms):
+        totals = {factors: self._total_of(factors) for factors, _ in terms}
+        if not 0 < len(totals) <= _MOST_SUMS:
             return self._total
-        for factors, scale in terms:
-            product = functools.reduce(functools.partial(_call, "multiply"), factors)
-            (total,) = graph.fold(self._op, [convert(product, dtype)], self._total.shape)
-            parts.append(_call("multiply", total, convert(scale, dtype)))
+        parts = []
+        for factors, steps in terms:
+            part = totals[factors]
+            for name, *args in steps:
+                part = _call(name, part, *[convert(arg, part.dtype) for arg in args])
+            parts.append(part)
         return functools.reduce(functools.partial(_call, "add"), parts)
+
+    def _total_of(self, factors: Sequence[Node]) -> Node:
+        product = functools.reduce(functools.partial(_call, "multiply"), factors)
+        return graph.fold(self._op, [convert(product, self._total.dtype)], self._total.shape)[0]
 
     def _find_of_row(self, node: Node) -> Node | None:
         """`node` with one value for each row, if it has no more."""
@@ -91,36 +102,26 @@ class _Sum:
         return graph.apply(node.op.function, node.dtype, *filter(None, args), options=node.op.options)
 
     def _find_terms(self, node: Node) -> list[_Term]:
-        if scale := self._of_row(node):
-            return [_Term((), scale)]
         if self._depths[node] < self._depths[self._elements]:
-            return [_Term((node,), self._one)]
-        name = node.element and node.element.name
+            return [_Term((node,))]
+        name, args = node.element and node.element.name, node.args
         if name == "negative":
-            return self._negated(node.args[0])
-        if name in ("add", "subtract") and node not in self._forward:
-            second = self._terms(node.args[1]) if name == "add" else self._negated(node.args[1])
-            return _collected([*self._terms(node.args[0]), *second])
-        if name == "divide" and (divisor := self._of_row(node.args[1])):
-            return [_Term(x.factors, _call("divide", x.scale, divisor)) for x in self._terms(node.args[0])]
-        if name != "multiply":
+            terms = [term.then(name) for term in self._terms(args[0])]
+        elif name in ("add", "subtract") and node not in self._forward:
+            second = [x if name == "add" else x.then("negative") for x in self._terms(args[1])]
+            terms = [*self._terms(args[0]), *second]
+        elif name in ("multiply", "divide") and (scale := self._of_row(args[1])):
+            terms = [term.then(name, scale) for term in self._terms(args[0])]
+        elif name == "multiply" and (scale := self._of_row(args[0])):
+            terms = [term.then(name, scale) for term in self._terms(args[1])]
+        elif name == "multiply":
+            left, right = map(self._terms, args)
+            terms = [_Term(a.factors + b.factors, b.steps + a.steps) for a in left for b in right]
+        else:
             raise _NotLinear
-        left, right = map(self._terms, node.args)
-        return _collected(
-            [_Term(a.factors + b.factors, _call("multiply", a.scale, b.scale)) for a in left for b in right]
-        )
-
-    def _negated(self, node: Node) -> list[_Term]:
-        return [_Term(term.factors, _call("negative", term.scale)) for term in self._terms(node)]
-
-
-def _collected(terms: Sequence[_Term]) -> list[_Term]:
-    scales: dict[tuple[Node, ...], Node] = {}
-    for factors, scale in terms:
-        scales[factors] = _call("add", scales[factors], scale) if factors in scales else scale
-    if len(scales) > _MOST_TERMS or max(map(len, scales)) > _MOST_TERMS:
-        raise _NotLinear
-    return [_Term(*pair) for pair in scales.items()]
+        if len(terms) > _MOST_TERMS or any(len(term.factors) > _MOST_FACTORS for term in terms):
+            raise _NotLinear
+        return terms
 
 
 def _call(name: str, *args: Node) -> Node:
