@@ -203,10 +203,7 @@ BLOCKS = {
     "softmax": (lambda x, w, b: torch.softmax(x, -1), 1),
     "softmax by hand": (lambda x, w, b: plain_softmax(x, -1), 1),
     "SwiGLU": (lambda x, w, b: F.silu(x) * x, 1),
-    "layer norm": (
-        lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b),
-        3,
-    ),  # the last drops an axis of size 1
+    "layer norm": (lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b), 2),
 }
 
 

@@ -11,8 +11,9 @@ from collections.abc import Container, Mapping, Sequence
 from xops._ir import graph
 from xops._ir.element import Unsupported
 from xops._ir.functions import call
-from xops._ir.graph import Node
+from xops._ir.graph import Along, Node
 from xops._ir.rewriting import is_fold
+from xops._ir.sizes import are_alike
 from xops._passes.factoring import factored
 from xops._passes.kinds import Backward, kind_of
 
@@ -43,7 +44,19 @@ def gradients(
             of_slot[node.op.slot] = _plus(of_slot.get(node.op.slot), of_node[node])
         for arg, part in kind_of(node).gradients(node, of_node[node], backward):
             of_node[arg] = _plus(of_node.get(arg), part)
-    return dict(zip(of_slot, factored(list(of_slot.values()), set(nodes))))
+    return dict(zip(of_slot, map(_without_a_copy, factored(list(of_slot.values()), set(nodes)))))
+
+
+def _without_a_copy(result: Node) -> Node:
+    """A view that only drops the summed axes would take a kernel, while a reshape at the end takes none."""
+    if type(result.op) is not graph.View:
+        return result
+    (source,), coordinates = result.args, result.op.coordinates
+    dropped = source.ndim - result.ndim
+    if coordinates != (*[Along(None)] * dropped, *map(Along, range(result.ndim))) or result.ndim != 1:
+        return result
+    is_same = dropped and are_alike(source.shape, (1,) * dropped + result.shape)
+    return Node(graph.Reshape(), (source,), result.shape, result.dtype) if is_same else result
 
 
 def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:

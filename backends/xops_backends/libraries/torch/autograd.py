@@ -175,7 +175,9 @@ def _gradients(call: _Call, operands: list[Argument], keeps_layouts: bool) -> li
             for slot, dtype in enumerate(call.dtypes):
                 if dtype and slot not in read:  # only its shape counts
                     shape = call.shapes[slot]
-                    given[slot] = torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=seed.device)
+                    given[slot] = torch.empty_strided(
+                        shape, (0,) * len(shape), dtype=dtype, device=seed.device
+                    )
             if keeps_layouts and not external and (call.orders or not _is_row_major(seed)):
                 slots = [slot for slot, source in zip(call.outline.slots, sources) if source is None]
                 outs = tuple([_empty_like(call, slot, seed.device) for slot in slots])
