@@ -241,14 +241,20 @@ def test_transforms_and_the_compiler():
     torch.testing.assert_close(gradients(torch.vmap(function, (0, None, None)), operands), expected)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision(dtype):
-    def function(x, weight):
-        wide = x.float()
-        return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+def rms_norm_in_float32(x, weight, bias):
+    wide = x.float()
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
 
+
+def rereading(x, weight, bias):
+    return torch.where(x > 0, x * x, x * weight) + rotated(x) * x + x[:1] * bias
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("function", [rms_norm_in_float32, plain_layer_norm, rereading])
+def test_half_precision(function, dtype):
     torch.manual_seed(0)
-    operands = [learned(600, 40, dtype=dtype), learned(40, dtype=dtype)]
+    operands = [learned(*shape, dtype=dtype) for shape in [(600, 40), (40,), (40,)]]
     exact = gradients(function, [x.float() for x in operands])
     for found, right in zip(gradients(by_kernels(function), operands), exact):
         assert found.dtype is dtype

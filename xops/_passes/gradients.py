@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 
-from xops._ir import graph
+from xops._ir import cast_rules, graph
+from xops._ir.conversions import convert, widened
+from xops._ir.dtypes import float32
 from xops._ir.element import Unsupported
 from xops._ir.functions import call
 from xops._ir.graph import Along, Node
-from xops._ir.rewriting import is_fold
+from xops._ir.rewriting import is_fold, rewritten
 from xops._ir.sizes import are_alike
 from xops._passes.factoring import factored
 from xops._passes.kinds import Backward, kind_of
@@ -44,7 +46,22 @@ def gradients(
             of_slot[node.op.slot] = _plus(of_slot.get(node.op.slot), of_node[node])
         for arg, part in kind_of(node).gradients(node, of_node[node], backward):
             of_node[arg] = _plus(of_node.get(arg), part)
-    return dict(zip(of_slot, map(_without_a_copy, factored(list(of_slot.values()), set(nodes)))))
+    forward = set(nodes)
+    found = rewritten(
+        list(of_slot.values()), lambda node: node if node in forward else _unrounded(node, forward)
+    )
+    return dict(zip(of_slot, map(_without_a_copy, factored(found, forward))))
+
+
+def _unrounded(node: Node, forward: Container[Node]) -> Node:
+    """A gradient that would be narrowed to 16 bits only to be widened again stays float32."""
+    if node.element is not cast_rules.convert or node.dtype is not float32:
+        return node
+    (narrow,) = node.args
+    is_narrowed = (
+        narrow.element is cast_rules.convert and narrow.dtype.is_small_float and narrow not in forward
+    )
+    return narrow.args[0] if is_narrowed and narrow.args[0].dtype is float32 else node
 
 
 def _without_a_copy(result: Node) -> Node:
@@ -71,4 +88,7 @@ def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:
 
 
 def _plus(total: Node | None, part: Node) -> Node:
-    return part if total is None else call("add", part.dtype, total, part)
+    if total is None:
+        return part
+    total, wide = widened(total), widened(part)  # small floats have no arithmetic
+    return convert(call("add", wide.dtype, total, wide), part.dtype)
