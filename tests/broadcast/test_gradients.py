@@ -203,10 +203,7 @@ BLOCKS = {
     "softmax": (lambda x, w, b: torch.softmax(x, -1), 1),
     "softmax by hand": (lambda x, w, b: plain_softmax(x, -1), 1),
     "SwiGLU": (lambda x, w, b: F.silu(x) * x, 1),
-    "layer norm": (
-        lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b),
-        3,
-    ),  # the last drops an axis of size 1
+    "layer norm": (lambda x, w, b: F.layer_norm(x, x.shape[-1:], w, b), 2),
 }
 
 
@@ -222,14 +219,42 @@ def test_a_backward_pass_takes_few_kernels_and_saves_only_inputs(name):
     torch.testing.assert_close(gradients(by_kernels(function), operands), gradients(function, operands))
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision(dtype):
-    def function(x, weight):
-        wide = x.float()
-        return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_dividing_by_a_sum_whose_square_leaves_the_range(size):
+    def function(x):
+        return x / x.sum(-1, keepdim=True)
 
+    x = (torch.arange(1.0, 19).reshape(2, 9) * size).requires_grad_()
+    (found,), (expected,) = gradients(by_kernels(function), [x]), gradients(function, [x])
+    torch.testing.assert_close(found * size, expected * size)
+
+
+def test_transforms_and_the_compiler():
     torch.manual_seed(0)
-    operands = [learned(600, 40, dtype=dtype), learned(40, dtype=dtype)]
+    function, operands = xops.fuse(plain_layer_norm), (learned(3, 6), learned(6), learned())
+    assert torch.autograd.gradcheck(
+        function, operands, fast_mode=True, check_forward_ad=True, check_batched_grad=True
+    )
+    expected = gradients(plain_layer_norm, operands)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(gradients(compiled, operands), expected)
+    torch.testing.assert_close(gradients(torch.vmap(function, (0, None, None)), operands), expected)
+
+
+def rms_norm_in_float32(x, weight, bias):
+    wide = x.float()
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+def rereading(x, weight, bias):
+    return torch.where(x > 0, x * x, x * weight) + rotated(x) * x + x[:1] * bias
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("function", [rms_norm_in_float32, plain_layer_norm, rereading])
+def test_half_precision(function, dtype):
+    torch.manual_seed(0)
+    operands = [learned(*shape, dtype=dtype) for shape in [(600, 40), (40,), (40,)]]
     exact = gradients(function, [x.float() for x in operands])
     for found, right in zip(gradients(by_kernels(function), operands), exact):
         assert found.dtype is dtype
