@@ -1,10 +1,14 @@
 """One fused function on sizes that change: each call sees its own shapes, and raises its own errors."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from array_api_compat import array_namespace
 
 import xops
 from tests.calls import refused
+from xops._runtime import replays
 
 SHAPES = [(4, 6), (5, 8), (7, 9), (1, 6), (9, 3), (6, 6), (4, 6), (12, 31)]
 
@@ -68,3 +72,25 @@ def test_a_sum_that_two_passes_read_is_made_once(backend):
     x = counted((3, 20, 8))
     backend.check(xops.broadcast(unit_means, x), unit_means(x))
     assert xops.explain(xops.broadcast, unit_means, x).count("windows over (3, 20, 8)") == 1
+
+
+TABLE = counted((400, 8))
+WRITTEN_SIZES = {
+    "heads": lambda x: x.reshape(x.shape[0], x.shape[1], 2, 4).transpose(0, 2, 1, 3) * 2,
+    "there and back": lambda x: (x.reshape(-1, 4) - x.reshape(-1, 4).max(1, keepdims=True)).reshape(x.shape),
+    "flat": lambda x: x.reshape(len(x), -1) / x.shape[1],
+    "positions": lambda x: x + array_namespace(x).arange(x.shape[1], dtype="float32")[:, None],
+    "start of a table": lambda x: x * (x[0, 0] * TABLE)[: x.shape[1]],
+    "broadcast": lambda x: np.broadcast_to(x[..., :1], x.shape) + np.zeros_like(x),
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN_SIZES)
+@pytest.mark.rows("numpy-kernel")
+def test_sizes_that_a_function_writes_are_hardly_planned(backend, name, only_general_kernels):
+    fn = WRITTEN_SIZES[name]
+    with mock.patch.object(replays, "planned", side_effect=replays.planned) as planned:
+        for length in range(100, 160):
+            x = counted((10 + length % 7, length, 8)) % 64
+            backend.check(xops.broadcast(fn, x), fn(x))
+    assert planned.call_count <= 6

@@ -13,7 +13,6 @@ from tests.safety import guards, test_general_kernels
 from tests.safety.large_cases import laid_out
 from tests.safety.processes import isolated, posix_only
 from xops._broadcast import movement
-from xops._broadcast.movement import SizeOf
 from xops._broadcast.trace import current_trace
 from xops._ir import dtypes, graph
 from xops._runtime import replays
@@ -25,6 +24,10 @@ INNER = slice(1, -1)
 
 def numbers(*shape, dtype="float32"):
     return np.random.default_rng(0).integers(1, 100, shape).astype(dtype)
+
+
+def flat_rows(x):
+    return x.reshape(x.shape[0], -1)
 
 
 def stacked(xp, *xs):
@@ -132,15 +135,15 @@ def test_chains_stay_within_their_arrays(seeds, pytestconfig):
 ON_ANY_SIZES = {
     "roll": ("ab", fused(lambda xp, x: xp.roll(x, 1, 1) - x)),
     "pad": ("ab", fused(lambda xp, x: xp.pad(x, ((1, 0), (0, 2)), "symmetric") * 2)),
-    "stack": ("ab ab", fused(lambda xp, x, y: xp.reshape(stacked(xp, x, y), (SizeOf(0), -1)))),
-    "merge": ("abc", fused(lambda xp, x: xp.reshape(xp.permute(x, (1, 0, 2)), (SizeOf(0), -1)) + 1)),
+    "stack": ("ab ab", fused(lambda xp, x, y: flat_rows(stacked(xp, x, y)))),
+    "merge": ("abc", fused(lambda xp, x: flat_rows(xp.permute(x, (1, 0, 2))) + 1)),
     "outer": ("a b", fused(lambda xp, x, y: np.tanh(x)[:, None] * y)),
 }
 
 
 @pytest.mark.rows("numpy-kernel")
 def test_an_open_size_of_one_does_not_change_a_flattened_sum(backend, only_general_kernels):
-    call = fused(lambda xp, x: xops.adaptive_pool(xp.reshape(x * x, (SizeOf(0), -1)), "sum", 1, axes=(1,)))
+    call = fused(lambda xp, x: xops.adaptive_pool(flat_rows(x * x), "sum", 1, axes=(1,)))
     for a, b, c in ((20, 20, 20), (21, 21, 21), (13, 1, 29)):
         (x,) = test_general_kernels.operands(draw.generator(0), "abc", {"a": a, "b": b, "c": c})
         general = test_general_kernels.bits(call, [x := np.asfortranarray(x)], np.inf)

@@ -9,7 +9,7 @@ from xops._ir import graph, symbols
 from xops._ir.functions import FUNCTIONS
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import Operand, by_numpy
-from xops._ir.sizes import greatest, least, recorded
+from xops._ir.sizes import Free, greatest, least, recorded
 from xops._runtime.definitions import Op
 from xops._runtime.options import holds_symbol
 
@@ -47,7 +47,7 @@ def _place(size: int, index: int) -> int:
 
 def _part(size: int, part: slice) -> tuple[int, int]:
     """The first position of a slice, and how many it has."""
-    if not holds_symbol((size, part)) or part.step == 0:
+    if not (holds_symbol((size, part)) or type(part.stop) is Free) or part.step == 0:
         return _start(size, part), _count(size, part)
     step = part.step or 1
     low, high = (0, size) if step > 0 else (-1, size - 1)

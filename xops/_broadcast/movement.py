@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from xops._broadcast.definitions import GetItem, Key
 from xops._ir import arguments, boundaries, graph, movement, symbols
@@ -14,12 +13,6 @@ from xops._ir.functions import call
 from xops._ir.graph import Along, Node
 from xops._ir.movement import joined, reshaped, sliced, with_size
 from xops._runtime.definitions import Op
-
-
-class SizeOf(NamedTuple):
-    """In a shape, the size of that axis of the operand."""
-
-    axis: int
 
 
 def _integer(option: object, argument: str) -> int:
@@ -53,14 +46,12 @@ class Reshape(Op):
     """One entry of `shape` may be -1."""
 
     name = "reshape"
-    shape: tuple[int | SizeOf, ...]
+    shape: tuple[int, ...]
 
     sizes = ("shape",)
 
     def define(self, x: Node) -> Node:
-        shape = [
-            x.shape[_axis(n.axis, x)] if isinstance(n, SizeOf) else _integer(n, "a size") for n in self.shape
-        ]
+        shape = [_integer(n, "a size") for n in self.shape]
         free = [axis for axis, size in enumerate(shape) if type(size) is int and size == -1]
         known = [size for axis, size in enumerate(shape) if axis not in free]
         is_valid = len(free) <= 1 and all(size >= 0 for size in known)

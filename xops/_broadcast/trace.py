@@ -55,6 +55,8 @@ class Trace:
     dialect: Dialect = NUMPY_RULES
     operations = 0
     read_sizes = False
+    searches = 0  # calls of `operand_with`, whose results depend on all the operands
+    _own_dialect: Dialect | None = None
     trusted: tuple[int, ...] = ()  # by id
     captured: Captured | None = None  # those that were not copied
     refusal: Exception | None = None  # one that a library has swallowed
@@ -75,10 +77,11 @@ class Trace:
     @property
     def own_dialect(self) -> Dialect:
         """That of the first array among the arguments."""
-        for first in self.operands:
+        for first in () if self._own_dialect else self.operands:
             if library := LIBRARY_BY_TYPE.get(type(first)) or library_of(first):
-                return library.dialect(first)
-        return NUMPY_RULES
+                self._own_dialect = library.dialect(first)
+                break
+        return self._own_dialect or NUMPY_RULES
 
     def trust(self, *arrays: object) -> None:
         """Take `arrays`, which outlive the trace, to stay as they are."""
@@ -102,6 +105,7 @@ class Trace:
 
     def operand_with(self, size: int) -> tuple[Traced, int] | None:
         """The first array among the operands that has an axis of `size`, and that axis."""
+        self.searches += 1
         for slot, x in enumerate(self.operands):
             if type(x) in LIBRARY_BY_TYPE:
                 shape = _plain_shape(x)
@@ -318,7 +322,7 @@ _NO_TRACE = Trace()
 
 
 def _plain_shape(x: HasDType) -> Shape:
-    shape = shape_of(x)
+    shape = x.shape if type(x) in LIBRARY_BY_TYPE else shape_of(x)
     return tuple(shape) if not shape or type(shape[0]) is int else tuple(map(symbols.plain, shape))
 
 

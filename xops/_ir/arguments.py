@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import SupportsIndex, TypeGuard
+from typing import Any, SupportsIndex, TypeGuard
 
 import numpy as np
 
 from xops._ir import symbols
 from xops._ir.dtypes import DType, bool_
+from xops._ir.sizes import Free
 
 MOST_DIMENSIONS = 64  # NumPy's limit
 
@@ -22,7 +23,7 @@ def integer(value: object, argument: str, *, least: int | None = None) -> int:
     try:
         if isinstance(value, bool | np.bool_) or not _has_index(value):
             raise TypeError
-        number = operator.index(value)
+        number: Any = value if type(value) is Free else operator.index(value)  # which would pin it
     except TypeError:
         raise TypeError(f"{argument} must be an integer, not {value!r}") from None
     if least is not None and number < least:

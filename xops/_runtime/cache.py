@@ -20,3 +20,15 @@ class BoundedCache(dict[Key, Value]):
                 self.pop(old, None)
         self[key] = value
         return value
+
+
+class RepeatCache(BoundedCache[Key, Value]):
+    """For keys of which most never return. Keeping those would cost more, in the collector, than it saves."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(capacity)
+        self._hashes: BoundedCache[int, None] = BoundedCache(2 * capacity)
+
+    def has_met(self, key: Key) -> bool:
+        """Whether this was probably asked of `key` before."""
+        return (mark := hash(key)) in self._hashes or bool(self._hashes.put(mark, None))

@@ -77,13 +77,14 @@ _records: BoundedCache[object, Op] = BoundedCache(2048)
 
 
 def _by_value(kind: type[Record], options: Sequence[object]) -> Record:
-    if symbols.TYPES and any(map(holds_symbol, options)):
+    key = key_of_all(kind, options)
+    if (record := _records.get(key)) is None and symbols.TYPES and any(map(holds_symbol, options)):
         fields = zip(kind.__match_args__, options)
         options = [x if field in kind.sizes else symbols.pinned(x) for field, x in fields]
         if any(map(holds_symbol, options)):  # they belong to one trace
             return kind(*map(snapshot, options))
-    key = key_of_all(kind, options)
-    record = _records.get(key) or _records.put(key, kind(*map(snapshot, options)))
+        key = key_of_all(kind, options)
+    record = record or _records.get(key) or _records.put(key, kind(*map(snapshot, options)))
     assert isinstance(record, kind)
     return record
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from xops._runtime import forks, replays
 from xops._runtime.adapters import LIBRARY_BY_TYPE
-from xops._runtime.cache import BoundedCache
+from xops._runtime.cache import RepeatCache
 from xops._runtime.control import Explanation, current_route
 from xops._runtime.definitions import Definition
 from xops._runtime.library import Library
@@ -23,8 +23,7 @@ Key = tuple[object, ...]
 # For a type of value that is made of several arrays, what stands in for `run` when it is the first operand.
 COMPOUND_VALUES: dict[type, Callable[..., object]] = {}
 
-_plans: BoundedCache[object, Plan | replays.ReplayedPlan] = BoundedCache(2048)
-_seen: BoundedCache[int, None] = BoundedCache(4096)  # the hashes of keys that were replayed once
+_plans: RepeatCache[object, Plan | replays.ReplayedPlan] = RepeatCache(2048)
 # Bound once: Python does not optimise a method call on an imported name.
 _library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
 
@@ -85,12 +84,7 @@ def _replayed(
     key: Key | None, library: Library, operands: Sequence[object], outs: Sequence[object]
 ) -> Plan | replays.ReplayedPlan | None:
     plan = None if key is None else replays.replayed(key, library, (*operands, *outs))
-    # Keeping the plans of sizes that never return would cost more, in the collector, than making them.
-    if plan and (mark := hash(key)) in _seen:
-        _plans.put(key, plan)
-    elif plan:
-        _seen.put(mark, None)
-    return plan
+    return _plans.put(key, plan) if plan and _plans.has_met(key) else plan
 
 
 def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequence[object]) -> object:

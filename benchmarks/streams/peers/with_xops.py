@@ -14,9 +14,8 @@ class Xops(Peer):
     def sentence_vectors(self):
         @xops.fuse
         def serve(tokens, mask):
-            total = xops.adaptive_pool(tokens * mask[..., None], "sum", 1, axes=1)[:, 0]
-            mean = total / xops.adaptive_pool(mask, "sum", 1, axes=1)
-            return mean / xops.adaptive_pool(mean, "lp", 1, axes=1)
+            mean = (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdims=True)
+            return mean / (mean * mean).sum(1, keepdims=True) ** 0.5
 
         return serve
 

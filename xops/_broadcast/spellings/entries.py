@@ -15,6 +15,7 @@ from xops._broadcast.refusals import NotTraceable
 from xops._broadcast.spellings import basics, making, masks
 from xops._broadcast.spellings.basics import Given
 from xops._broadcast.spellings.masks import Selected
+from xops._broadcast.spellings.repeats import remembered
 from xops._runtime.dialects import NUMPY_RULES
 
 # The libraries' names of arguments, by the operations' own. A name that an operation has is never changed.
@@ -104,7 +105,10 @@ class Entry:
     def __call__(self, *args: Given, **kwargs: Given) -> Any:
         trace = basics.current()
         if self.place == "np" and trace.dialect is not NUMPY_RULES:
-            return trace.speaking(NUMPY_RULES, lambda: self(*args, **kwargs))
+            return trace.speaking(NUMPY_RULES, remembered, self._spelled, trace, args, kwargs)
+        return remembered(self._spelled, trace, args, kwargs)
+
+    def _spelled(self, args: tuple[Given, ...], kwargs: dict[str, Given]) -> Any:
         if Selected in map(type, (*args, *kwargs.values())):
             return self._on_selected(args, kwargs)
         given = self._bound(args, kwargs)

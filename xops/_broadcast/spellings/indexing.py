@@ -15,6 +15,7 @@ from xops._broadcast.refusals import NotTraceable
 from xops._broadcast.spellings import basics, masks, shaping
 from xops._broadcast.spellings.basics import Given, along, array, axis_of, call, cast, dtype_of
 from xops._broadcast.spellings.masks import Selected
+from xops._broadcast.spellings.repeats import remembered
 from xops._broadcast.spellings.sizes import with_sizes
 from xops._broadcast.stand_in import Traced
 from xops._gather.api import gather, gather_elements
@@ -121,7 +122,13 @@ def _view(x: Traced, key: Items) -> Traced:
     return sharing.viewed(x, lambda x: _part(x, key), lambda x, new: x._trace.moved(x, SetItem.of(key), new))
 
 
-def get_item(x: Given, key: Given) -> Traced | Selected:
+def get_item(*args: Given) -> Traced | Selected:
+    """``x[key]``."""
+    return remembered(_indexed, args[0]._trace if type(args[0]) is Traced else basics.current(), args, {})
+
+
+def _indexed(args: tuple[Given, Given], options: object) -> Traced | Selected:
+    x, key = args
     x = x if type(x) is Traced else array(x)
     items, dialect = _items(key), x._trace.dialect
     if any(map(_is_array, items)):
