@@ -13,11 +13,11 @@ MODES = ("edge", "reflect", "symmetric", "wrap")
 
 def inside(position: Node, size: int, mode: str) -> Node:
     """For any int64 `position`, one below `size`, which is not 0."""
-    return graph.apply(_inside, int64, position, graph.constant(size), options=(mode,))
+    return graph.apply(source, int64, position, graph.constant(size), options=(mode,))
 
 
 @element(flat)
-def _inside(xp: Namespace, position: Value, size: Value, mode: str) -> Value:
+def source(xp: Namespace, position: Value, size: Value, mode: str) -> Value:
     if mode == "edge":
         return xp.clip(position, xp.constant(0, int64), size - 1)
 

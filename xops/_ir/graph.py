@@ -19,6 +19,7 @@ from xops._ir.symbols import surely
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
+    from xops._ir.taps import Taps
     from xops._ir.windows import Window
 
 Shape = tuple[int, ...]
@@ -168,6 +169,22 @@ class Windows(NamedTuple):
         return all(window.is_global for window in self.windows if window)
 
 
+class Stencil(NamedTuple):
+    """As `Windows`, but only at the `taps`, or weighted by them. A `pad_mode` gives the padding values.
+
+    Under "constant", a 0-d arg for each channel follows the channels.
+    """
+
+    folding: Folding
+    windows: tuple[Window | None, ...]
+    taps: Taps
+    pad_mode: str | None
+
+    @property
+    def axes(self) -> list[int]:
+        return [axis for axis, window in enumerate(self.windows) if window]
+
+
 class Bags(NamedTuple):
     """The args, folded along `axis`, which disappears. `Folded` reads the results.
 
@@ -227,6 +244,7 @@ NodeOp = (
     | Take
     | Scatter
     | Windows
+    | Stencil
     | Bags
     | Folded
     | External
@@ -295,7 +313,7 @@ def take(x: Node, axis: int, positions: Sequence[Node]) -> Node:
     return Node(Take(axis), (x, *[broadcast(position, inner) for position in positions]), shape, x.dtype)
 
 
-def fold(op: Windows | Bags, args: Sequence[Node], shape: Shape) -> list[Node]:
+def fold(op: Windows | Stencil | Bags, args: Sequence[Node], shape: Shape) -> list[Node]:
     node = Node(op, tuple(args), shape, args[0].dtype)
     return [Node(Folded(i), (node,), shape, dtype) for i, dtype in enumerate(op.folding.dtypes)]
 

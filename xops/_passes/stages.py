@@ -170,6 +170,8 @@ class Stages:
                     buffers = [self._scatter(producer)]  # only `unpool` scatters, and into one result
                 case graph.Windows() if producer:
                     buffers = self._windows(producer, wanted)
+                case graph.Stencil():
+                    raise Unsupported("there is no kernel for a stencil")
                 case graph.Bags() if producer:
                     buffers = self._bags(producer, wanted)
                 case unknown:
