@@ -26,11 +26,22 @@ def product(values):
     return math.prod(map(Fraction, values))
 
 
-def reduce(op, values, *, padding=0, skipna=False, p=2):
+def variance(values, ddof):
+    if len(values) <= ddof or not all(map(math.isfinite, values)):
+        return math.nan
+    mean = sum(map(Fraction, values)) / len(values)
+    return sum((Fraction(value) - mean) ** 2 for value in values) / (len(values) - Fraction(ddof))
+
+
+def reduce(op, values, *, padding=0, skipna=False, p=2, ddof=0):
     """`padding` is the number of cells without a value that a mean counts."""
     present = [value for value in values if value == value]
+    if op == "count":
+        return len(present if skipna else values)
     if len(present) < len(values) and not skipna:
         return math.nan
+    if op in ("var", "std"):
+        return variance(present, ddof) if op == "var" else math.sqrt(variance(present, ddof))
     if op == "prod":
         return product(present)
     if not present:
@@ -48,6 +59,8 @@ def reduce(op, values, *, padding=0, skipna=False, p=2):
 
 
 def result_dtype(op, source):
+    if op == "count":
+        return "int64"
     if op in ("max", "min") or is_float(source):
         return source.name
     if op in ("sum", "prod"):

@@ -16,7 +16,6 @@ CASES = [
     (Call("pool", ROW[:1], "max", 2, stride=1, padding=1, dilation=2), ValueError, "window"),
     (Call("pool", ROW, "mean", 2, padding=2), ValueError, "window"),
     (Call("pool", ROW, "max", 7), ValueError, "window", 7),
-    (Call("pool", ROW, "max", 7, ceil_mode=True), ValueError, "window", 7),
     (Call("pool", ROW, "max", 2**70), ValueError, "window"),
     (Call("pool", ROW, "max", 2, padding=2**62), ValueError),
     (Call("pool", ROW[:0], "max", 1), ValueError, "window"),

@@ -72,7 +72,7 @@ def test_every_reducer_pools_with_padding(backend, name):
     x = np.array([2, -3, 0.5, 4], "float32")
     expected = [reductions.reduce(name, x[max(i - 1, 0) : i + 2].tolist()) for i in range(4)]
     result = xops.pool(backend.asarray(x), name, 3, stride=1, padding=1)
-    backend.check(result, np.array(expected, "float32"), rtol=1e-6)
+    backend.check(result, np.array(expected, reductions.result_dtype(name, x.dtype)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["max", "min"])

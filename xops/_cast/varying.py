@@ -32,7 +32,7 @@ def run_varying(
     """``run(kind.of(*options), operands, out)``."""
     likenesses, numbers, places = list(options), list[object](), list[int]()
     for place, likeness_of in _varying_fields(kind):
-        if (likeness := likeness_of(option := options[place])) is not None:
+        if place < len(options) and (likeness := likeness_of(option := options[place])) is not None:
             likenesses[place] = likeness
             numbers += option if isinstance(option, tuple | list) else [option]
             places.append(place)
@@ -79,7 +79,12 @@ def _like_limits(limits: Any) -> tuple[float | None, float | None] | None:
     return (0, 1) if math.ceil(low) <= high else (0.25, 0.75)
 
 
-_LIKENESSES: dict[str, Callable[[Any], object]] = {"fill_value": _like_element, "clamp": _like_limits}
+_LIKENESSES: dict[str, Callable[[Any], object]] = {
+    "fill_value": _like_element,
+    "nodata": _like_element,
+    "pad_value": _like_element,
+    "clamp": _like_limits,
+}
 _fields: dict[type[TakesQArray], list[tuple[int, Callable[[Any], object]]]] = {}
 _records: BoundedCache[object, _WithNumbers] = BoundedCache(2048)
 

@@ -20,7 +20,7 @@ class Extreme(Reduction):
 
     is_idempotent = True
     gradient = Gradient.BY_LIBRARY  # but `differentiable` leaves no such fold in a graph
-    stays_in_range = True
+    stays_in_range = handles_skipna = True
 
     def __init__(self, is_largest: bool, skips_nan: bool = False) -> None:
         self.is_largest = is_largest

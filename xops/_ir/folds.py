@@ -14,6 +14,7 @@ from xops._ir.dtypes import DType, float32
 from xops._ir.functions import call, where
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, NamespaceOf, Own, Value
+from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.windows import Window
 
 BLOCK_ENTRIES = 2048  # a run that `drifts` is folded this many at a time
@@ -78,6 +79,8 @@ class Request(NamedTuple):
     chose_dtype: bool = False  # if so, an integer result is exact and saturates; else it wraps
     skipna: bool = False  # only for floats
     p: float = 2
+    q: float = 0.5
+    ddof: float = 0
 
 
 class Reduction(Reducer):
@@ -85,6 +88,11 @@ class Reduction(Reducer):
 
     works_on_bags = True
     divides_by_count = False
+    needs_counts = False  # whether it reads `Groups.counts` even so
+    takes: tuple[str, ...] = ()  # of the options "q", "ddof" and "weights"
+    handles_skipna = False  # if not, a pool leaves NaN out of `Groups.present` and asks for no `skipna`
+    has_empty_value = False  # whether it gives something for no elements
+    fewest = fewest_with_nodata = 1  # the default `min_count`
     # Whether the result lies among the elements, so that codes with one scale can stay codes.
     stays_in_range = False
 
@@ -164,6 +172,9 @@ class Groups(NamedTuple):
     present: Node | None = None  # which elements take part, if not all
     # Two elements of each group, far apart, where those are cheap to read.
     ends: Callable[[], Sequence[Node]] | None = None
+    # Those of a pool, for a reduction that is no fold of states. Its caller replaces the result of any
+    # window that has no element present.
+    neighbourhoods: Neighbourhoods | None = None
 
     def of(self, *started: tuple[Reducer, *tuple[Node, ...]]) -> list[Node]:
         """The folded channels, given each reducer with the state that every element starts."""

@@ -30,6 +30,8 @@ def float_for(source: DType) -> DType:
 class Mean(Sum):
     divides_by_count = True
     stays_in_range = True
+    has_empty_value = False
+    fewest = 1
 
     def result_dtype(self, source: DType) -> DType:
         return float_for(source)

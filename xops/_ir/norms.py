@@ -29,6 +29,7 @@ class Norm(Reduction):
     is_idempotent = False
     gradient = Gradient.BY_LIBRARY
     works_on_bags = False
+    handles_skipna = has_empty_value = True
 
     def __init__(self, p: float = 2) -> None:
         self.p = p
@@ -56,7 +57,7 @@ class Norm(Reduction):
         return float_for(source)
 
     def reduce(self, x: Node, groups: Groups, request: Request) -> Node:
-        source, target, _, skipna, p = request
+        source, target, skipna, p = request.source, request.target, request.skipna, request.p
         # Powers leave the range of float32 long before their root does.
         is_wide = (1 if source.max > _SQUARES_FIT_FLOAT32 else 2) < p < math.inf
         working = float64 if is_wide else sums.accumulator(x.dtype, target, groups)

@@ -16,7 +16,8 @@ from xops._ir.graph import Node
 from xops._ir.means import Mean
 from xops._ir.namespace import Namespace, Value
 from xops._ir.norms import Norm
-from xops._ir.sums import SUM
+from xops._ir.spreads import Spread
+from xops._ir.sums import COUNT, SUM
 
 # A float product is a float64 within this factor of 1, times a power of it. Two such multiply safely.
 _UNIT = 2.0**256
@@ -28,6 +29,7 @@ class Product(Reduction):
     """Its state is a fraction and an exponent, so that no order of the factors overflows on the way."""
 
     width = 2
+    handles_skipna = has_empty_value = True
     is_idempotent = False
     gradient = Gradient.BY_LIBRARY
 
@@ -112,7 +114,7 @@ def _saturated(xp: Namespace, wrapped: Value, as_float: Value, estimate: Value, 
 
 
 BagOp = Literal["sum", "prod", "mean", "max", "min"]
-PoolOp = BagOp | Literal["lp"]
+PoolOp = BagOp | Literal["lp", "var", "std", "count"]
 REDUCTIONS: dict[str, Reduction] = {
     "max": MAX,
     "min": MIN,
@@ -120,6 +122,9 @@ REDUCTIONS: dict[str, Reduction] = {
     "prod": Product(),
     "mean": Mean(),
     "lp": Norm(),
+    "var": Spread(is_root=False),
+    "std": Spread(is_root=True),
+    "count": COUNT,
 }
 
 
@@ -130,12 +135,14 @@ def reduced(
     dtype: DType | None = None,
     skipna: bool = False,
     p: float = 2,
+    q: float = 0.5,
+    ddof: float = 0,
 ) -> Node:
     """Each of the `groups` of `x`, reduced to one element of `dtype` or of the reduction's own choice."""
     if dtype is not None and dtype.kind == "c":
         raise TypeError(f"dtype must be real, not {dtype}")
     target, values = dtype or reduction.result_dtype(x.dtype), comparable(x)
-    request = Request(x.dtype, target, dtype is not None, skipna and x.dtype.is_float, p)
+    request = Request(x.dtype, target, dtype is not None, skipna and x.dtype.is_float, p, q, ddof)
     return convert(
         reduction.reduce(values, groups, request), target, "half_even" if target.is_integer else None
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xops._ir import graph
 from xops._ir.graph import Node
@@ -20,10 +20,18 @@ def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     return node if args == node.args else Node(node.op, args, node.shape, node.dtype)
 
 
+def substituted(result: Node, values: Mapping[Node, Node]) -> Node:
+    """`result` is computed element by element from the keys of `values`. This is its value for those."""
+    if result in values or not result.shape:
+        return values.get(result, result)
+    args = tuple([substituted(arg, values) for arg in result.args])
+    return args[0] if type(result.op) is graph.View else Node(result.op, args, (), result.dtype)
+
+
 def as_input(node: Node, slot: int) -> Node:
     """An operand that holds the value of `node`."""
     return Node(graph.Input(slot), (), node.shape, node.dtype)
 
 
 def is_fold(node: Node) -> bool:
-    return type(node.op) in (graph.Windows, graph.Bags)
+    return type(node.op) in (graph.Windows, graph.Stencil, graph.Bags)

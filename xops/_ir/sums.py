@@ -32,6 +32,9 @@ class Sum(Reduction):
     is_idempotent = False
     gradient = Gradient.TO_EVERY_ELEMENT
     drifts = True
+    takes: tuple[str, ...] = ("weights",)
+    handles_skipna = has_empty_value = True
+    fewest = 0
 
     def identity(self, dtypes: Sequence[DType]) -> Sequence[float]:
         return [-0.0 if dtypes[0].is_float else 0]  # 0.0 would turn a lone -0.0 into 0.0
@@ -64,6 +67,25 @@ class Sum(Reduction):
 
 
 SUM = Sum()
+
+
+class Count(Sum):
+    """The op "count". As a reducer, it is a sum of ones that joins any fold over the same windows."""
+
+    works_on_bags = handles_skipna = False
+    needs_counts = True
+    takes = ()
+    fewest_with_nodata = 0
+
+    def result_dtype(self, source: DType) -> DType:
+        return int64
+
+    def reduce(self, x: Node, groups: Groups, request: Request) -> Node:
+        assert groups.neighbourhoods
+        return graph.broadcast(groups.size(int64), groups.neighbourhoods.result_shape(x.shape))
+
+
+COUNT = Count()
 
 
 # Floats.

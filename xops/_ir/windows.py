@@ -55,7 +55,8 @@ class Window(NamedTuple):
     @property
     def is_trivial(self) -> bool:
         """Whether each element is a window."""
-        return surely(self.size == 1) and surely(self.outputs == self.length)
+        is_in_place = self.adaptive or (surely(self.before == 0) and surely(self.stride == 1))
+        return surely(self.size == 1) and is_in_place and surely(self.outputs == self.length)
 
     @property
     def is_global(self) -> bool:
@@ -134,9 +135,20 @@ def counts(windows: Sequence[Window | None], shape: Shape, include_padding: bool
 
 
 def sliding(
-    length: int, size: int, stride: int, dilation: int, before: int, after: int, ceil: bool
+    length: int,
+    size: int,
+    stride: int,
+    dilation: int,
+    before: int,
+    after: int,
+    ceil: bool,
+    has_values: bool = False,
 ) -> Window:
+    """If the padding `has_values`, a window may hold nothing else."""
     span, padded = (size - 1) * dilation + 1, before + length + after
+    if span > padded and ceil and length:  # the taps of the overhang would never count
+        size = (padded - 1) // dilation + 1
+        return sliding(length, size, padded, dilation, before, after, False, has_values)
     if span > padded:
         raise ValueError(f"window {size} with dilation {dilation} is larger than the padded axis of {padded}")
     outputs = (padded - span) // stride + 1
@@ -147,7 +159,9 @@ def sliding(
         ) // stride + 1
     elif ceil:
         outputs += bool((padded - span) % stride and outputs * stride < before + length)
-    if not length or span <= before or (span <= after and (outputs - 1) * stride >= before + length):
+    if has_values or not length:
+        empty = not length
+    elif span <= before or (span <= after and (outputs - 1) * stride >= before + length):
         empty = True
     else:
         # Taps wider apart than the data may step over it. Their offsets repeat, so few need a look.
@@ -162,7 +176,9 @@ def sliding(
     return Window(length, outputs, size, stride, dilation, before, after)
 
 
-def centred(length: int, size: int, stride: int, dilation: int, odd_cell_first: bool) -> Window:
+def centred(
+    length: int, size: int, stride: int, dilation: int, odd_cell_first: bool, has_values: bool
+) -> Window:
     """With the padding that gives one window for each `stride` elements."""
     outputs = (length + stride - 1) // stride
     total = (outputs - 1) * stride + (size - 1) * dilation + 1 - length
@@ -170,7 +186,7 @@ def centred(length: int, size: int, stride: int, dilation: int, odd_cell_first: 
     before = total - total // 2 if odd_cell_first else total // 2
     if is_symbol(total) and surely(dilation == 1) and length:  # no such window is empty
         return Window(length, outputs, size, stride, 1, before, total - before)
-    return sliding(length, size, stride, dilation, before, total - before, False)
+    return sliding(length, size, stride, dilation, before, total - before, False, has_values)
 
 
 def dividing(length: int, outputs: int) -> Window:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from xops._cast.calls import real_values
 from xops._cast.qarray import QArray
 from xops._cast.varying import run_varying
@@ -13,21 +15,26 @@ from xops._ir.clamp import Clamp
 from xops._ir.reducers import PoolOp
 from xops._pool.definitions import AdaptivePool, ArgmaxPool, Pool
 from xops._pool.unpool import Unpool
+from xops._runtime.adapters import library_of
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
 from xops._runtime.operands import is_plain, library_for, unify
 from xops._runtime.public import public
+from xops._runtime.symbolic import Symbolic
 from xops._runtime.typing import Array, DTypeLike
 
 Sizes = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower"]
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+Numbers = Array | Sequence[object]
+_ZERO = 0  # a default, which is told by its identity since that is quickest
 
 
 @public()
 def pool(
     x: Array | QArray,
     op: PoolOp,
-    window: Sizes,
+    window: Sizes | None = None,
     *,
     axes: Sizes | None = None,
     stride: Sizes | None = None,
@@ -38,6 +45,16 @@ def pool(
     skipna: bool = False,
     p: float = 2,
     clamp: Clamp | None = None,
+    footprint: Numbers | None = None,
+    weights: Numbers | None = None,
+    pad_mode: PadMode | None = None,
+    pad_value: float = 0,
+    nodata: float | None = None,
+    where: object = None,
+    min_count: int | None = None,
+    fill_value: float | None = None,
+    q: float | None = None,
+    ddof: float = 0,
     dtype: DTypeLike = None,
     out: object = None,
 ) -> Array:
@@ -104,7 +121,29 @@ def pool(
         dilation,
         ceil_mode,
     )
-    return run(Pool.of(*options), (x,), out) if clamp is None else run_varying(Pool, options, (x,), out)
+    if (
+        footprint is weights is pad_mode is nodata is where is min_count is fill_value is q is None
+        and pad_value is ddof is _ZERO
+    ):
+        return run(Pool.of(*options), (x,), out) if clamp is None else run_varying(Pool, options, (x,), out)
+    stencil = _on_host(footprint, "footprint"), _on_host(weights, "weights"), pad_mode, pad_value
+    rest = nodata, where is not None, min_count, fill_value, q, ddof
+    return run_varying(Pool, (*options, *stencil, *rest), (x,) if where is None else (x, where), out)
+
+
+def _on_host(taps: object, argument: str) -> object:
+    """`taps`, with NumPy's arrays in place of any other library's. They are a part of the plan."""
+    if type(taps) is tuple:
+        return tuple([_on_host(line, argument) for line in taps])
+    if isinstance(taps, Symbolic):
+        taps = taps.concrete(f"pool: {argument}")
+    if taps is None or isinstance(taps, np.ndarray | np.generic) or (library := library_of(taps)) is None:
+        return taps
+    if library.is_differentiated(taps) or not library.is_concrete(taps):
+        raise TypeError(
+            f"pool: {argument} is a constant, so it cannot be traced or need a gradient; pass a list"
+        )
+    return library.to_host(taps)
 
 
 @public(results=2)
@@ -148,6 +187,12 @@ def adaptive_pool(
     *,
     axes: Sizes | None = None,
     skipna: bool = False,
+    nodata: float | None = None,
+    where: object = None,
+    min_count: int | None = None,
+    fill_value: float | None = None,
+    q: float | None = None,
+    ddof: float = 0,
     dtype: DTypeLike = None,
     out: object = None,
 ) -> Array:
@@ -170,7 +215,11 @@ def adaptive_pool(
     array([2., 4.])
     """
     dtype = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype")
-    return run(AdaptivePool.of(op, dtype, skipna, False, 2, None, size, axes), (x,), out)
+    if nodata is where is min_count is fill_value is q is None and ddof is _ZERO:
+        return run(AdaptivePool.of(op, dtype, skipna, False, 2, None, size, axes), (x,), out)
+    options = op, dtype, skipna, False, 2, None, size, axes, None, None, None, 0
+    rest = nodata, where is not None, min_count, fill_value, q, ddof
+    return run_varying(AdaptivePool, (*options, *rest), (x,) if where is None else (x, where), out)
 
 
 @public()

@@ -51,8 +51,9 @@ def sliding_windows(
     padding: object,
     dilation: object,
     ceil_mode: object,
+    has_values: bool = False,
 ) -> list[Window | None]:
-    """A window for each pooled axis of `shape`, from the arguments of `pool`."""
+    """A window for each pooled axis of `shape`, from the arguments of `pool`. See `sliding`."""
     pooled = pooled_axes(len(shape), window, axes, "window")
     sizes = per_axis(window, len(pooled), "window")
     strides = sizes if stride is None else per_axis(stride, len(pooled), "stride")
@@ -64,9 +65,9 @@ def sliding_windows(
         if surely(span > 4 * LARGEST):
             raise ValueError(f"window {size} with dilation {gap} is past the limit of 2**40")
         if isinstance(pad, str):
-            windows[axis] = centred(length, size, step, gap, odd_cell_first=pad == "same_lower")
+            windows[axis] = centred(length, size, step, gap, pad == "same_lower", has_values)
         else:
-            windows[axis] = sliding(length, size, step, gap, pad[0], pad[1], ceil)
+            windows[axis] = sliding(length, size, step, gap, pad[0], pad[1], ceil, has_values)
     return windows
 
 

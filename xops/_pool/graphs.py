@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from xops._ir import graph
 from xops._ir.conversions import comparable, convert
-from xops._ir.dtypes import float64, int64
+from xops._ir.dtypes import float64, int16, int32, int64
 from xops._ir.extremes import ARGMAX
 from xops._ir.folds import Folding, Groups, Reduction
+from xops._ir.functions import call
 from xops._ir.graph import Along, Node, Shape
+from xops._ir.neighbourhoods import Neighbourhoods, including_padding
+from xops._ir.sums import COUNT
 from xops._ir.symbols import assumed, is_symbol
 from xops._ir.windows import Window, counts, last_elements
 
@@ -18,26 +23,86 @@ Windows = Sequence[Window | None]
 _CHEAP_STEPS = 2  # of element logic, for each element of the input
 
 
-def groups_of(x: Node, windows: Windows, reduction: Reduction, skipna: bool, include_pad: bool) -> Groups:
-    shape, include_pad = pooled_shape(x.shape, windows), include_pad and reduction.divides_by_count
+def groups_of(
+    x: Node,
+    around: Neighbourhoods,
+    reduction: Reduction,
+    skipna: bool,
+    include_pad: bool,
+    present: Node | None,
+) -> Groups:
+    """`skipna` is whether the reduction itself skips NaN."""
+    shape, include_pad = around.result_shape(x.shape), include_pad and reduction.divides_by_count
+    windows = [window for window in around.over_padded if window]
     # Under skipna the fold counts what it sees, so the geometry matters only if padding counts.
-    counted = reduction.divides_by_count and (include_pad or not (skipna and x.dtype.is_float))
-    most = assumed(math.prod(window.size if include_pad else window.most for window in windows if window))
-    counts_of_each = counts(windows, shape, include_pad) if counted else []
-
-    def fold(folding: Folding, channels: Sequence[Node]) -> list[Node]:
-        return folding.over_windows(channels, windows)
-
-    if any(map(is_symbol, (*x.shape, *(field for window in windows if window for field in window)))):
-        # A tracer takes no shortcut, and the rest serves only those.
-        return Groups(fold, counts_of_each, most, most, graph.constant(1.0 * most, float64))
-    return Groups(
-        fold,
-        counts_of_each,
-        most,
-        *_runs_of_additions([window for window in windows if window], most),
-        ends=(lambda: _ends(x, windows)) if _ends_are_cheap(x, shape) else None,
+    counted = reduction.needs_counts or (reduction.divides_by_count and (include_pad or not skipna))
+    most = assumed(math.prod(window.size if include_pad else window.most for window in windows))
+    factors = counts_in(x.shape, around, present, include_pad) if counted else []
+    if reduction.divides_by_count and factors and (present or around.taps):  # or a gradient would be NaN
+        factors = [call("maximum", n.dtype, n, graph.constant(1, n.dtype)) if n.shape else n for n in factors]
+    groups = Groups(
+        around.fold, factors, most, most, graph.constant(1.0 * most, float64), present, None, around
     )
+    if any(map(is_symbol, (*x.shape, *(field for window in windows for field in window)))):
+        return groups  # a tracer takes no shortcut, and the rest serves only those
+    typical, depth = _runs_of_additions(windows, most)
+    groups = groups._replace(typical=typical, depth=depth)
+    if present or not _ends_are_cheap(x, shape):
+        return groups
+    if around.taps or around.pad_mode:
+        own = steady_element(x, around)
+        return groups._replace(ends=own and (lambda: [own, own]))
+    return groups._replace(ends=lambda: _ends(x, around.windows))
+
+
+def counts_in(shape: Shape, around: Neighbourhoods, present: Node | None, include_pad: bool) -> list[Node]:
+    """Factors whose product is the number of valid elements in each window, with any padding that counts."""
+    result, windows = around.result_shape(shape), around.over_padded
+    if present is None and around.taps is None:
+        return counts(windows, result, include_pad)
+    most = assumed(math.prod(window.size for window in windows if window))
+    if present is None and around.taps and are_whole(windows, include_pad):
+        return [graph.constant(int(around.taps.dense.sum()))]
+    dtype = next((dtype for dtype in (int16, int32) if most <= dtype.max), int64)
+    ones = convert(present, dtype) if present else graph.broadcast(graph.constant(1, dtype), shape)
+    return (counting_padding(around) if include_pad else around).fold(Folding((COUNT,), (dtype,)), [ones])
+
+
+def are_whole(windows: Windows, include_pad: bool) -> bool:
+    return all((including_padding(w) if include_pad else w).is_whole for w in windows if w)
+
+
+def counting_padding(around: Neighbourhoods) -> Neighbourhoods:
+    """With a 1 wherever the padding has no value."""
+    if around.pad_mode:
+        return around
+    return around._replace(pad_mode="constant", outside=lambda ones: graph.constant(1, ones.dtype))
+
+
+def steady_tap(around: Neighbourhoods, windows: Windows) -> list[int] | None:
+    """A tap that is read, and lies within the data in all of `windows`: its number along each axis."""
+    ranges = [
+        range(-(-w.before // w.dilation), w.size + -w.overhang // w.dilation) if w else range(1)
+        for w in windows
+    ]
+    if not all(ranges):
+        return None
+    if around.taps is None or around.taps.are_weights:
+        return [taps[len(taps) // 2] for taps in ranges]
+    found = np.argwhere(around.taps.dense[np.ix_(*ranges)])
+    return [taps[at] for taps, at in zip(ranges, found[len(found) // 2])] if len(found) else None
+
+
+def steady_element(x: Node, around: Neighbourhoods) -> Node | None:
+    """An element of each window, if whole vectors of those can be read."""
+    tap = steady_tap(around, around.windows)
+    if tap is None:
+        return None
+    along = [
+        Along(axis, w.stride, number * w.dilation - w.before) if w else Along(axis)
+        for axis, (w, number) in enumerate(zip(around.windows, tap))
+    ]
+    return graph.view(x, along, around.result_shape(x.shape))
 
 
 def _runs_of_additions(windows: Sequence[Window], most: int) -> tuple[int, Node]:
@@ -83,10 +148,6 @@ def _element_of_each(x: Node, axis: int, window: Window, end: int) -> Node:
         along[axis] = Along(axis, window.stride, (last if end else first) * window.dilation - window.before)
         return graph.view(x, along, shape)
     return graph.take(x, axis, [last_elements(window)])
-
-
-def pooled_shape(shape: Shape, windows: Windows) -> Shape:
-    return tuple(window.outputs if window else size for window, size in zip(windows, shape))
 
 
 def first_maxima(x: Node, windows: Windows) -> tuple[Node, Node]:

@@ -10,6 +10,7 @@ from xops._passes.kinds import (  # noqa: F401
     leaves,
     reshape,
     scatter,
+    stencils,
     take,
     transpose,
     view,

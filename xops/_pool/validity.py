@@ -1,0 +1,94 @@
+"""Which elements of a pool count, and what a window with too few of them gives. It serves every op."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+from xops._ir import arguments, graph
+from xops._ir.conversions import comparable, constant, likeness, stored
+from xops._ir.dtypes import DType, bool_
+from xops._ir.element import element, flat
+from xops._ir.folds import Reduction
+from xops._ir.functions import call, where
+from xops._ir.graph import Node
+from xops._ir.namespace import Namespace, Value
+
+
+class Validity(NamedTuple):
+    """The options of these names, as the user gave them."""
+
+    skipna: bool
+    nodata: object
+    mask: Node | None  # `where`
+    min_count: object
+    fill_value: object
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether anything but `skipna` was."""
+        return any(option is not None for option in self[1:])
+
+    def present(self, x: Node) -> Node | None:
+        """Which elements of `x` are valid, or None if all are."""
+        tests, values = [] if self.mask is None else [self.mask], comparable(x)
+        if x.dtype.is_float and (self.skipna or _is_nan(self.nodata)):
+            tests.append(call("logical_not", bool_, call("isnan", bool_, values)))
+        if self.nodata is not None and not _is_nan(self.nodata):
+            tests.append(call("not_equal", bool_, values, comparable(held(self.nodata, x.dtype, "nodata"))))
+        return functools.reduce(functools.partial(call, "logical_and", bool_), tests) if tests else None
+
+    def fewest(self, reduction: Reduction) -> int:
+        """The valid elements that a window needs."""
+        if self.min_count is None:
+            return reduction.fewest_with_nodata if self.nodata is not None else reduction.fewest
+        return max(
+            arguments.integer(self.min_count, "min_count", least=0), int(not reduction.has_empty_value)
+        )
+
+    def fill(self, dtype: DType) -> Node:
+        if self.fill_value is not None:
+            return held(self.fill_value, dtype, "fill_value")
+        if self.nodata is None or _is_nan(self.nodata):
+            return constant(math.nan if dtype.is_float else 0, dtype)
+        return held(self.nodata, dtype, "with no fill_value, nodata")
+
+
+def spread_mask(mask: Node, x: Node) -> Node:
+    """`where`, with an element for each of `x`."""
+    if mask.dtype is not bool_:
+        raise TypeError(f"where must be boolean, not {mask.dtype}")
+    if mask.ndim > x.ndim or any(m != n and m != 1 for m, n in zip(mask.shape[::-1], x.shape[::-1])):
+        raise ValueError(f"where has shape {mask.shape}, which does not broadcast to that of x, {x.shape}")
+    # A node of its own, even if it is `x` itself, since it has a value of its own in constant padding.
+    return graph.apply(_as_it_is, bool_, graph.broadcast(mask, x.shape))
+
+
+@element(flat)
+def _as_it_is(xp: Namespace, x: Value) -> Value:
+    return x
+
+
+def held(option: object, dtype: DType, argument: str) -> Node:
+    """A number as `dtype`, which may round it but must have room for it."""
+    value = arguments.real(likeness(option), argument)
+    fits = dtype.min <= value <= dtype.max or (dtype.is_float and _rounds_into(value, dtype))
+    if not fits:
+        raise ValueError(f"{argument} {value!r} cannot be held by {dtype}")
+    return stored(option, dtype, argument)
+
+
+def _rounds_into(value: float, dtype: DType) -> bool:
+    """The lowest float32 is a common `nodata`, and is often printed a little too low."""
+    return value != value or abs(value) == math.inf or abs(value) < dtype.max * (1 + 2.0**-25)
+
+
+def _is_nan(option: object) -> bool:
+    return option is not None and (value := arguments.real(likeness(option), "nodata")) != value
+
+
+def or_fill(result: Node, count: Node, fewest: int, fill: Node) -> Node:
+    if fewest > count.dtype.max:
+        return where(graph.broadcast(graph.constant(True, bool_), result.shape), fill, result)
+    return where(call("less", bool_, count, graph.constant(fewest, count.dtype)), fill, result)

@@ -1,0 +1,88 @@
+"""Weighted sums and means of windows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from xops._ir import graph, sums
+from xops._ir.conversions import comparable, constant, convert
+from xops._ir.dtypes import DType, float32, float64, int16, int32, int64
+from xops._ir.folds import Folding, Groups
+from xops._ir.functions import call, where
+from xops._ir.graph import Node
+from xops._ir.means import float_for, snapped_quotient
+from xops._ir.neighbourhoods import Neighbourhoods
+from xops._ir.sums import SUM
+from xops._ir.symbols import is_symbol
+from xops._ir.taps import Taps
+from xops._pool.graphs import are_whole, counting_padding, steady_element
+
+_TIES_IN_FLOAT32 = 1 << 22  # below this total, a quotient is never rounded onto a tie or off one
+_FLOAT32_WEIGHTS = 2.0**40  # within this factor of 1, products of a few stay far inside its range
+
+
+def weighted(
+    x: Node,
+    around: Neighbourhoods,
+    present: Node | None,
+    is_mean: bool,
+    include_pad: bool,
+    dtype: DType | None,
+) -> Node:
+    taps = around.taps
+    assert taps
+    if dtype is not None and dtype.kind == "c":
+        raise TypeError(f"dtype must be real, not {dtype}")
+    values, are_integers = comparable(x), not x.dtype.is_float and taps.factors[0].dtype.kind == "i"
+    target = dtype or (int64 if are_integers and not is_mean else float_for(x.dtype))
+    gain = math.prod([max(float(np.abs(factor.astype(float)).sum()), 1) for factor in taps.factors])
+    reach = gain * max(x.dtype.max, -x.dtype.min)
+    if present:
+        values = where(present, values, graph.constant(0, values.dtype))
+    if are_integers and (reach < 2**63 or not (dtype or is_mean)):
+        adding = next((exact for exact in (int16, int32) if reach <= exact.max), int64)
+        result = _sums(around, convert(values, adding, overflow="wrap"))[0]
+        working = float32 if reach < _TIES_IN_FLOAT32 and target is not float64 else float64
+    else:
+        working = adding = _accumulator(x.dtype, target, taps)
+        most = math.prod([factor.size for factor in taps.factors])
+        groups = Groups(around.fold, [], most + 1, most, graph.constant(most))
+        result = sums.float_total(lambda wide: convert(values, wide), reach / most, working, groups)
+    if is_mean:
+        total, divisor = convert(result, working), _divisor(x, around, present, include_pad, adding, working)
+        result = call("divide", working, total, divisor)
+        has_symbols = any(map(is_symbol, x.shape))
+        if adding.is_float and target.is_float and not has_symbols and (own := steady_element(x, around)):
+            own = convert(own, working)
+            depth = sum([factor.size for factor in taps.factors])
+            tolerance = constant((depth + 4) * float(np.finfo(working.numpy).eps) / 2, working)
+            result = graph.apply(snapped_quotient, working, total, divisor, own, own, tolerance)
+    return convert(result, target, "half_even" if target.is_integer else None)
+
+
+def _accumulator(source: DType, target: DType, taps: Taps) -> DType:
+    """Beside a result of 8 bits, the roundings of float32 are too small to see but at a tie."""
+    sizes = np.abs(np.concatenate([factor.ravel() for factor in taps.factors]).astype(float))
+    peaks = [float(np.abs(factor).max()) for factor in taps.factors]
+    fits = all(1 / _FLOAT32_WEIGHTS < peak < _FLOAT32_WEIGHTS for peak in peaks)
+    fits = fits and not (source.is_float and sizes[sizes > 0].min(initial=1) < np.finfo(np.float32).tiny)
+    is_wide = float64 in (float_for(source), target) or (target.is_integer and target.bits > 8)
+    return float32 if fits and not is_wide else float64
+
+
+def _sums(around: Neighbourhoods, x: Node) -> list[Node]:
+    return around.fold(Folding((SUM,), (x.dtype,)), [x])
+
+
+def _divisor(
+    x: Node, around: Neighbourhoods, present: Node | None, include_pad: bool, adding: DType, working: DType
+) -> Node:
+    """The sum of the weights of each window's valid taps."""
+    assert around.taps
+    if present is None and are_whole(around.over_padded, include_pad):
+        return constant(math.prod([math.fsum(factor.flat) for factor in around.taps.factors]), working)
+    ones = convert(present, adding) if present else graph.broadcast(graph.constant(1, adding), x.shape)
+    counted = counting_padding(around) if include_pad else around
+    return convert(counted.fold(Folding((sums.COUNT,), (adding,)), [ones])[0], working)
