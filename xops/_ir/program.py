@@ -16,6 +16,7 @@ from xops._ir.graph import Shape
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
+    from xops._ir.taps import Taps
     from xops._ir.windows import Window
 
 Opcode = Literal[
@@ -190,6 +191,18 @@ class WindowTask(NamedTuple):
     store: Program
 
 
+class StencilTask(NamedTuple):
+    """A `WindowTask` for a `graph.Stencil`. The results of `load` are its args."""
+
+    shape: Shape
+    windows: tuple[Window | None, ...]
+    folding: Folding
+    load: Program
+    store: Program
+    taps: Taps
+    pad_mode: str | None
+
+
 class BagTask(NamedTuple):
     """At every coordinate of `shape`, fold the results of `load` over a bag, and run `store`.
 
@@ -217,4 +230,4 @@ class RowTask(NamedTuple):
     program: Program
 
 
-Task = MapTask | WindowTask | BagTask | RowTask
+Task = MapTask | WindowTask | StencilTask | BagTask | RowTask

@@ -13,7 +13,17 @@ from xops._ir import graph, movement
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer, Coordinate, loop_index
 from xops._ir.graph import Node, Shape
-from xops._ir.program import Access, Allocation, BagTask, MapTask, Program, RowTask, Task, WindowTask
+from xops._ir.program import (
+    Access,
+    Allocation,
+    BagTask,
+    MapTask,
+    Program,
+    RowTask,
+    StencilTask,
+    Task,
+    WindowTask,
+)
 from xops._ir.sizes import is_one
 from xops._passes import layouts, pieces, repeats, siblings
 from xops._passes.kinds import kind_of
@@ -168,10 +178,8 @@ class Stages:
                     buffers = self._map(wanted)
                 case graph.Scatter() if producer:
                     buffers = [self._scatter(producer)]  # only `unpool` scatters, and into one result
-                case graph.Windows() if producer:
+                case graph.Windows() | graph.Stencil() if producer:
                     buffers = self._windows(producer, wanted)
-                case graph.Stencil():
-                    raise Unsupported("there is no kernel for a stencil")
                 case graph.Bags() if producer:
                     buffers = self._bags(producer, wanted)
                 case unknown:
@@ -269,12 +277,15 @@ class Stages:
 
     def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:
         self._store_small_operands(repeats.behind(fold.args, self._temporaries))
-        (folding, windows), axes, before = fold.op, range(fold.ndim), self._lowering()
-        sliding = tuple(Coordinate(axis, skips=bool(w and not w.is_global)) for axis, w in zip(axes, windows))
-        loaded = [before.value(channel, sliding) for channel in fold.args]
+        (folding, windows, *stencil), axes, before = fold.op, range(fold.ndim), self._lowering()
+        sliding = tuple(
+            Coordinate(axis, skips=bool(w and (stencil or not w.is_global))) for axis, w in zip(axes, windows)
+        )
+        loaded = [before.value(channel, sliding[: channel.ndim]) for channel in fold.args]
         order = order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
         load, store, buffers = self._around(fold, before.emitter.finish(loaded), wanted, order)
-        self.tasks.append(WindowTask(fold.args[0].shape, windows, folding, load, store))
+        task = WindowTask(fold.args[0].shape, windows, folding, load, store)
+        self.tasks.append(StencilTask(*task, *stencil) if stencil else task)
         return buffers
 
     def _bags(self, fold: Node, wanted: Wanted) -> list[Buffer]:
