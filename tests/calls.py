@@ -11,7 +11,7 @@ import xops
 from tests import oracle
 from tests.matrix import FLOATS
 
-REDUCTIONS = ("sum", "prod", "mean", "lp")
+REDUCTIONS = ("sum", "prod", "mean", "lp", "var", "std")
 
 
 @contextlib.contextmanager

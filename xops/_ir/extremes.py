@@ -73,11 +73,12 @@ class Extreme(Reduction):
             keys = where(missing, graph.constant(-math.inf, dtype), keys)
             positions = where(missing, nowhere, positions)
         elif x.element is WHERE and x.args[2].op == graph.Constant(*self.identity([dtype])):
-            positions = where(x.args[0], positions, nowhere)  # entries that a bag skips
+            positions = where(x.args[0], positions, nowhere)  # elements that are not present
         argmax = op._replace(folding=Folding((ARGMAX,), (dtype, positions.dtype)))
-        best, position = graph.fold(
-            argmax, [keys, positions, *fold.args[len(op.folding.dtypes) :]], fold.shape
-        )
+        others = fold.args[len(op.folding.dtypes) :]
+        if others and type(op) is graph.Stencil:  # the value of its padding
+            others = signed(others[folded.op.channel]), nowhere
+        best, position = graph.fold(argmax, [keys, positions, *others], fold.shape)
         if not self.skips_nan:
             return signed(best)
         return where(call("equal", bool_, position, nowhere), graph.constant(math.nan, dtype), signed(best))

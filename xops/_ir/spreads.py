@@ -59,8 +59,8 @@ class Spread(Reduction):
         working = float64 if is_wide else float32
         if x.dtype.is_integer and groups.counts:
             for exact, limit in _EXACT_UP_TO.items():
-                if reach(x.dtype, groups) ** 2 <= limit:
-                    return self._of_integers(convert(x, exact), groups, working, request.ddof)
+                if reach(x.dtype, groups) <= math.isqrt(limit):
+                    return self._of_integers(x, groups, exact, working, request.ddof)
         careful = convert(self._finished(self._folded(x, groups, float64), request.ddof), working)
         if is_wide or groups.most > _MOST_IN_FLOAT32:
             return careful
@@ -69,9 +69,10 @@ class Spread(Reduction):
         op = graph.Shortcut("if checked", is_linear=False)
         return graph.shortcut(op, self._finished(state, request.ddof), careful, check)
 
-    def _of_integers(self, x: Node, groups: Groups, working: DType, ddof: float) -> Node:
-        sums = groups.of((SUM, x), (SUM, call("multiply", x.dtype, x, x)))
-        scaled = convert(graph.apply(_scaled_squares, x.dtype, groups.size(x.dtype), *sums), working)
+    def _of_integers(self, x: Node, groups: Groups, exact: DType, working: DType, ddof: float) -> Node:
+        x = convert(x, int32 if reach(x.dtype, groups) * (x.dtype.max + 1) <= int32.max else exact)
+        sums = [convert(n, exact) for n in groups.of((SUM, x), (SUM, call("multiply", x.dtype, x, x)))]
+        scaled = convert(graph.apply(_scaled_squares, exact, groups.size(exact), *sums), working)
         args = scaled, groups.size(working), constant(ddof, working)
         return graph.apply(_quotient, working, *args, options=(working, self.is_root))
 

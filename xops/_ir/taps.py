@@ -19,7 +19,9 @@ class Taps:
     """
 
     def __init__(self, factors: Iterable[Factor]) -> None:
-        self.factors = tuple([np.array(factor, order="C") for factor in factors])
+        longest, *others = sorted(factors, key=lambda factor: factor.size == 1)
+        longest = functools.reduce(np.multiply, [factor for factor in others if factor.size == 1], longest)
+        self.factors = tuple([x.copy() for x in (longest, *[factor for factor in others if factor.size > 1])])
         self._key = tuple([(factor.shape, factor.dtype.kind, factor.tobytes()) for factor in self.factors])
 
     @property

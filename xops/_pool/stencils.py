@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from xops._ir import arguments
+from xops._ir.dtypes import DType
 from xops._ir.taps import Factor, Taps
 from xops._ir.windows import Window
 
 # A product of lines that is this near to each weight, relatively, differs by no more than its rounding.
-_ROUNDINGS = 4
+_ROUNDINGS = 3
+_FEW_BITS = 16
 
 
 class Given(NamedTuple):
@@ -50,7 +53,7 @@ def weights_of(weights: object) -> Given:
             raise ValueError(f"weights is a tuple, so it needs one 1-D sequence for each axis, not {shapes}")
         factors: Sequence[Factor] = np.meshgrid(*lines, indexing="ij", sparse=True)
     else:
-        factors = _separated(_array(weights, "weights"))
+        factors = [_array(weights, "weights")]
     if any(factor.dtype == np.uint64 and factor.max() >= 2**63 for factor in factors):
         raise OverflowError("weights must fit in int64")
     are_whole = all(factor.dtype.kind in "biu" for factor in factors)
@@ -82,23 +85,25 @@ def _array(given: object, argument: str) -> Factor:
     return values
 
 
-def _separated(weights: Factor) -> Sequence[Factor]:
-    """A line for each axis if `weights` is their product, and else just `weights`."""
-    wide = weights.astype(np.float64)
-    peak = np.unravel_index(np.abs(wide).argmax(), wide.shape)
-    is_whole = weights.dtype.kind != "f"
-    if sum(size > 1 for size in wide.shape) < 2 or not 0 < abs(wide[peak]) < (2**53 if is_whole else np.inf):
-        return [weights]
-    first, *others = (
-        wide[tuple([slice(None) if axis == own else slice(at, at + 1) for axis, at in enumerate(peak)])]
-        for own in range(wide.ndim)
+@functools.lru_cache(64)
+def separated(taps: Taps, working: DType) -> Taps:
+    """As a line for each axis, if the weights are such a product within the rounding of `working`."""
+    (weights, *others), unit = taps.factors, 1.0
+    peak = np.unravel_index(np.abs(weights.astype(float)).argmax(), weights.shape)
+    if others or sum(size > 1 for size in weights.shape) < 2 or not 1e-30 < abs(float(weights[peak])) < 2**53:
+        return taps
+    if weights.dtype.kind == "f":
+        unit = 2.0 ** (math.frexp(weights[peak])[1] - _FEW_BITS)
+    steps = weights / unit
+    first, *lines = (
+        steps[tuple([slice(None) if axis == own else slice(at, at + 1) for axis, at in enumerate(peak)])]
+        for own in range(steps.ndim)
     )
-    if is_whole:
-        others = [line / np.gcd.reduce(line.astype(np.int64), axis=None) for line in others]
-        first = np.round(first / np.prod([line.flat[at] for line, at in zip(others, peak[1:])]))
+    if (steps % 1 == 0).all():  # a sum of such weights may be exact, and must stay so
+        lines, slack = [line / np.gcd.reduce(line.astype(np.int64), axis=None) for line in lines], 0.0
+        first = np.round(first / np.prod([line.flat[at] for line, at in zip(lines, peak[1:])]))
     else:
-        others = [line / wide[peak] for line in others]
-    slack = 0 if is_whole else _ROUNDINGS * float(np.finfo(np.float64).eps) * np.abs(wide)
-    if not (np.abs(functools.reduce(np.multiply, others, first) - wide) <= slack).all():
-        return [weights]
-    return [line.astype(np.int64) if is_whole else line for line in (first, *others)]
+        lines, slack = [line / steps[peak] for line in lines], _ROUNDINGS * float(np.finfo(working.numpy).eps)
+    if not (np.abs(functools.reduce(np.multiply, lines, first) - steps) <= slack * np.abs(steps)).all():
+        return taps
+    return Taps(line.astype(weights.dtype) for line in (first * unit, *lines))

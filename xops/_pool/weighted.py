@@ -18,6 +18,7 @@ from xops._ir.sums import SUM
 from xops._ir.symbols import is_symbol
 from xops._ir.taps import Taps
 from xops._pool.graphs import are_whole, counting_padding, steady_element
+from xops._pool.stencils import separated
 
 _TIES_IN_FLOAT32 = 1 << 22  # below this total, a quotient is never rounded onto a tie or off one
 _FLOAT32_WEIGHTS = 2.0**40  # within this factor of 1, products of a few stay far inside its range
@@ -37,6 +38,8 @@ def weighted(
         raise TypeError(f"dtype must be real, not {dtype}")
     values, are_integers = comparable(x), not x.dtype.is_float and taps.factors[0].dtype.kind == "i"
     target = dtype or (int64 if are_integers and not is_mean else float_for(x.dtype))
+    working = _accumulator(x.dtype, target, taps)
+    around = around._replace(taps=(taps := separated(taps, working)))
     gain = math.prod([max(float(np.abs(factor.astype(float)).sum()), 1) for factor in taps.factors])
     reach = gain * max(x.dtype.max, -x.dtype.min)
     if present:
@@ -46,7 +49,7 @@ def weighted(
         result = _sums(around, convert(values, adding, overflow="wrap"))[0]
         working = float32 if reach < _TIES_IN_FLOAT32 and target is not float64 else float64
     else:
-        working = adding = _accumulator(x.dtype, target, taps)
+        adding = working
         most = math.prod([factor.size for factor in taps.factors])
         groups = Groups(around.fold, [], most + 1, most, graph.constant(most))
         result = sums.float_total(lambda wide: convert(values, wide), reach / most, working, groups)

@@ -58,6 +58,13 @@ class Arguments:
         self._values.append(_bytes_of(value, dtype))
         return first
 
+    def table(self, values: np.ndarray) -> Argument:
+        """The first of the words that hold `values`, which `Frame.entry` reads."""
+        first, words = Argument(len(self)), -(-values.nbytes // 8)
+        self._formats += [f"{8 * words}s", *[""] * (words - 1)]
+        self._values.append(values.tobytes())
+        return first
+
     def program(self, program: Program, is_fixed: Callable[[Term, int], bool]) -> Program:
         """`program` with arguments for its numbers, and for each step unless ``is_fixed(term, itemsize)``.
 

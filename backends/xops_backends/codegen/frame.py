@@ -42,6 +42,14 @@ class Frame:
             return self.number(word, uint8) != 0
         return Vec(self.b, self.word(word, scalar_type(dtype)), dtype)
 
+    def entry(self, table: Argument, number: Scalar, dtype: DType) -> Vec:
+        """An element of a table among the arguments."""
+        kind, first = scalar_type(dtype), table.word * 8 // dtype.itemsize
+        address = self.b.emit(f"getelementptr {kind}, ptr %arguments, {self.b.constant(number + first)}")
+        return self.b.value(
+            f"load {kind}, ptr {address}, align {dtype.itemsize if self.b.machine.is_gpu else 1}", dtype
+        )
+
     @overload
     def size(self, size: Argument) -> Vec: ...
     @overload

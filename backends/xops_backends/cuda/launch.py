@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xops._ir.element import Unsupported
-from xops._ir.program import Allocation, BagTask, MapTask, Program, Task
+from xops._ir.program import Allocation, BagTask, MapTask, Program, StencilTask, Task
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
-from xops_backends.cuda import bags, driver, elementwise, windows
+from xops_backends.cuda import bags, driver, elementwise, stencils, windows
 from xops_backends.cuda.driver import Device
 from xops_backends.cuda.kernel import AlignedArguments, Scheduled, Variant
-from xops_backends.cuda.passes import Pass, Passes
+from xops_backends.cuda.passes import Fold, Pass, Passes
 
 _MOST_WORDS = 32764 // 8  # CUDA's limit on a kernel's arguments
 _MOST_BLOCKS = (1 << 31) - 1  # and on a grid's first axis
@@ -26,11 +26,13 @@ _MOST_VARIANTS = 64  # that a pass remembers; for any other it asks the driver's
 def _schedule(step: Pass, arguments: AlignedArguments) -> Scheduled[Any]:
     if isinstance(step, MapTask):
         return elementwise.schedule(step, arguments)
+    if isinstance(step, StencilTask):
+        return stencils.schedule(step, arguments)
     return (bags if isinstance(step.task, BagTask) else windows).schedule(step, arguments)
 
 
 def _has_check(step: Pass) -> bool:
-    task = step if isinstance(step, MapTask) else step.task
+    task = step.task if isinstance(step, Fold) else step
     programs = [part for part in task if isinstance(part, Program)]
     return any(instruction.kind == "Require" for program in programs for instruction in program.instructions)
 

@@ -21,6 +21,7 @@ from xops._ir.program import (
     MapTask,
     Program,
     RowTask,
+    StencilTask,
     Task,
     Term,
     WindowTask,
@@ -30,6 +31,7 @@ from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.codegen.partials import Temporaries
 from xops_backends.cuda.grid import floor_power_of_two
+from xops_backends.cuda.stencils import axis_by_axis
 
 # These are estimates, not measurements. An input's rereads are the windows that hold each element.
 MOST_TAPS = 36  # of a window that is unrolled, since code and registers grow with them
@@ -62,7 +64,7 @@ class Fold(NamedTuple):
     chunk: int = 1
 
 
-Pass = MapTask | Fold
+Pass = MapTask | StencilTask | Fold
 
 
 def pooled_shape(task: WindowTask) -> Shape:
@@ -84,6 +86,8 @@ class Passes:
         for task in tasks:
             if isinstance(task, WindowTask):
                 self.passes += self._windows(task)
+            elif isinstance(task, StencilTask):
+                self.passes += axis_by_axis(task, self.temporaries)
             elif isinstance(task, BagTask):
                 self.passes += self._bags(task)
             elif isinstance(task, RowTask):

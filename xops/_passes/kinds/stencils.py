@@ -11,16 +11,18 @@ import numpy as np
 from xops._ir import boundaries, graph
 from xops._ir.boxes import Box, Cuts
 from xops._ir.dtypes import int64
-from xops._ir.element import Unsupported
 from xops._ir.folds import Folding
+from xops._ir.functions import call
 from xops._ir.graph import Node
-from xops._ir.symbols import is_symbol, maybe
+from xops._ir.neighbourhoods import Neighbourhoods, including_padding
+from xops._ir.sizes import greatest
+from xops._ir.symbols import is_symbol, maybe, surely
 from xops._ir.taps import Factor, runs_in
 from xops._ir.windows import Window
-from xops._passes.kinds import array_folds
+from xops._passes.kinds import array_folds, window_gradients
 from xops._passes.kinds.array_folds import Channels
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
-from xops._passes.kinds.base import Backward, Fold, rules_of
+from xops._passes.kinds.base import Backward, Fold, added_up, rules_of
 
 
 @rules_of(graph.Stencil)
@@ -30,8 +32,10 @@ class Stencil(Fold):
     ) -> object:
         folding, windows, taps, mode = node.op
         values, outside = args[: len(folding.dtypes)], args[len(folding.dtypes) :]
+        for axis in node.op.axes if mode else ():
+            values = _with_values(xp, values, outside, axis, windows[axis], mode)
         for axis in node.op.axes:
-            values = _padded(xp, folding, values, outside, axis, windows[axis], mode)
+            values = _with_every_tap(xp, folding, values, axis, windows[axis], mode is not None)
         waiting = dict(enumerate(windows))
         for factor in taps.factors:
             is_last = factor is taps.factors[-1]
@@ -40,46 +44,86 @@ class Stencil(Fold):
         return values
 
     def to_every_element(self, fold: Node, gradient: Node, backward: Backward) -> Node:
-        raise Unsupported("there is no kernel for the gradient of a stencil")
+        """The flipped taps, over `gradient` with zeros between its elements."""
+        _, windows, taps, mode = fold.op
+        repeats = mode in boundaries.MODES  # then the padding has a gradient too, which goes to its source
+        spread = window_gradients.with_zeros_between(gradient, [w.stride if w else 1 for w in windows])
+        back = [w and _transposed(including_padding(w) if repeats else w) for w in windows]
+        around = Neighbourhoods(tuple(back), taps.flipped())
+        total = added_up(spread, lambda folding, x: around.fold(folding, [x]))
+        if not repeats:
+            return total
+        places = graph.constant(0)
+        for axis in fold.op.axes:
+            w = windows[axis]
+            position = call(
+                "subtract", int64, graph.ramp((total.shape[axis],), (1,)), graph.constant(w.before)
+            )
+            source = graph.spread(boundaries.inside(position, w.length, mode), (axis,), total.shape)
+            places = call("add", int64, call("multiply", int64, places, graph.constant(w.length)), source)
+        return window_gradients.added_at(total, places, fold.args[0].shape, fold.op.axes)
 
     def to_the_winner(self, fold: Node, gradient: Node, backward: Backward) -> Node:
-        raise Unsupported("there is no kernel for the gradient of a stencil")
+        return window_gradients.added_at_winners(fold, gradient, backward.winners[fold], may_have_none=True)
 
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
-        raise NotImplementedError
+        cuts = boxes.merged([known[arg] for arg in node.args], node.args[0].shape)
+        moved = [[-(-cut // w.stride) for cut in own] if w else own for w, own in zip(node.op.windows, cuts)]
+        return boxes.merged([moved], node.shape)
 
     def reads(self, node: Node, box: Box) -> list[Box]:
-        raise NotImplementedError
+        read = [
+            _sources(w, along, node.op.pad_mode) if w else along for w, along in zip(node.op.windows, box)
+        ]
+        return [tuple(read) if arg.shape else () for arg in node.args]
 
     def part(self, node: Node, box: Box, args: list[Node], read: list[Box]) -> Node:
-        raise NotImplementedError
+        windows = [
+            w and boxes.window_part(w, outputs, held)._replace(after=w.after * (held.stop == w.length))
+            for w, outputs, held in zip(node.op.windows, box, read[0])
+        ]
+        return same_op(node, box, args, node.op._replace(windows=tuple(windows)))
 
     def crosses_chunks(self, node: Node, known: Mapping[Node, Cuts]) -> bool:
-        raise NotImplementedError
+        return False  # a task holds its chunk, and the margins of its neighbours
 
 
-def _padded(
-    xp: ArrayNamespace,
-    folding: Folding,
-    values: Channels,
-    outside: Channels,
-    axis: int,
-    w: Window,
-    mode: str | None,
+def _transposed(w: Window) -> Window:
+    return Window(w.outputs * w.stride, w.length, w.size, 1, w.dilation, w.span - 1 - w.before)
+
+
+def _sources(w: Window, outputs: range, mode: str | None) -> range:
+    """Elements that hold all that `outputs` read, and that are padded as the whole axis is."""
+    start = outputs.start * w.stride - w.before
+    stop = start + (len(outputs) - 1) * w.stride + w.span
+    if mode == "wrap" and (start < 0 or stop > w.length):
+        return range(w.length)
+    if mode in ("reflect", "symmetric"):
+        start, stop = min(start, 2 * w.length - 1 - stop), max(stop, 1 - start)
+    return boxes.common(range(min(start, w.length - 1), max(stop, 1)), range(w.length))
+
+
+def _with_values(
+    xp: ArrayNamespace, values: Channels, outside: Channels, axis: int, w: Window, mode: str
 ) -> Channels:
-    """With every tap of every window."""
-    before, after = w.before, w.overhang
-    if mode == "constant":
-        values = [xp.padded(x, axis, w.before, w.after, value) for x, value in zip(values, outside)]
-    elif mode:
-        positions = xp.arange(w.before + w.length + w.after) - w.before
-        sources = boundaries.source(xp, positions, xp.constant(w.length, int64), mode)
-        values = [xp.take(x, sources, axis) for x in values]
-    if mode:
-        before, after = 0, w._replace(length=w.length + w.after).overhang
-    if not maybe(before + after != 0):
-        return values
-    return [xp.padded(x, axis, before, after, nothing) for x, nothing in zip(values, folding.identities(xp))]
+    before = greatest(w.before, 0)  # the first window of a chunk or a gradient may start further in
+    if outside:
+        return [xp.padded(x, axis, before, w.after, value) for x, value in zip(values, outside)]
+    positions = xp.arange(before + w.length + w.after) - before
+    sources = boundaries.source(xp, positions, xp.constant(w.length, int64), mode)
+    return [xp.take(x, sources, axis) for x in values]
+
+
+def _with_every_tap(
+    xp: ArrayNamespace, folding: Folding, values: Channels, axis: int, w: Window, has_values: bool
+) -> Channels:
+    """From the start of the first window on."""
+    lacking = (0, including_padding(w).overhang) if has_values else (greatest(w.before, 0), w.overhang)
+    if maybe(sum(lacking) != 0):
+        values = [xp.padded(x, axis, *lacking, nothing) for x, nothing in zip(values, folding.identities(xp))]
+    if surely(w.before < 0):
+        return [x[(*[slice(None)] * axis, slice(-w.before, None), ...)] for x in values]
+    return values
 
 
 def _folded(

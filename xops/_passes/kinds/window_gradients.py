@@ -17,7 +17,7 @@ from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_, int32, int64
 from xops._ir.element import element, flat
 from xops._ir.functions import below, call, where
-from xops._ir.graph import Along, External, Node, Routine
+from xops._ir.graph import Along, External, Node, Routine, Shape
 from xops._ir.namespace import Namespace, Value
 from xops._ir.windows import Window, dividing
 from xops._passes.kinds.base import (
@@ -108,12 +108,44 @@ def by_transposed_sum(windows: Windows, gradient: Node) -> Node:
     steps = [by_axis.get(axis) or _Transposed(1, size, None) for axis, size in enumerate(gradient.shape)]
     shape = tuple(step.length for step in steps)
     spread = graph.view(gradient, [Along(axis, repeat=step.repeat) for axis, step in enumerate(steps)], shape)
-    for axis, step in enumerate(steps):
-        if step.window and step.repeat > 1:
-            position = graph.ramp((step.length,), (1,), int32 if step.length <= int32.max else int64)
-            is_first = graph.apply(_is_multiple, bool_, position, options=(step.repeat,))
-            spread = where(graph.spread(is_first, (axis,), shape), spread, graph.constant(0.0, spread.dtype))
+    spread = _only_every(spread, [step.repeat if step.window else 1 for step in steps])
     return added_up(spread, lambda folding, x: folding.over_windows([x], [step.window for step in steps]))
+
+
+def with_zeros_between(x: Node, steps: Sequence[int]) -> Node:
+    """`x`, with its elements `steps` apart."""
+    shape = tuple([size * step for size, step in zip(x.shape, steps)])
+    return _only_every(
+        graph.view(x, [Along(axis, repeat=step) for axis, step in enumerate(steps)], shape), steps
+    )
+
+
+def _only_every(x: Node, steps: Sequence[int]) -> Node:
+    for axis, (size, step) in enumerate(zip(x.shape, steps)):
+        if step > 1:
+            position = graph.ramp((size,), (1,), int32 if size <= int32.max else int64)
+            is_first = graph.apply(_is_multiple, bool_, position, options=(step,))
+            x = where(graph.spread(is_first, (axis,), x.shape), x, graph.constant(0.0, x.dtype))
+    return x
+
+
+def added_at(values: Node, positions: Node, shape: Shape, axes: Sequence[int]) -> Node:
+    """Zeros of `shape`, plus `values` at their row-major `positions` within `axes`."""
+    return Node(External(Routine.ADDED_AT, (shape, tuple(axes))), (values, positions), shape, values.dtype)
+
+
+def ramp_of(positions: Node) -> Node:
+    """Those of an argmax are a ramp, or a choice between that and nowhere."""
+    return next(node for node in (positions, *positions.args[1:]) if type(node.op) is graph.Ramp)
+
+
+def added_at_winners(fold: Node, gradient: Node, winners: Node, may_have_none: bool) -> Node:
+    ramp = ramp_of(fold.args[1])
+    if may_have_none:
+        has_winner = call("not_equal", bool_, winners, graph.constant(ramp.dtype.max, winners.dtype))
+        gradient = where(has_winner, gradient, graph.constant(0.0, gradient.dtype))
+        winners = where(has_winner, winners, graph.constant(0, winners.dtype))
+    return added_at(gradient, winners, ramp.shape, [axis for axis, step in enumerate(ramp.op.steps) if step])
 
 
 def _transposed(w: Window) -> _Transposed:

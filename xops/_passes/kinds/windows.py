@@ -9,7 +9,7 @@ from xops._ir.boxes import Box, Cuts
 from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_
 from xops._ir.functions import call, where
-from xops._ir.graph import Along, External, Node, Routine
+from xops._ir.graph import Along, Node
 from xops._ir.windows import Window
 from xops._passes.kinds import array_folds, window_gradients
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
@@ -44,21 +44,13 @@ class Windows(Fold):
 
     def to_the_winner(self, fold: Node, gradient: Node, backward: Backward) -> Node:
         windows, positions, winners = fold.op.windows, fold.args[1], backward.winners[fold]
-        # Under skipna, the positions are a choice between a ramp and nowhere.
-        ramp = positions if type(positions.op) is graph.Ramp else positions.args[2]
+        ramp = window_gradients.ramp_of(positions)
         if fold.op.is_global:
             won = call("equal", bool_, _for_each_element(fold, convert(winners, ramp.dtype)), ramp)
             return where(won, _for_each_element(fold, gradient), graph.constant(0.0, gradient.dtype))
         if window_gradients.readers(windows, backward.innermost) <= window_gradients.MOST_READERS:
             return window_gradients.collected(windows, gradient, window_gradients.Contest(winners, ramp))
-        if ramp is not positions:
-            has_winner = call("not_equal", bool_, winners, graph.constant(positions.dtype.max, winners.dtype))
-            gradient = where(has_winner, gradient, graph.constant(0.0, gradient.dtype))
-            winners = where(has_winner, winners, graph.constant(0, winners.dtype))
-        axes = tuple(axis for axis, step in enumerate(ramp.op.steps) if step)
-        return Node(
-            External(Routine.ADDED_AT, (ramp.shape, axes)), (gradient, winners), ramp.shape, gradient.dtype
-        )
+        return window_gradients.added_at_winners(fold, gradient, winners, ramp is not positions)
 
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
         found = [  # a window belongs to the chunk in which it starts

@@ -1,0 +1,147 @@
+"""The CPU schedule of a stencil: its axes, tiles and scratch, and its passes as tables of arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from xops._ir.element import Unsupported
+from xops._ir.folds import Folding
+from xops._ir.program import Program, StencilTask
+from xops._ir.sizes import greatest, is_short, least, plain
+from xops._ir.windows import Window
+from xops_backends.codegen import axes
+from xops_backends.codegen.arguments import Arguments
+from xops_backends.codegen.machine import Machine
+from xops_backends.codegen.stencils import Axis
+from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
+from xops_backends.cpu.stencils.passes import MOST_UNROLLED, Pass, Plan, Spacing, planned
+from xops_backends.cpu.stencils.rows import Walk
+from xops_backends.cpu.stencils.writer import BoundPass, Group, StencilSchedule, write
+
+_RING_BYTES = 32 << 10  # what stays in the first cache, if the rows are then long enough
+_SHORTEST_ROW = 2 << 10  # bytes; shorter ones spend their time on borders, and waiting for memory
+_MOST_SCRATCH = 256 << 20
+_FEW_CHANNELS, _WHOLE_CHANNELS, _CHANNELS_IN_A_TILE = 4, 64, 128
+_TILE_WORK = 1 << 20  # as bytes moved
+_ROWS_PER_REREAD = 6  # a tile has this many rows for each that its neighbour loads too
+_MOST_REGISTERS = 4  # of one running result
+_TERMS_PER_BYTE = 4  # how many bytes of terms are folded in the time that one is moved
+_SLACK = 256 * _FEW_CHANNELS // 4  # elements after a unit, which the last vectors of a pass may touch
+
+
+def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Scheduled[StencilSchedule]:
+    groups = _arranged(task)
+    shape, folding = axes.sizes_of(groups, task.shape), task.folding
+    windows = [task.windows[group[0]] if group else None for group in groups]
+    load, store = axes.regrouped(task.load, groups), axes.regrouped(task.store, groups)
+    rows, line = (w or Window(size, size, 1) for w, size in zip(windows[-3:-1], shape[-3:-1]))
+    spacings = [Spacing(plain(w.stride), plain(w.dilation)) for w in (rows, line)]
+    are_exact = not any(dtype.is_float for dtype in folding.dtypes)
+    pooled = tuple([group[0] for group, window in zip(groups, windows) if window])
+    plan = planned(task.taps, pooled, spacings[0], spacings[1], folding.is_idempotent, are_exact)
+
+    outputs = tuple([w.outputs if w else size for w, size in zip(windows, shape)])
+    is_whole = not groups[-1] or shape[-1] <= _WHOLE_CHANNELS
+    channels = shape[-1] if is_whole else least(shape[-1], _CHANNELS_IN_A_TILE)
+    nbytes, units = (
+        sum(d.itemsize for d in folding.dtypes),
+        plan.height * plan.slot + plan.together * plan.spare,
+    )
+    pixels = greatest(max(_RING_BYTES // units, _SHORTEST_ROW) // (nbytes * channels), max(4 * plan.extra, 1))
+    pixels = _evenly(line.outputs, pixels, 16)
+    pitch = ((pixels + plan.extra) * channels + _SLACK + 63) // 128 * 128 + 64  # odd, for the cache's sets
+    if pitch * units * nbytes > _MOST_SCRATCH:
+        raise Unsupported("the rows of one window would take too much scratch memory")
+    each = bytes_per_element(load) + bytes_per_element(store) + _terms(plan) * nbytes // _TERMS_PER_BYTE
+    height = greatest(
+        _TILE_WORK // (pixels * channels * each), _ROWS_PER_REREAD * plan.height // rows.stride + 1
+    )
+    extents = [1] * (len(shape) - 3) + [_evenly(rows.outputs, height, plan.together), pixels, channels]
+    for axis in range(len(shape) - 3)[-1:]:  # small images go several to a tile
+        extents[axis] = least(greatest(height // rows.outputs, 1), outputs[axis])
+    tiled, tiles = tiling(arguments, outputs, extents, fixed_last=not groups[-1])
+
+    def walk(program: Program, stride: int) -> tuple[Program, Walk]:
+        """`stride` is along the line."""
+        last, width = len(shape) - 1, min(machine.vector_bytes // min(d.itemsize for d in folding.dtypes), 64)
+        if not groups[-1]:
+            found = Walk("line", width, stride)
+        elif is_whole and stride == 1 and axes.is_contiguous(program.accesses, last - 1, last, channels):
+            found = Walk("flat", width, stride)
+        elif is_short(shape[-1], _FEW_CHANNELS):
+            found = Walk("pixels", min(width, 16), stride, plain(channels))
+        else:
+            found = Walk("channels", width, stride)
+        along = {"line": [last - 1], "pixels": [last - 1, last]}.get(found.lanes, [last])
+        return arguments.program(program, fixed_steps(along, found.channels)), found
+
+    def bound(passes: Sequence[Pass]) -> tuple[BoundPass, ...]:
+        return tuple([_bound(step, folding, machine, arguments) for step in passes])
+
+    found = StencilSchedule(
+        folding,
+        task.pad_mode,
+        *walk(load, spacings[1].stride),
+        *walk(store, 1),
+        tuple([w and Axis.of(w, arguments) for w in (*windows[:-3], rows, line, None)]),
+        tiled,
+        *map(arguments.integer, (pitch, plan.extra, plan.height, plan.slot, plan.spare)),
+        plan.phases,
+        plan.together,
+        bound(plan.entering),
+        *bound([plan.down]),
+        bound(plan.across),
+    )
+    return Scheduled(write, found, tiles, math.prod(outputs) * each)
+
+
+def _arranged(task: StencilTask) -> axes.Groups:
+    """Any other axes, then the planes', the rows', the line and the channels. The rows' need not be pooled."""
+    written = task.store.data[task.store.results[0]]
+    kept = [axis for axis, size in enumerate(task.shape) if task.windows[axis] or not is_short(size, 1)]
+    accesses, groups = task.load.accesses + task.store.accesses, axes.Groups()
+    for axis in sorted(kept, key=lambda axis: -abs(written.step(axis))):
+        may_merge = groups and not task.windows[axis] and not task.windows[groups[-1][0]]
+        if may_merge and axes.is_contiguous(accesses, groups[-1][-1], axis, task.shape[axis]):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    if len(groups) > axes.MOST_LOOPS:
+        raise Unsupported(f"the arrays' strides leave more than {axes.MOST_LOOPS} axes to loop over")
+    channels = [] if task.windows[groups[-1][0]] else groups.pop()
+    groups.sort(key=lambda group: bool(task.windows[group[0]]))
+    return [*[[]] * (len(groups) == 1), *groups, channels]
+
+
+def _evenly(size: int, most: int, multiple: int) -> int:
+    """An extent of about `most` that leaves no short tile."""
+    return -(-size // (-(-size // most) * multiple)) * multiple
+
+
+def _terms(plan: Plan) -> int:
+    """For each element of the result."""
+    passes = [*plan.entering, plan.down, *plan.across]
+    return sum(
+        step.copies * sum(len(terms) for rows, terms in step.groups.items() if 0 in rows) for step in passes
+    )
+
+
+def _bound(step: Pass, folding: Folding, machine: Machine, arguments: Arguments) -> BoundPass:
+    together = 1 + max([max(rows) for rows in step.groups], default=0)
+    is_unrolled = together == 1 and len(step.groups.get((0,), ())) <= MOST_UNROLLED
+    registers = (16 if machine.vector_bytes == 64 or machine.is_arm else 8) // (
+        together * len(folding.dtypes)
+    )
+    lanes = machine.vector_bytes // max(dtype.itemsize for dtype in folding.dtypes)
+    lanes <<= min(max(registers, 1), _MOST_REGISTERS).bit_length() - 1
+    groups = []
+    for rows, terms in step.groups.items():
+        places, weights = np.array([term[:2] for term in terms], np.int64), [term.weights for term in terms]
+        tables = [arguments.table(np.array(weights).astype(d.numpy)) for d in folding.dtypes if weights[0]]
+        count = len(terms) if is_unrolled else arguments.integer(len(terms))
+        groups.append(Group(rows, count, arguments.table(places), tuple(tables)))
+    target, extra = map(arguments.integer, (step.target, step.extra))
+    return BoundPass(tuple(groups), target, extra, step.copies, min(lanes, 64) if is_unrolled else lanes)
