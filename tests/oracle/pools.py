@@ -171,6 +171,7 @@ def reduce_windows(
     result = finish(results, op, x.dtype, dtype=dtype, clamp=clamp)
     if lacking.any():
         fill = next(n for n in (fill_value, nodata, math.nan) if n is not None)
+        fill = fill if fill == fill or is_float(result.dtype) else 0
         result[lacking] = from_numbers([fill], (), result.dtype.name)
     return result
 

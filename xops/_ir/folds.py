@@ -83,6 +83,14 @@ class Request(NamedTuple):
     ddof: float = 0
 
 
+class MinCounts(NamedTuple):
+    """The default `min_count` of a pool that is given no option of validity but `skipna`, another, or `nodata`."""
+
+    plain: int = 1
+    asked: int = 1
+    with_nodata: int = 1
+
+
 class Reduction(Reducer):
     """A reducer that users can name as an `op`."""
 
@@ -92,7 +100,7 @@ class Reduction(Reducer):
     takes: tuple[str, ...] = ()  # of the options "q", "ddof" and "weights"
     handles_skipna = False  # if not, a pool leaves NaN out of `Groups.present` and asks for no `skipna`
     has_empty_value = False  # whether it gives something for no elements
-    fewest = fewest_with_nodata = 1  # the default `min_count`
+    min_counts = MinCounts()
     # Whether the result lies among the elements, so that codes with one scale can stay codes.
     stays_in_range = False
 

@@ -9,7 +9,7 @@ from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, float32, float64, int64, uint64
 from xops._ir.element import by_library, element, flat
 from xops._ir.extremes import Extreme
-from xops._ir.folds import BLOCK_ENTRIES, Groups, Request
+from xops._ir.folds import BLOCK_ENTRIES, Groups, MinCounts, Request
 from xops._ir.functions import call
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
@@ -31,7 +31,7 @@ class Mean(Sum):
     divides_by_count = True
     stays_in_range = True
     has_empty_value = False
-    fewest = 1
+    min_counts = MinCounts()
 
     def result_dtype(self, source: DType) -> DType:
         return float_for(source)

@@ -10,7 +10,7 @@ from xops._ir.conversions import comparable, convert
 from xops._ir.dtypes import DType, bool_, float64, int64, uint64
 from xops._ir.element import by_library, element, flat
 from xops._ir.extremes import MAX, MIN
-from xops._ir.folds import Gradient, Groups, Reducer, Reduction, Request, State
+from xops._ir.folds import Gradient, Groups, MinCounts, Reducer, Reduction, Request, State
 from xops._ir.functions import call, where
 from xops._ir.graph import Node
 from xops._ir.means import Mean
@@ -30,6 +30,7 @@ class Product(Reduction):
 
     width = 2
     handles_skipna = has_empty_value = True
+    min_counts = MinCounts(plain=0)
     is_idempotent = False
     gradient = Gradient.BY_LIBRARY
 

@@ -14,7 +14,7 @@ from xops._ir import graph
 from xops._ir.conversions import constant, convert
 from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64, uint64
 from xops._ir.element import by_library, element, flat
-from xops._ir.folds import Gradient, Groups, Reducer, Reduction, Request, State
+from xops._ir.folds import Gradient, Groups, MinCounts, Reducer, Reduction, Request, State
 from xops._ir.functions import call, where
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
@@ -34,7 +34,7 @@ class Sum(Reduction):
     drifts = True
     takes: tuple[str, ...] = ("weights",)
     handles_skipna = has_empty_value = True
-    fewest = 0
+    min_counts = MinCounts(0, 0)
 
     def identity(self, dtypes: Sequence[DType]) -> Sequence[float]:
         return [-0.0 if dtypes[0].is_float else 0]  # 0.0 would turn a lone -0.0 into 0.0
@@ -75,7 +75,7 @@ class Count(Sum):
     works_on_bags = handles_skipna = False
     needs_counts = True
     takes = ()
-    fewest_with_nodata = 0
+    min_counts = MinCounts(0, 0, 0)
 
     def result_dtype(self, source: DType) -> DType:
         return int64

@@ -42,7 +42,8 @@ class Validity(NamedTuple):
     def fewest(self, reduction: Reduction) -> int:
         """The valid elements that a window needs."""
         if self.min_count is None:
-            return reduction.fewest_with_nodata if self.nodata is not None else reduction.fewest
+            plain, asked, with_nodata = reduction.min_counts
+            return with_nodata if self.nodata is not None else asked if self.is_asked_for else plain
         return max(
             arguments.integer(self.min_count, "min_count", least=0), int(not reduction.has_empty_value)
         )

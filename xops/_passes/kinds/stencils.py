@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from xops._ir import boundaries, graph
+from xops._ir import boundaries, boxes, graph
 from xops._ir.boxes import Box, Cuts
 from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
