@@ -84,7 +84,7 @@ class Request(NamedTuple):
 
 
 class MinCounts(NamedTuple):
-    """The default `min_count` of a pool that is given no option of validity but `skipna`, another, or `nodata`."""
+    """The default `min_count`: with at most `skipna`, with another option of validity, and with `nodata`."""
 
     plain: int = 1
     asked: int = 1

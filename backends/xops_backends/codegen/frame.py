@@ -46,9 +46,8 @@ class Frame:
         """An element of a table among the arguments."""
         kind, first = scalar_type(dtype), table.word * 8 // dtype.itemsize
         address = self.b.emit(f"getelementptr {kind}, ptr %arguments, {self.b.constant(number + first)}")
-        return self.b.value(
-            f"load {kind}, ptr {address}, align {dtype.itemsize if self.b.machine.is_gpu else 1}", dtype
-        )
+        alignment = dtype.itemsize if self.b.machine.is_gpu else 1
+        return self.b.value(f"load {kind}, ptr {address}, align {alignment}, !invariant.load !{{}}", dtype)
 
     @overload
     def size(self, size: Argument) -> Vec: ...

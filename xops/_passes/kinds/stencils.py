@@ -22,7 +22,7 @@ from xops._ir.windows import Window
 from xops._passes.kinds import array_folds, window_gradients
 from xops._passes.kinds.array_folds import Channels
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
-from xops._passes.kinds.base import Backward, Fold, added_up, rules_of
+from xops._passes.kinds.base import Backward, Fold, added_up, rules_of, same_op
 
 
 @rules_of(graph.Stencil)

@@ -1,4 +1,4 @@
-"""The CPU's stencils. `passes` decides the arithmetic, `schedule` the tiles, and `writer` writes the code.
+"""The CPU's stencils. `passes` decides the arithmetic, and `schedule` the tiles. `writer` has the loops.
 
 A tile's rows go through a ring in scratch, which stays in the cache. Each row is loaded once, with its
 padding, so no later loop meets a border. Taps come from a table, so code does not grow with the window.

@@ -10,9 +10,11 @@ import numpy as np
 
 from xops._ir.taps import Factor, Taps, runs_in
 
-MOST_UNROLLED = 12  # terms; their addresses and weights then stay in registers
+MOST_UNROLLED = 12  # terms, whose addresses and weights then stay in registers
 _ROWS_TOGETHER = 4  # results that share each load, where loads would otherwise bound the pass
-_COST_OF_A_LEVEL = 3  # in terms: two loads and a store
+_COST_OF_A_PASS = 1  # beyond its terms, and in terms
+_COST_OF_A_SHIFTED_ROW = 1.5  # of the ring, whose vectors straddle cache lines
+_MOST_WIDENING = 4  # how many times longer one pass may make a run
 
 
 class Term(NamedTuple):
@@ -21,13 +23,24 @@ class Term(NamedTuple):
     weights: tuple[float, ...] = ()  # for each row that it goes into
 
 
+class Terms(NamedTuple):
+    each: Sequence[Term]
+    in_ring: bool = False  # whether their units count from the ring's oldest slot, or from the pass's own
+    rows: tuple[int, ...] = (0,)  # of the results that they go into
+
+
 class Pass(NamedTuple):
     """It computes `extra` more pixels than the tile has results, for `copies` neighbouring units."""
 
-    groups: dict[tuple[int, ...], list[Term]]  # by the rows of the result that they go into
+    groups: Sequence[Terms]
     target: int
     extra: int = 0
     copies: int = 1
+
+    @property
+    def terms(self) -> int:
+        """For each result."""
+        return sum([len(group.each) for group in self.groups if 0 in group.rows])
 
 
 class Spacing(NamedTuple):
@@ -63,15 +76,19 @@ def planned(
     if len(factors) == 1:
         entering, slot, terms = _of_rows(factors[0], line, phases, extra, is_idempotent, skips_zeros)
         spare, reach, copies = 1, 0, 1
+        if is_idempotent and line.stride == 1 and terms:
+            first, *rest = chain = _widening(factors[0], rows.dilation, line.dilation)
+            if _cost(chain) < _cost(entering) + len(terms) * _COST_OF_A_SHIFTED_ROW:
+                return Plan(1, extra, planes, 2, 1, (height - 1) * rows.dilation + 1, [], first, rest)
     else:
         deep, tall, wide = factors
-        slot = first = planes * phases if planes > 1 else 0
+        slot = start = planes * phases if planes > 1 else 0
         if planes > 1:
             through = [Term(plane * phases, 0, weights) for plane, weights in _weights(deep, skips_zeros)]
-            entering = [Pass({(0,): through}, first, extra, phases)]
-        terms = [(row, Term(first, 0, weights)) for row, weights in _weights(tall, skips_zeros)]
+            entering = [Pass([Terms(through)], start, extra, phases)]
+        terms = [(row, Term(start, 0, weights)) for row, weights in _weights(tall, skips_zeros)]
         across, spare, along = _of_rows(wide, line, phases, extra, is_idempotent, skips_zeros)
-        across.append(Pass({(0,): [term for _, term in along]}, spare))
+        across.append(Pass([Terms([term for _, term in along])], spare))
         slot, spare, reach, copies = slot + phases, spare + 1, extra, phases
     shares_loads = rows.dilation == 1 and height > 2 * rows.stride and (taps.are_weights or bool(across))
     together = _ROWS_TOGETHER if shares_loads and len(terms) > MOST_UNROLLED else 1
@@ -117,14 +134,14 @@ def _of_rows(
     runs, gap = runs_in(factor, 2), line.dilation
 
     def cost(top: int) -> int:
-        return top * planes * _COST_OF_A_LEVEL + sum(
+        return top * planes * (2 + _COST_OF_A_PASS) + sum(
             len(_pieces(run.size, top, is_idempotent)) for run in runs
         )
 
     top = min(range(width.bit_length()), key=cost)
     levels = [
         Pass(
-            {(0,): [Term(level * planes, 0), Term(level * planes, gap << level)]},
+            [Terms([Term(level * planes, 0), Term(level * planes, gap << level)])],
             (level + 1) * planes,
             extra - ((2 << level) - 1) * gap,
             planes,
@@ -139,6 +156,33 @@ def _of_rows(
     return levels, (top + 1) * planes, terms
 
 
+def _widening(footprint: Factor, row_gap: int, gap: int) -> list[Pass]:
+    """Horner's rule for runs that may overlap, as a disk's do. Each row of the ring is read once.
+
+    From the longest runs to the shortest, a pass widens what the last left by the difference, and folds
+    in its own rows. The later passes widen those by the rest.
+    """
+    by_size: dict[int, list[tuple[int, ...]]] = {1: []}
+    for first, size in runs_in(footprint, 2):
+        by_size.setdefault(size, []).append(first)
+    passes, size, start = list[Pass](), max(by_size), 0
+    longer = earlier = 0
+    while longer != 1:
+        own = by_size.pop(size, [])
+        start = min([first for *_, first in own], default=start) if size > 1 else 0
+        rows = [Term(row * row_gap * len(footprint) + plane, (x - start) * gap) for plane, row, x in own]
+        steps = [*range(0, longer - size, size), longer - size] if passes else []
+        widened = [Term(1 - len(passes) % 2, (earlier - start + step) * gap) for step in steps]
+        groups = [group for group in (Terms(widened), Terms(rows, in_ring=True)) if group.each]
+        passes.append(Pass(groups, len(passes) % 2, (start + size - 1) * gap))
+        longer, earlier, size = size, start, max([*by_size, -(-size // _MOST_WIDENING)])
+    return passes
+
+
+def _cost(passes: Sequence[Pass]) -> int:
+    return sum([step.copies * (step.terms + _COST_OF_A_PASS) for step in passes])
+
+
 def _pieces(size: int, top: int, may_overlap: bool) -> list[tuple[int, int]]:
     """The levels, up to `top`, and the starts of runs that cover `size` taps."""
     pieces, done = [], 0
@@ -149,9 +193,7 @@ def _pieces(size: int, top: int, may_overlap: bool) -> list[tuple[int, int]]:
     return pieces
 
 
-def _grouped(
-    terms: Sequence[tuple[int, Term]], together: int, rows: Spacing, slot: int
-) -> dict[tuple[int, ...], list[Term]]:
+def _grouped(terms: Sequence[tuple[int, Term]], together: int, rows: Spacing, slot: int) -> list[Terms]:
     readers: dict[tuple[int, int], dict[int, tuple[float, ...]]] = {}
     for result in range(together):
         for row, (unit, shift, weights) in terms:
@@ -160,4 +202,4 @@ def _grouped(
     groups: dict[tuple[int, ...], list[Term]] = {}
     for place, found in sorted(readers.items()):
         groups.setdefault(tuple(found), []).append(Term(*place, sum(found.values(), ())))
-    return groups
+    return [Terms(each, True, own) for own, each in groups.items()]

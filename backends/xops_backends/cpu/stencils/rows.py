@@ -10,7 +10,7 @@ from xops_backends.codegen.sites import Lanes, Range, Site, sweep
 
 
 class Walk(NamedTuple):
-    """The `lanes` run along a "line" that has no channels, a "flat" row, a few whole "pixels", or "channels"."""
+    """The `lanes` run along a "line" with no channels, a "flat" row, a few whole "pixels", or "channels"."""
 
     lanes: Literal["line", "flat", "pixels", "channels"]
     width: int

@@ -17,9 +17,10 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.stencils import Axis
 from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
-from xops_backends.cpu.stencils.passes import MOST_UNROLLED, Pass, Plan, Spacing, planned
+from xops_backends.cpu.stencils.folding import BoundPass, Group
+from xops_backends.cpu.stencils.passes import MOST_UNROLLED, Pass, Spacing, planned
 from xops_backends.cpu.stencils.rows import Walk
-from xops_backends.cpu.stencils.writer import BoundPass, Group, StencilSchedule, write
+from xops_backends.cpu.stencils.writer import MOST_STORED_LANES, StencilSchedule, write
 
 _RING_BYTES = 32 << 10  # what stays in the first cache, if the rows are then long enough
 _SHORTEST_ROW = 2 << 10  # bytes; shorter ones spend their time on borders, and waiting for memory
@@ -29,7 +30,9 @@ _TILE_WORK = 1 << 20  # as bytes moved
 _ROWS_PER_REREAD = 6  # a tile has this many rows for each that its neighbour loads too
 _MOST_REGISTERS = 4  # of one running result
 _TERMS_PER_BYTE = 4  # how many bytes of terms are folded in the time that one is moved
-_SLACK = 256 * _FEW_CHANNELS // 4  # elements after a unit, which the last vectors of a pass may touch
+# A load that straddles two cache lines takes twice as long as a shuffle. In AVX-512, every shifted one does.
+_MOST_SHUFFLED, _FURTHEST_SHUFFLED = 33, 768  # terms, and bytes
+_SLACK = 320  # elements after a unit, which the last vectors of a pass may touch
 
 
 def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Scheduled[StencilSchedule]:
@@ -45,6 +48,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
 
     outputs = tuple([w.outputs if w else size for w, size in zip(windows, shape)])
     is_whole = not groups[-1] or shape[-1] <= _WHOLE_CHANNELS
+    pixel = plain(shape[-1]) if is_short(shape[-1], _FEW_CHANNELS) else 0
     channels = shape[-1] if is_whole else least(shape[-1], _CHANNELS_IN_A_TILE)
     nbytes, units = (
         sum(d.itemsize for d in folding.dtypes),
@@ -55,14 +59,15 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
     pitch = ((pixels + plan.extra) * channels + _SLACK + 63) // 128 * 128 + 64  # odd, for the cache's sets
     if pitch * units * nbytes > _MOST_SCRATCH:
         raise Unsupported("the rows of one window would take too much scratch memory")
-    each = bytes_per_element(load) + bytes_per_element(store) + _terms(plan) * nbytes // _TERMS_PER_BYTE
+    terms = sum([step.copies * step.terms for step in (*plan.entering, plan.down, *plan.across)])
+    each = bytes_per_element(load) + bytes_per_element(store) + terms * nbytes // _TERMS_PER_BYTE
     height = greatest(
         _TILE_WORK // (pixels * channels * each), _ROWS_PER_REREAD * plan.height // rows.stride + 1
     )
     extents = [1] * (len(shape) - 3) + [_evenly(rows.outputs, height, plan.together), pixels, channels]
     for axis in range(len(shape) - 3)[-1:]:  # small images go several to a tile
         extents[axis] = least(greatest(height // rows.outputs, 1), outputs[axis])
-    tiled, tiles = tiling(arguments, outputs, extents, fixed_last=not groups[-1])
+    tiled, tiles = tiling(arguments, outputs, extents, fixed_last=bool(pixel))
 
     def walk(program: Program, stride: int) -> tuple[Program, Walk]:
         """`stride` is along the line."""
@@ -71,15 +76,15 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
             found = Walk("line", width, stride)
         elif is_whole and stride == 1 and axes.is_contiguous(program.accesses, last - 1, last, channels):
             found = Walk("flat", width, stride)
-        elif is_short(shape[-1], _FEW_CHANNELS):
-            found = Walk("pixels", min(width, 16), stride, plain(channels))
+        elif pixel:
+            found = Walk("pixels", min(width, 16), stride, pixel)
         else:
             found = Walk("channels", width, stride)
         along = {"line": [last - 1], "pixels": [last - 1, last]}.get(found.lanes, [last])
         return arguments.program(program, fixed_steps(along, found.channels)), found
 
     def bound(passes: Sequence[Pass]) -> tuple[BoundPass, ...]:
-        return tuple([_bound(step, folding, machine, arguments) for step in passes])
+        return tuple([_bound(step, folding, pixel, machine, arguments) for step in passes])
 
     found = StencilSchedule(
         folding,
@@ -99,7 +104,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
 
 
 def _arranged(task: StencilTask) -> axes.Groups:
-    """Any other axes, then the planes', the rows', the line and the channels. The rows' need not be pooled."""
+    """Any other axes, then the planes', the rows' (which need not be pooled), the line and the channels."""
     written = task.store.data[task.store.results[0]]
     kept = [axis for axis, size in enumerate(task.shape) if task.windows[axis] or not is_short(size, 1)]
     accesses, groups = task.load.accesses + task.store.accesses, axes.Groups()
@@ -121,27 +126,29 @@ def _evenly(size: int, most: int, multiple: int) -> int:
     return -(-size // (-(-size // most) * multiple)) * multiple
 
 
-def _terms(plan: Plan) -> int:
-    """For each element of the result."""
-    passes = [*plan.entering, plan.down, *plan.across]
-    return sum(
-        step.copies * sum(len(terms) for rows, terms in step.groups.items() if 0 in rows) for step in passes
+def _bound(step: Pass, folding: Folding, pixel: int, machine: Machine, arguments: Arguments) -> BoundPass:
+    """`pixel` is the number of channels, if that is compiled in, and else 0."""
+    together, sizes = (
+        1 + max([max(g.rows) for g in step.groups], default=0),
+        [d.itemsize for d in folding.dtypes],
     )
-
-
-def _bound(step: Pass, folding: Folding, machine: Machine, arguments: Arguments) -> BoundPass:
-    together = 1 + max([max(rows) for rows in step.groups], default=0)
-    is_unrolled = together == 1 and len(step.groups.get((0,), ())) <= MOST_UNROLLED
-    registers = (16 if machine.vector_bytes == 64 or machine.is_arm else 8) // (
-        together * len(folding.dtypes)
+    registers = (16 if machine.vector_bytes == 64 or machine.is_arm else 8) // (together * len(sizes))
+    lanes = machine.vector_bytes // max(sizes) << min(max(registers, 1), _MOST_REGISTERS).bit_length() - 1
+    may_shuffle = (
+        together == 1 and machine.vector_bytes == 64 and (min(sizes) > 2 or "avx512vbmi" in machine.features)
     )
-    lanes = machine.vector_bytes // max(dtype.itemsize for dtype in folding.dtypes)
-    lanes <<= min(max(registers, 1), _MOST_REGISTERS).bit_length() - 1
     groups = []
-    for rows, terms in step.groups.items():
-        places, weights = np.array([term[:2] for term in terms], np.int64), [term.weights for term in terms]
-        tables = [arguments.table(np.array(weights).astype(d.numpy)) for d in folding.dtypes if weights[0]]
+    for terms, in_ring, rows in step.groups:
+        units, shifts, weights = zip(*terms)
+        shuffled: tuple[tuple[int, int], ...] = ()
+        if may_shuffle and pixel and len(terms) <= _MOST_SHUFFLED and len(terms) >= 2 * len(set(units)):
+            if (max(shifts) - min(*shifts, 0)) * pixel * max(sizes) <= _FURTHEST_SHUFFLED:
+                shuffled = tuple([(units.index(unit), shift * pixel) for unit, shift in zip(units, shifts)])
+        is_unrolled = shuffled or len(terms) <= (MOST_UNROLLED if together == 1 else 1)
         count = len(terms) if is_unrolled else arguments.integer(len(terms))
-        groups.append(Group(rows, count, arguments.table(places), tuple(tables)))
-    target, extra = map(arguments.integer, (step.target, step.extra))
-    return BoundPass(tuple(groups), target, extra, step.copies, min(lanes, 64) if is_unrolled else lanes)
+        places = arguments.table(np.array([units, shifts], np.int64).T)
+        tables = [arguments.table(np.array(weights).astype(d.numpy)) for d in folding.dtypes if weights[0]]
+        groups.append(Group(rows, in_ring, count, places, tuple(tables), shuffled))
+    if all(type(group.terms) is int for group in groups) and not step.extra:  # it may write the result
+        lanes = min(lanes, MOST_STORED_LANES)
+    return BoundPass(tuple(groups), *map(arguments.integer, (step.target, step.extra)), step.copies, lanes)

@@ -3,40 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
 from xops._ir.program import Program
-from xops_backends.codegen.arguments import Argument, Size
+from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Scalar, Variable, Vec
 from xops_backends.codegen.memory import Memory, offsets
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, sweep
 from xops_backends.codegen.stencils import Axis, Place
 from xops_backends.cpu.kernel import Kernel, Tiling
+from xops_backends.cpu.stencils.folding import BoundPass, Group, Values, folded
 from xops_backends.cpu.stencils.rows import Walk
 
-Values = Sequence[Vec]  # a vector for each channel of the fold
+MOST_STORED_LANES = 64
 _BORDER_LANES = 16
-
-
-class Group(NamedTuple):
-    """Terms that go into the same `rows`. They are unrolled if their number is compiled in."""
-
-    rows: tuple[int, ...]
-    terms: Size
-    places: Argument  # a table of each term's unit and shift
-    weights: tuple[Argument, ...]  # for each channel of the fold, a table by term and row
-
-
-class BoundPass(NamedTuple):
-    groups: tuple[Group, ...]
-    target: Argument
-    extra: Argument
-    copies: int
-    lanes: int
 
 
 class StencilSchedule(NamedTuple):
@@ -90,6 +72,7 @@ class _Tile:
         self.pixels, self.pixel = stop - self.first, self.channels[1] - self.channels[0]
         self.pitch, self.slot = k.size(s.pitch), k.size(s.slot)
         self.ring = k.size(s.height) * self.slot  # its units, which the spare slots follow
+        self.oldest = Variable(k.b.constant(0))  # the first unit of the slot that is loaded next
         self.nothing: Values = s.folding.identities(k.xp)
         self.constant = self.nothing
         if given := s.load.results[len(arrays) :]:
@@ -100,37 +83,37 @@ class _Tile:
         k, b, s, axis = self.k, self.b, self.s, self.s.axes[-3]
         assert axis
         height, (start, stop) = k.size(s.height), self.rows
-        loaded, oldest = Variable(axis.start(k, start)), Variable(b.constant(0))
+        loaded, oldest = Variable(axis.start(k, start)), self.oldest
         with b.loop(start, stop, s.together) as row:
             top = axis.start(k, row)
             with b.loop(k.xp.maximum(loaded.get(), top), top + height) as position:
                 self._load_slot(position, oldest.get())
                 for step in s.entering:
-                    self._run(step, oldest.get(), oldest.get())
+                    self._run(step, oldest.get())
                 oldest.set(self._wrapped(oldest.get() + self.slot))
             loaded.set(top + height)
             if not s.across and self._stores(s.down):
-                self._run(s.down, oldest.get(), row, wraps=True, stores=True)
+                self._run(s.down, self.ring, row)
                 return
-            self._run(s.down, oldest.get(), self.ring, wraps=True)
+            self._run(s.down, self.ring)
             with b.loop(0, k.xp.minimum(stop - row, s.together) if s.together > 1 else 1) as later:
                 self._finish(row + later, self.ring + later * k.size(s.spare))
 
     def _stores(self, last: BoundPass) -> bool:
         """Whether the `last` pass can write the result itself."""
         is_one_row = all(group.rows == (0,) for group in last.groups)
-        return self.s.writing.is_one_run and is_one_row and last.lanes <= 64
+        return self.s.writing.is_one_run and is_one_row and last.lanes <= MOST_STORED_LANES
 
     def _finish(self, row: Vec, spare: Vec) -> None:
         k, s = self.k, self.s
         *others, last = s.across or [s.down]
         for step in others:
-            self._run(step, spare, spare)
+            self._run(step, spare)
         if s.across and self._stores(last):
-            self._run(last, spare, row, stores=True)
+            self._run(last, spare, row)
             return
         if s.across:
-            self._run(last, spare, spare)
+            self._run(last, spare)
         start = (spare + k.size(last.target)) * self.pitch
 
         def store(site: Site, i: Scalar) -> None:
@@ -214,89 +197,25 @@ class _Tile:
 
     # Folding.
 
-    def _run(
-        self, step: BoundPass, source: Vec, target: Vec, wraps: bool = False, stores: bool = False
-    ) -> None:
-        """Its terms count from the unit `source`. `target` is a slot, or if it `stores` a row of the result."""
+    def _run(self, step: BoundPass, slot: Vec, row: Vec | None = None) -> None:
+        """Within `slot`. Given a `row` of the result, it writes that instead."""
         k, b, lanes = self.k, self.b, step.lanes
-        length = (self.pixels + k.size(step.extra)) * self.pixel
+        length, oldest = (self.pixels + k.size(step.extra)) * self.pixel, self.oldest.get()
+        with b.loop(0, step.copies) as copy, b.loop(0, length, lanes) as i:
 
-        with b.loop(0, step.copies) as copy:
+            def read(group: Group, unit: Vec, shift: Scalar, lanes: int) -> Values:
+                unit = self._wrapped(oldest + unit + copy) if group.in_ring else slot + unit + copy
+                return self._read(unit * self.pitch + shift + i, lanes)
 
-            def term(group: Group, number: Scalar) -> _Term:
-                unit, shift = (k.entry(group.places, number * 2 + part, int64) for part in (0, 1))
-                unit += source + copy
-                weights = [
-                    [
-                        k.entry(table, number * len(group.rows) + row, d)
-                        for table, d in zip(group.weights, dtypes)
-                    ]
-                    for row in range(len(group.rows))
-                ]
-                return _Term(
-                    (self._wrapped(unit) if wraps else unit) * self.pitch + shift * self.pixel, weights
-                )
-
-            dtypes, unrolled = self.s.folding.dtypes, list[_Term]()
-            for group in step.groups:
-                unrolled += [term(group, n) for n in range(group.terms)] if type(group.terms) is int else []
-            with b.loop(0, length, lanes) as i:
-                rows = [self._unrolled(unrolled, i, lanes)] if unrolled else self._looped(step, term, i)
-                for row, values in enumerate(rows):
-                    if stores:
-                        self._store(target, i, length - i, values, lanes)
-                    else:
-                        unit = target + k.size(step.target) + copy + row * k.size(self.s.spare)
-                        self._keep(unit * self.pitch + i, values, lanes)
+            for later, values in enumerate(folded(k, self.s.folding, step, self.pixel, read)):
+                if row is None:
+                    unit = slot + k.size(step.target) + copy + later * k.size(self.s.spare)
+                    self._keep(unit * self.pitch + i, values, lanes)
+                else:
+                    self._store(row, i, length - i, values, lanes)
 
     def _store(self, row: Vec, i: Vec, remaining: Vec, values: Values, lanes: int) -> None:
         for condition, count in ((remaining >= lanes, None), (remaining < lanes, remaining)):
             with self.b.when(condition):
                 (run,) = Lanes(lanes).sites([i], count)
                 self.k.run(self.s.store, self.s.writing.placed(run, (*self.outer, row), self.first), values)
-
-    def _unrolled(self, terms: Sequence[_Term], i: Vec, lanes: int) -> Values:
-        def added(total: Values, term: _Term) -> Values:
-            return self._added(total, self._read(term.start + i, lanes), term.weights[0])
-
-        (start, (weights,)), *others = terms
-        first = self._read(start + i, lanes)
-        return functools.reduce(added, others, [x * w for x, w in zip(first, weights)] or first)
-
-    def _looped(self, step: BoundPass, term: Callable[[Group, Scalar], _Term], i: Vec) -> list[Values]:
-        def fresh() -> list[Variable]:
-            return [Variable(value.splat(step.lanes)) for value in self.nothing]
-
-        def add(total: Sequence[Variable], values: Values, weights: Values = ()) -> None:
-            for variable, value in zip(total, self._added(_values(total), values, weights)):
-                variable.set(value)
-
-        totals = [fresh() for _ in range(1 + max([max(group.rows) for group in step.groups], default=0))]
-        for group in step.groups:
-            is_shared = len(group.rows) > 1 and not group.weights  # then it is folded once for all its rows
-            own = [fresh()] if is_shared else [totals[row] for row in group.rows]
-            with self.b.loop(0, self.k.size(group.terms)) as number:
-                start, weights = term(group, number)
-                values = self._read(start + i, step.lanes)
-                for total, factors in zip(own, weights):
-                    add(total, values, factors)
-            for row in group.rows if is_shared else ():
-                add(totals[row], _values(own[0]))
-        return list(map(_values, totals))
-
-    def _added(self, total: Values, values: Values, weights: Values) -> Values:
-        if not weights:
-            return self.s.folding.combine(self.k.xp, total, values)
-        return [
-            self.b.intrinsic("fmuladd", x, weight, sum_) if x.is_float else x * weight + sum_
-            for sum_, x, weight in zip(total, values, weights)
-        ]
-
-
-class _Term(NamedTuple):
-    start: Vec  # an element of scratch
-    weights: Sequence[Values]  # for each row
-
-
-def _values(variables: Sequence[Variable]) -> Values:
-    return [variable.get() for variable in variables]
