@@ -23,7 +23,7 @@ class Group(NamedTuple):
     terms: Size
     places: Argument  # a table of each term's unit and shift
     weights: tuple[Argument, ...]  # for each channel of the fold, a table by term and row
-    # If they are shuffled out of aligned vectors: for each, the first term of its unit, and its shift in elements.
+    # If they are shuffled out of aligned vectors: each one's unit, as a term's number, and shift in elements.
     shuffled: tuple[tuple[int, int], ...]
 
 

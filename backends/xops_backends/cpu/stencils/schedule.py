@@ -18,21 +18,20 @@ from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.stencils import Axis
 from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
 from xops_backends.cpu.stencils.folding import BoundPass, Group
-from xops_backends.cpu.stencils.passes import MOST_UNROLLED, Pass, Spacing, planned
+from xops_backends.cpu.stencils.passes import MOST_UNROLLED, Pass, Spacing, Term, planned
 from xops_backends.cpu.stencils.rows import Walk
 from xops_backends.cpu.stencils.writer import MOST_STORED_LANES, StencilSchedule, write
 
-_RING_BYTES = 32 << 10  # what stays in the first cache, if the rows are then long enough
-_SHORTEST_ROW = 2 << 10  # bytes; shorter ones spend their time on borders, and waiting for memory
+_FIRST_CACHE, _SECOND_CACHE = 32 << 10, 384 << 10  # the bytes of each that scratch may take
+_SHORTEST_ROW = 1280  # bytes; shorter ones spend their time on borders, and waiting for memory
 _MOST_SCRATCH = 256 << 20
 _FEW_CHANNELS, _WHOLE_CHANNELS, _CHANNELS_IN_A_TILE = 4, 64, 128
 _TILE_WORK = 1 << 20  # as bytes moved
-_ROWS_PER_REREAD = 6  # a tile has this many rows for each that its neighbour loads too
-_MOST_REGISTERS = 4  # of one running result
+_ROWS_PER_REREAD = 4  # a tile has this many rows for each that its neighbour loads too
+_REGISTERS, _REGISTERS_IF_LONG = 4, 8  # of one running result; in a long pass each waits for its last step
 _TERMS_PER_BYTE = 4  # how many bytes of terms are folded in the time that one is moved
-# A load that straddles two cache lines takes twice as long as a shuffle. In AVX-512, every shifted one does.
-_MOST_SHUFFLED, _FURTHEST_SHUFFLED = 33, 768  # terms, and bytes
-_SLACK = 320  # elements after a unit, which the last vectors of a pass may touch
+_MOST_SHUFFLED, _FURTHEST_SHUFFLED = 16, 384  # terms, and bytes
+_SLACK = 640  # elements after a unit, which the last vectors of a pass may touch
 
 
 def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Scheduled[StencilSchedule]:
@@ -54,7 +53,8 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
         sum(d.itemsize for d in folding.dtypes),
         plan.height * plan.slot + plan.together * plan.spare,
     )
-    pixels = greatest(max(_RING_BYTES // units, _SHORTEST_ROW) // (nbytes * channels), max(4 * plan.extra, 1))
+    cache = _FIRST_CACHE if units * _SHORTEST_ROW <= _FIRST_CACHE else _SECOND_CACHE
+    pixels = greatest(max(cache // units, _SHORTEST_ROW) // (nbytes * channels), max(4 * plan.extra, 1))
     pixels = _evenly(line.outputs, pixels, 16)
     pitch = ((pixels + plan.extra) * channels + _SLACK + 63) // 128 * 128 + 64  # odd, for the cache's sets
     if pitch * units * nbytes > _MOST_SCRATCH:
@@ -128,27 +128,30 @@ def _evenly(size: int, most: int, multiple: int) -> int:
 
 def _bound(step: Pass, folding: Folding, pixel: int, machine: Machine, arguments: Arguments) -> BoundPass:
     """`pixel` is the number of channels, if that is compiled in, and else 0."""
-    together, sizes = (
-        1 + max([max(g.rows) for g in step.groups], default=0),
-        [d.itemsize for d in folding.dtypes],
-    )
-    registers = (16 if machine.vector_bytes == 64 or machine.is_arm else 8) // (together * len(sizes))
-    lanes = machine.vector_bytes // max(sizes) << min(max(registers, 1), _MOST_REGISTERS).bit_length() - 1
-    may_shuffle = (
-        together == 1 and machine.vector_bytes == 64 and (min(sizes) > 2 or "avx512vbmi" in machine.features)
-    )
+    together = 1 + max([max(group.rows) for group in step.groups], default=0)
+    registers = (16 if machine.vector_bytes == 64 or machine.is_arm else 8) // together // len(folding.dtypes)
+    is_long = step.terms > MOST_UNROLLED
+    registers = min(max(registers, 1), _REGISTERS_IF_LONG if is_long else _REGISTERS)
+    lanes = machine.vector_bytes // max(d.itemsize for d in folding.dtypes) << registers.bit_length() - 1
     groups = []
     for terms, in_ring, rows in step.groups:
         units, shifts, weights = zip(*terms)
         shuffled: tuple[tuple[int, int], ...] = ()
-        if may_shuffle and pixel and len(terms) <= _MOST_SHUFFLED and len(terms) >= 2 * len(set(units)):
-            if (max(shifts) - min(*shifts, 0)) * pixel * max(sizes) <= _FURTHEST_SHUFFLED:
-                shuffled = tuple([(units.index(unit), shift * pixel) for unit, shift in zip(units, shifts)])
+        if together == 1 and pixel and _gains_from_shuffles(terms, pixel, folding, machine):
+            shuffled = tuple([(units.index(unit), shift * pixel) for unit, shift in zip(units, shifts)])
         is_unrolled = shuffled or len(terms) <= (MOST_UNROLLED if together == 1 else 1)
         count = len(terms) if is_unrolled else arguments.integer(len(terms))
         places = arguments.table(np.array([units, shifts], np.int64).T)
         tables = [arguments.table(np.array(weights).astype(d.numpy)) for d in folding.dtypes if weights[0]]
         groups.append(Group(rows, in_ring, count, places, tuple(tables), shuffled))
-    if all(type(group.terms) is int for group in groups) and not step.extra:  # it may write the result
+    if not (is_long or step.extra):  # it may write the result
         lanes = min(lanes, MOST_STORED_LANES)
     return BoundPass(tuple(groups), *map(arguments.integer, (step.target, step.extra)), step.copies, lanes)
+
+
+def _gains_from_shuffles(terms: Sequence[Term], pixel: int, folding: Folding, machine: Machine) -> bool:
+    """A load that straddles two cache lines is slower than a shuffle, and in AVX-512 every shifted one does."""
+    sizes, shifts = [dtype.itemsize for dtype in folding.dtypes], [term.shift for term in terms]
+    has_shuffle = machine.vector_bytes == 64 and (min(sizes) > 2 or "avx512vbmi" in machine.features)
+    is_near = (max(shifts) - min(*shifts, 0)) * pixel * max(sizes) <= _FURTHEST_SHUFFLED
+    return has_shuffle and is_near and 2 * len({term.unit for term in terms}) <= len(terms) <= _MOST_SHUFFLED
