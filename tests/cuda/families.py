@@ -112,6 +112,9 @@ def chain(image, gain):
 
 NHWC = {"axes": (1, 2)}
 FAMILIES = {
+    "stencil": Family(
+        pool("sum", None, weights=[[1, 2], [4, 3]], padding=1, pad_mode="wrap"), (data(9, 16),), ""
+    ),
     "cast to half": Family(cast("float16"), (data(5003),), "l"),
     "cast from bytes": Family(cast("float32"), (data(5003, dtype="uint8"),), "s"),
     "cast to float8": Family(cast("float8_e4m3fn"), (data(5003, dtype="bfloat16"),), "l"),

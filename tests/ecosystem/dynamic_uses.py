@@ -4,7 +4,7 @@ import torch
 from array_api_compat import array_namespace
 
 import xops
-from tests.ecosystem.uses import INT8, USES
+from tests.ecosystem.uses import CROSS, INT8, USES
 
 # The batch, height and width of the images, then the number of bags and their length.
 SIZES = [(4, 11, 14, 5, 6), (2, 8, 8, 2, 2), (3, 12, 9, 7, 1500), (5, 70, 33, 3, 17)]
@@ -45,6 +45,12 @@ DYNAMIC = {
     **{name: use for name, use in USES.items() if name not in ("gather_nd", "ragged_bags", "bags", "packed")},
     "unpool": unpooled,
     "ceil": lambda x, i: xops.pool(x, "max", (3, 2), stride=(2, 3), padding=1, ceil_mode=True),
+    "dilated": lambda x, i: xops.pool(x, "max", footprint=CROSS, stride=1, padding="same"),
+    "box": lambda x, i: xops.pool(
+        x, "mean", (3, 4), stride=2, padding="same", pad_mode="constant", pad_value=2
+    ),
+    "overview": lambda x, i: xops.pool(x, "mean", (2, 2), nodata=0, min_count=2, ceil_mode=True),
+    "spread": lambda x, i: xops.adaptive_pool(x, "var", (2, 3), ddof=1),
     "positions": lambda x, i: xops.argmax_pool(x, (3, 3), stride=2, padding=1)[1],
     "global": lambda x, i: xops.adaptive_pool(x, "mean", (1, 1)),
     "whole window": lambda x, i: xops.pool(x, "max", x.shape[-2:]),

@@ -10,6 +10,7 @@ from tests import draw
 from tests.calls import Call, described, refused
 from tests.ecosystem.uses import INDICES, INT8, SMOOTH, USES, X
 from tests.gather.test_random import draw_bags
+from tests.pool.test_filters import random_filter
 from tests.pool.test_random import OPS, draw_geometry, draw_input
 from xops_backends import counters
 
@@ -68,7 +69,7 @@ def kernels_agree_with_torch(call):
         leaves = []
 
         def leaf(array, leaves=leaves):
-            tensor = torch.asarray(array.copy("K") if min(array.strides) >= 0 else array.copy())
+            tensor = torch.asarray(array.copy("K") if min(array.strides, default=0) >= 0 else array.copy())
             if array is call.args[0] or array is call.options.get("weights"):
                 leaves.append(tensor.requires_grad_())
             return tensor
@@ -96,6 +97,16 @@ def test_random_pools(seeds):
             clamp = draw.pick(rng, (None, (1, 5)))
             call = Call("pool", data, op, **draw_geometry(rng, data, axes), skipna=skipna, clamp=clamp)
         kernels_agree_with_torch(call)
+
+
+def test_random_filters(seeds):
+    for seed in seeds[: len(seeds) // 4]:
+        op, taps = [("max", "footprint"), ("mean", "weights"), ("sum", "footprint"), ("min", "window")][
+            seed % 4
+        ]
+        call = random_filter(seed, op, taps, ("float64",))
+        data = np.nan_to_num(call.args[0], nan=1, posinf=2, neginf=-2)
+        kernels_agree_with_torch(Call("pool", data, op, **call.options))
 
 
 def test_a_mean_that_skips_nan_shares_the_gradient_among_the_rest():

@@ -7,6 +7,7 @@ import xops
 
 X = np.random.default_rng(0).standard_normal((2, 3, 6, 7)).astype("float32")
 INDICES = np.array([[1, 0, -1], [0, 0, 1]])
+CROSS = [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
 INT8 = xops.QType("int8", 0.02, 3)
 PER_CHANNEL = xops.QType("uint4", [0.5, 0.25, 0.125], [8, 7, 6], axis=1)
 
@@ -27,6 +28,8 @@ SMOOTH = {
     "mean": lambda x, i: xops.pool(x, "mean", (3, 2), stride=2, padding="same", clamp=(-0.4, 0.6)),
     "lp": lambda x, i: xops.pool(x, "lp", (2, 2), p=3, ceil_mode=True),
     "adaptive": lambda x, i: xops.adaptive_pool(x, "mean", (4, 3)),
+    "blur": lambda x, i: xops.pool(x, "mean", weights=([1, 2.5, 1], [3, 1]), padding=1, pad_mode="reflect"),
+    "valid std": lambda x, i: xops.pool(x, "std", footprint=CROSS, stride=1, where=x > -1, fill_value=0),
     "unpool": unpooled,
     "gather": lambda x, i: xops.gather(x, i, axis=2),
     "gather_list": lambda x, i: xops.gather(x, [6, 9, 0], axis=3, mode="fill"),

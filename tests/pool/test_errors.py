@@ -9,6 +9,7 @@ pytestmark = pytest.mark.no_kernel
 
 X = np.zeros((4, 6), "float32")
 ROW = X[0]
+BYTES = np.zeros(6, "uint8")
 BAD_AXIS = (ValueError, IndexError)
 BAD_ARGUMENT = (TypeError, ValueError)
 
@@ -38,6 +39,33 @@ CASES = [
     (Call("pool", X, "max", (2, 2), padding=((0, 1, 1), (0, 0))), ValueError, "padding"),
     (Call("pool", X, "max", 2, axes=(1, -1)), ValueError, "axes"),
     (Call("pool", X, "max", 2, axes=(5,)), BAD_AXIS, "axes", 5),
+    (Call("pool", ROW, "max"), TypeError, "window", "footprint", "weights"),
+    (Call("pool", ROW, "max", 2, footprint=[1, 1]), ValueError, "window", "footprint"),
+    (Call("pool", ROW, "sum", footprint=[1, 1], weights=[1, 1]), ValueError, "footprint", "weights"),
+    (Call("pool", ROW, "max", footprint=[False, False]), ValueError, "footprint"),
+    (Call("pool", ROW, "max", footprint=[1, 2]), ValueError, "footprint"),
+    (Call("pool", ROW, "max", footprint=[[1, 1]]), ValueError, "footprint"),
+    (Call("pool", X, "max", footprint=[[1, 1], [1]]), ValueError, "footprint"),
+    (Call("pool", X, "max", footprint=[1, 0], axes=(0, 1)), ValueError, "footprint", "axes"),
+    (Call("pool", ROW, "max", weights=[1, 2]), ValueError, "weights", "max"),
+    (Call("pool", ROW, "sum", weights=[]), ValueError, "weights"),
+    (Call("pool", ROW, "sum", weights=[1, np.nan]), ValueError, "weights"),
+    (Call("pool", ROW, "sum", weights=[1j, 1]), TypeError, "weights"),
+    (Call("pool", ROW, "sum", weights=3), TypeError, "weights"),
+    (Call("pool", ROW, "max", 2, pad_mode="mirror"), ValueError, "pad_mode", "mirror"),
+    (Call("pool", ROW, "max", 2, pad_mode="edge", pad_value=3), ValueError, "pad_value", 3, "edge"),
+    (Call("pool", BYTES, "max", 2, pad_mode="constant", pad_value=-1), ValueError, "pad_value", -1),
+    (Call("pool", BYTES, "max", 2, nodata=-9999), ValueError, "nodata", -9999, "uint8"),
+    (Call("pool", BYTES, "max", 2, nodata=0.5), ValueError, "nodata", 0.5, "uint8"),
+    (Call("pool", ROW, "max", 2, nodata=1e39), ValueError, "nodata", "float32"),
+    (Call("pool", ROW, "mean", 2, nodata=-1, dtype="uint8"), ValueError, "nodata", "fill_value"),
+    (Call("pool", BYTES, "max", 2, fill_value=np.nan), ValueError, "fill_value", "uint8"),
+    (Call("pool", ROW, "max", 2, where=ROW), TypeError, "where", "float32"),
+    (Call("pool", ROW, "max", 2, where=X > 0), ValueError, "where", (4, 6)),
+    (Call("pool", ROW, "max", 2, min_count=-1), ValueError, "min_count", -1),
+    (Call("pool", ROW, "max", 2, q=0.5), ValueError, "q", "max"),
+    (Call("pool", ROW, "mean", 2, ddof=1), ValueError, "ddof", "mean"),
+    (Call("adaptive_pool", ROW, "var", 2, ddof=-1), ValueError, "ddof", -1),
     (Call("argmax_pool", X, (5, 5)), ValueError, "window"),
     (Call("adaptive_pool", X, "mean", 2), BAD_ARGUMENT, "axes"),
     (Call("adaptive_pool", X, "mean", (-1, 2)), ValueError, "size", -1),

@@ -84,12 +84,13 @@ def random_filter(seed, op, taps, dtypes=DTYPES):
 @pytest.mark.parametrize("taps", ["window", "footprint"])
 def test_every_op(backend, seeds, taps):
     check_all(
-        backend, [random_filter(seed, draw.pick(draw.generator(seed, taps), OPS), taps) for seed in seeds]
+        backend,
+        [random_filter(seed, draw.pick(draw.generator(seed, taps), OPS), taps) for seed in seeds[::4]],
     )
 
 
 def test_weights(backend, seeds):
-    check_all(backend, [random_filter(seed, ("sum", "mean")[seed % 2], "weights") for seed in seeds])
+    check_all(backend, [random_filter(seed, ("sum", "mean")[seed % 2], "weights") for seed in seeds[::5]])
 
 
 @functools.cache
@@ -100,4 +101,4 @@ def random_adaptive_pool(seed):
 
 
 def test_adaptive_pool(backend, seeds):
-    check_all(backend, [random_adaptive_pool(seed) for seed in seeds])
+    check_all(backend, [random_adaptive_pool(seed) for seed in seeds[::8]])

@@ -16,6 +16,7 @@ from xops_backends.cpu import bags, elementwise, jit, kernel, launch, rows
 from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule
 from xops_backends.cpu.pool.taps import Taps
+from xops_backends.cpu.stencils.writer import StencilSchedule
 
 
 def paths_of(scheduled):
@@ -38,6 +39,12 @@ def paths_of(scheduled):
         found |= {"flat": s.flat_input, "joint taps": any(len(method.axes) > 1 for method in s.methods)}
         found |= {"adaptive": any(window and window.adaptive for window in s.pool.windows)}
         found |= {"dilation": any(window and window.dilation != 1 for window in s.pool.windows)}
+    elif type(s) is StencilSchedule:
+        found |= {
+            "rows together": s.together > 1,
+            "planes or levels": s.entering,
+            f"by {s.reading.lanes}": True,
+        }
     elif type(s) is rows.RowSchedule:
         found |= {"across" if s.is_across else "along": True, "saved": any(step.saved for step in s.passes)}
         found |= {"several axes": len(s.tiled.axes) - s.first - s.is_across > 1}

@@ -297,6 +297,38 @@ def pools(rng):
     return Case(xops.pool, x, op, window, **geometry, **options)
 
 
+def stencils(rng):
+    count = pick(rng, (1, 2, 2, 2, 2, 3))
+    batch = shape_of(rng, rng.integers(0, 2), spread(rng, 1, 6))
+    channels = pick(rng, ((), (), (3,), (pick(rng, SHORT_ROWS),), (min(row_length(rng), 300),)))
+    lengths = shape_of(rng, count, max(2 * elements(rng) // math.prod(batch + channels), 4**count))
+    shape, window = batch + lengths + channels, [spread(rng, 2, (60, 24, 5)[count - 1]) for _ in lengths]
+    x = laid_out(rng, rng.integers(0, 9, shape).astype(any_dtype(rng)))
+    options = {
+        "axes": tuple(range(len(batch), len(batch) + count)),
+        "stride": pick(rng, (1, 1, 1, 2, [spread(rng, 1, 4) for _ in lengths])),
+        "dilation": pick(rng, (1, 1, 1, 1, 2)),
+        "padding": "same",
+        "pad_mode": pick(rng, ("constant", "edge", "reflect", "symmetric", "wrap")),
+        "nodata": pick(rng, (None, None, None, 1)),
+    }
+    if chance(rng, 0.15):
+        options["where"] = laid_out(rng, rng.random(lengths + (1,) * len(channels)) < 0.8)
+    op, kind = pick(rng, ("max", "max", "min", "sum", "mean", "std")), rng.integers(6)
+    if kind == 0:
+        options["window"] = window
+    elif kind < 3:
+        radii = sum(line**2 for line in np.ix_(*[np.linspace(-1, 1, size + 2)[1:-1] for size in window]))
+        marks = (radii if kind == 1 else rng.random(window)) < 0.7
+        marks.flat[marks.size // 2] = True
+        options["footprint"] = marks.tolist()
+    else:
+        op, unit = pick(rng, ("sum", "sum", "mean")), pick(rng, (1, 0.5))
+        lines = tuple((rng.integers(1, 4, size) * unit).tolist() for size in window)
+        options["weights"] = (rng.integers(1, 4, window) * unit).tolist() if kind == 3 else lines
+    return Case(xops.pool, x, op, **options, rounds=op in ("mean", "std"))
+
+
 def quantized_bags(*source, indices, op, **options):
     return xops.gather_reduce(as_qarray(*source), indices, op, **options)
 
@@ -377,4 +409,4 @@ def rows(rng):
     return Case(xops.broadcast, over_rows, x, a, axes, kind, takes_out=kind not in ("kept", "siblings"))
 
 
-FAMILIES = {family.__name__: family for family in (maps, gathers, pools, bags, peeks, rows)}
+FAMILIES = {family.__name__: family for family in (maps, gathers, pools, stencils, bags, peeks, rows)}

@@ -23,10 +23,11 @@ PATHS = {
         *(f"cut {axis}" for axis in ("batch", "rows", "line", "channels")),
         *("copy", "levels", "joint taps", "flat", "channels", "adaptive", "dilation"),
     ],
+    "stencils": ["rows together", "planes or levels", "by line", "by flat", "by pixels", "by channels"],
     "peeks": [],
     "rows": ["along", "across", "saved", "several axes", "several registers"],
 }
-CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "peeks": 3, "rows": 16}
+CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "stencils": 8, "peeks": 3, "rows": 16}
 
 
 @pytest.mark.parametrize("family", PATHS)

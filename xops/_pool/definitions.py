@@ -11,7 +11,7 @@ from xops._ir.clamp import clamped, float_limits
 from xops._ir.conversions import comparable, convert, likeness
 from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64
 from xops._ir.folds import Reduction
-from xops._ir.functions import call
+from xops._ir.functions import call, where
 from xops._ir.graph import Node, Shape
 from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.reducers import REDUCTIONS, reduced
@@ -20,7 +20,7 @@ from xops._ir.symbols import is_symbol, maybe
 from xops._pool import stencils
 from xops._pool.geometry import adaptive_windows, pooled_axes, sliding_windows
 from xops._pool.graphs import Windows, counts_in, first_maxima, groups_of, steady_tap
-from xops._pool.validity import Validity, held, or_fill, spread_mask
+from xops._pool.validity import Validity, has_fewer, held, spread_mask
 from xops._pool.weighted import weighted
 
 
@@ -124,8 +124,9 @@ class _Reducing(_Op):
             groups = groups_of(x, around, reduction, skipna and x.dtype.is_float, include_pad, None)
             return clamped(reduced(x, reduction, groups, dtype, skipna, *numbers), clamp)
         present, fewest = validity.present(x), validity.fewest(reduction)
+        seen = None
         if around.taps and around.taps.are_weights:
-            result = weighted(x, around, present, reduction.divides_by_count, include_pad, dtype)
+            result, seen = weighted(x, around, present, reduction.divides_by_count, include_pad, dtype)
             around = around._replace(taps=None)  # every tap counts
         else:
             groups = groups_of(x, around, reduction, False, include_pad, present)
@@ -134,10 +135,8 @@ class _Reducing(_Op):
             result = call("add", result.dtype, result, graph.constant(0.0, result.dtype))
         result = clamped(result, clamp)
         if fewest > int(present is None and not _may_be_empty(around)):
-            first, *others = counts_in(x.shape, around, present, include_pad=False)
-            for factor in others:
-                first = call("multiply", int64, convert(first, int64), convert(factor, int64))
-            return or_fill(result, first, fewest, validity.fill(result.dtype))
+            factors = [seen] if seen and fewest == 1 else counts_in(x.shape, around, present, False)
+            return where(has_fewer(factors, fewest), validity.fill(result.dtype), result)
         if self.fill_value is not None:
             validity.fill(result.dtype)  # which checks it
         return result

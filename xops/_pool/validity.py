@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xops._ir import arguments, graph
-from xops._ir.conversions import comparable, constant, likeness, stored
-from xops._ir.dtypes import DType, bool_
+from xops._ir.conversions import comparable, constant, convert, likeness, stored
+from xops._ir.dtypes import DType, bool_, int64
 from xops._ir.element import element, flat
 from xops._ir.folds import Reduction
-from xops._ir.functions import call, where
+from xops._ir.functions import call
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 
@@ -62,13 +63,13 @@ def spread_mask(mask: Node, x: Node) -> Node:
         raise TypeError(f"where must be boolean, not {mask.dtype}")
     if mask.ndim > x.ndim or any(m != n and m != 1 for m, n in zip(mask.shape[::-1], x.shape[::-1])):
         raise ValueError(f"where has shape {mask.shape}, which does not broadcast to that of x, {x.shape}")
-    # A node of its own, even if it is `x` itself, since it has a value of its own in constant padding.
-    return graph.apply(_as_it_is, bool_, graph.broadcast(mask, x.shape))
+    return graph.apply(_beside, bool_, graph.broadcast(mask, x.shape), x)
 
 
 @element(flat)
-def _as_it_is(xp: Namespace, x: Value) -> Value:
-    return x
+def _beside(xp: Namespace, mask: Value, x: Value) -> Value:
+    """`mask`, as a node that has the chunks of `x`, and a value of its own in constant padding."""
+    return mask
 
 
 def held(option: object, dtype: DType, argument: str) -> Node:
@@ -89,7 +90,13 @@ def _is_nan(option: object) -> bool:
     return option is not None and (value := arguments.real(likeness(option), "nodata")) != value
 
 
-def or_fill(result: Node, count: Node, fewest: int, fill: Node) -> Node:
-    if fewest > count.dtype.max:
-        return where(graph.broadcast(graph.constant(True, bool_), result.shape), fill, result)
-    return where(call("less", bool_, count, graph.constant(fewest, count.dtype)), fill, result)
+def has_fewer(factors: Sequence[Node], fewest: int) -> Node:
+    """Whether the product of `factors` is below `fewest`. Against 1, any measure of the elements will do."""
+    count, *others = factors
+    if fewest == 1 and not others:
+        return call("equal", bool_, count, graph.constant(0, count.dtype))
+    if others or fewest > count.dtype.max:
+        count = functools.reduce(
+            functools.partial(call, "multiply", int64), [convert(x, int64) for x in factors]
+        )
+    return call("less", bool_, count, graph.constant(min(fewest, int64.max), count.dtype))

@@ -8,7 +8,7 @@ import numpy as np
 
 from xops._ir import graph, sums
 from xops._ir.conversions import comparable, constant, convert
-from xops._ir.dtypes import DType, float32, float64, int16, int32, int64
+from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64
 from xops._ir.folds import Folding, Groups
 from xops._ir.functions import call, where
 from xops._ir.graph import Node
@@ -21,6 +21,7 @@ from xops._pool.graphs import are_whole, counting_padding, steady_element
 from xops._pool.stencils import separated
 
 _TIES_IN_FLOAT32 = 1 << 22  # below this total, a quotient is never rounded onto a tie or off one
+_LEAST_SEEN = 2.0**-100  # a weight from here on is not lost in a sum of nothing else
 _FLOAT32_WEIGHTS = 2.0**40  # within this factor of 1, products of a few stay far inside its range
 
 
@@ -31,7 +32,8 @@ def weighted(
     is_mean: bool,
     include_pad: bool,
     dtype: DType | None,
-) -> Node:
+) -> tuple[Node, Node | None]:
+    """The result and, if that tells which windows have a valid tap, the sum of their weights."""
     taps = around.taps
     assert taps
     if dtype is not None and dtype.kind == "c":
@@ -53,16 +55,23 @@ def weighted(
         most = math.prod([factor.size for factor in taps.factors])
         groups = Groups(around.fold, [], most + 1, most, graph.constant(most))
         result = sums.float_total(lambda wide: convert(values, wide), reach / most, working, groups)
+    divisor = None
+    tells = (
+        not include_pad and math.prod([float(factor.min().clip(0)) for factor in taps.factors]) > _LEAST_SEEN
+    )
     if is_mean:
         total, divisor = convert(result, working), _divisor(x, around, present, include_pad, adding, working)
-        result = call("divide", working, total, divisor)
+        # Such a window gets the fill value, and a gradient of 0 / 0 would spoil its neighbours.
+        is_unseen = call("equal", bool_, divisor, constant(0.0, working))
+        nonzero = where(is_unseen, constant(1.0, working), divisor) if tells and divisor.shape else divisor
+        result = call("divide", working, total, nonzero)
         has_symbols = any(map(is_symbol, x.shape))
         if adding.is_float and target.is_float and not has_symbols and (own := steady_element(x, around)):
             own = convert(own, working)
             depth = sum([factor.size for factor in taps.factors])
             tolerance = constant((depth + 4) * float(np.finfo(working.numpy).eps) / 2, working)
-            result = graph.apply(snapped_quotient, working, total, divisor, own, own, tolerance)
-    return convert(result, target, "half_even" if target.is_integer else None)
+            result = graph.apply(snapped_quotient, working, total, nonzero, own, own, tolerance)
+    return convert(result, target, "half_even" if target.is_integer else None), divisor if tells else None
 
 
 def _accumulator(source: DType, target: DType, taps: Taps) -> DType:

@@ -150,7 +150,7 @@ def _bound(step: Pass, folding: Folding, pixel: int, machine: Machine, arguments
 
 
 def _gains_from_shuffles(terms: Sequence[Term], pixel: int, folding: Folding, machine: Machine) -> bool:
-    """A load that straddles two cache lines is slower than a shuffle, and in AVX-512 every shifted one does."""
+    """In AVX-512 every shifted load straddles two cache lines, which is slower than a shuffle."""
     sizes, shifts = [dtype.itemsize for dtype in folding.dtypes], [term.shift for term in terms]
     has_shuffle = machine.vector_bytes == 64 and (min(sizes) > 2 or "avx512vbmi" in machine.features)
     is_near = (max(shifts) - min(*shifts, 0)) * pixel * max(sizes) <= _FURTHEST_SHUFFLED
