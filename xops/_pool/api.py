@@ -21,12 +21,12 @@ from xops._runtime.naming import naming
 from xops._runtime.operands import is_plain, library_for, unify
 from xops._runtime.public import public
 from xops._runtime.symbolic import Symbolic
-from xops._runtime.typing import Array, DTypeLike
+from xops._runtime.typing import Array, DTypeLike, HasDType
 
 Sizes = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower"]
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
-Numbers = Array | Sequence[object]
+Numbers = HasDType | Sequence[object]
 _ZERO = 0  # a default, which is told by its identity since that is quickest
 
 
@@ -64,27 +64,51 @@ def pool(
     ----------
     x : array or QArray
     op : str
-        A reducer, such as ``"max"``, ``"mean"`` or ``"lp"``, the `p`-norm. The manual lists them all.
-    window : int or sequence of int
-        Its size along each pooled axis. One int needs `axes`, unless `x` is 1-D.
+        A reducer, such as ``"max"``, ``"mean"``, ``"std"`` or ``"lp"``, the `p`-norm. The manual lists all.
+    window : int or sequence of int, optional
+        Its size along each pooled axis. One int needs `axes`, unless `x` is 1-D. Give just one of
+        `window`, `footprint` and `weights`.
     axes : int or sequence of int, optional
         By default the last ``len(window)`` axes. NHWC is ``axes=(1, 2)``.
     stride : int or sequence of int, optional
-        By default `window`.
+        By default the window's size, so a filter needs ``stride=1``.
     padding : int, sequence or {"valid", "same", "same_lower"}, default 0
         An int, or for each axis an int or a ``(before, after)`` pair. ``"same"`` puts an odd cell
-        after the data, ``"same_lower"`` before. Padding has no value: it never wins.
+        after the data, ``"same_lower"`` before. With no `pad_mode`, padding has no value.
     dilation : int or sequence of int, default 1
         The distance between the elements of a window.
     ceil_mode : bool, default False
-        Keep a last partial window, if it starts before the data's end.
+        Keep a last partial window, if it starts before the data's end, even if it is the only one.
     count_include_pad : bool, default False
         Let a mean count padding as zeros. The overhang of `ceil_mode` is never counted.
     skipna : bool, default False
         Ignore NaN. A window of NaN alone gives NaN, or 0 for ``"sum"``.
     p : float, default 2
     clamp : (low, high), optional
-        Applied last. Either may be None.
+        Applied last, but not to `fill_value`. Either may be None.
+    footprint : boolean array or nested list, optional
+        The window, of which only the true taps are read.
+    weights : array, list or tuple, optional
+        The window, with a number for each tap, or a tuple of one 1-D sequence for each axis. It is
+        not flipped. ``"sum"`` gives the weighted sum of the valid taps, and ``"mean"`` divides that by
+        the sum of their weights.
+    pad_mode : {"constant", "edge", "reflect", "symmetric", "wrap"}, optional
+        Gives the padding values, as `numpy.pad` does.
+    pad_value : number, default 0
+        That of ``"constant"``.
+    nodata : number, optional
+        Elements that equal it are not valid. NaN is as `skipna`.
+    where : boolean array, optional
+        Elements are valid only where it is true. It broadcasts to `x`.
+    min_count : int, optional
+        A window with fewer valid elements gives `fill_value`. By default 1, but 0 for ``"count"``,
+        and for a ``"sum"`` without `nodata`.
+    fill_value : number, optional
+        By default `nodata`, or else NaN (0 in an integer result).
+    q : float, optional
+        Which ``"quantile"``, from 0 to 1.
+    ddof : float, default 0
+        ``"var"`` and ``"std"`` divide by the number of valid elements less this.
     dtype : dtype or str, optional
         By default floats keep their dtype, integer sums are 64-bit, and integer means and norms
         are float32 (float64 from 32 and 64 bits). An integer dtype gives the exact result,
@@ -105,6 +129,10 @@ def pool(
            [13, 15]], dtype=uint8)
     >>> xops.pool(np.asarray([3.0, 6, 9, 12]), "mean", 3, stride=1, padding="same")
     array([ 4.5,  6. ,  9. , 10.5])
+    >>> xops.pool(np.asarray([4, 8, -1, -1, -1, 5]), "max", 2, nodata=-1)
+    array([ 8, -1,  5])
+    >>> xops.pool(np.asarray([1, 4, 9]), "sum", weights=[-1, 0, 1], stride=1, padding=1, pad_mode="edge")
+    array([3, 8, 5])
     """
     dtype = None if dtype is None else dtypes.resolve(dtype, "pool: dtype")
     options = (
@@ -122,7 +150,7 @@ def pool(
         ceil_mode,
     )
     if (
-        footprint is weights is pad_mode is nodata is where is min_count is fill_value is q is None
+        footprint is weights is pad_mode is where is nodata is min_count is fill_value is q is None
         and pad_value is ddof is _ZERO
     ):
         return run(Pool.of(*options), (x,), out) if clamp is None else run_varying(Pool, options, (x,), out)
@@ -200,7 +228,7 @@ def adaptive_pool(
 
     Parameters
     ----------
-    x, op, axes, skipna, dtype, out
+    x, op, axes, skipna, nodata, where, min_count, fill_value, q, ddof, dtype, out
         As for `pool`. ``"lp"`` is the 2-norm.
     size : int or sequence of int
         The result's size along each pooled axis; 1 is global pooling.

@@ -51,7 +51,7 @@ def groups_of(
         return groups
     if around.taps or around.pad_mode:
         own = steady_element(x, around)
-        return groups._replace(ends=own and (lambda: [own, own]))
+        return groups._replace(ends=(lambda: [own, own]) if own else None)
     return groups._replace(ends=lambda: _ends(x, around.windows))
 
 

@@ -14,9 +14,9 @@ from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
 from xops._ir.functions import call
 from xops._ir.graph import Node
+from xops._ir.namespace import Value
 from xops._ir.neighbourhoods import Neighbourhoods, including_padding
-from xops._ir.sizes import greatest
-from xops._ir.symbols import is_symbol, maybe, surely
+from xops._ir.symbols import is_symbol
 from xops._ir.taps import Factor, runs_in
 from xops._ir.windows import Window
 from xops._passes.kinds import array_folds, window_gradients
@@ -30,12 +30,8 @@ class Stencil(Fold):
     def evaluate(
         self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
     ) -> object:
-        folding, windows, taps, mode = node.op
-        values, outside = args[: len(folding.dtypes)], args[len(folding.dtypes) :]
-        for axis in node.op.axes if mode else ():
-            values = _with_values(xp, values, outside, axis, windows[axis], mode)
-        for axis in node.op.axes:
-            values = _with_every_tap(xp, folding, values, axis, windows[axis], mode is not None)
+        folding, windows, taps, _ = node.op
+        values = _padded(xp, node.op, args[: len(folding.dtypes)], args[len(folding.dtypes) :])
         waiting = dict(enumerate(windows))
         for factor in taps.factors:
             is_last = factor is taps.factors[-1]
@@ -103,26 +99,25 @@ def _sources(w: Window, outputs: range, mode: str | None) -> range:
     return boxes.common(range(min(start, w.length - 1), max(stop, 1)), range(w.length))
 
 
-def _with_values(
-    xp: ArrayNamespace, values: Channels, outside: Channels, axis: int, w: Window, mode: str
-) -> Channels:
-    before = greatest(w.before, 0)  # the first window of a chunk or a gradient may start further in
-    if outside:
-        return [xp.padded(x, axis, before, w.after, value) for x, value in zip(values, outside)]
-    positions = xp.arange(before + w.length + w.after) - before
-    sources = boundaries.source(xp, positions, xp.constant(w.length, int64), mode)
-    return [xp.take(x, sources, axis) for x in values]
+def _padded(xp: ArrayNamespace, op: graph.Stencil, values: Channels, outside: Channels) -> Channels:
+    """From the first tap of the first window to the last of the last, along each axis."""
+    mode, nothing = op.pad_mode, op.folding.identities(xp)
+    cut = {axis: w for axis, w in enumerate(op.windows) if w and not w.is_whole}
+    places = {axis: xp.arange((w.outputs - 1) * w.stride + w.span) - w.before for axis, w in cut.items()}
 
+    def only(is_kept: Value, axis: int, others: Sequence[Value]) -> Channels:
+        column = xp.reshape(is_kept, (values[0].shape[axis],) + (1,) * (len(op.windows) - axis - 1))
+        return cast(Channels, [xp.where(column, *pair) for pair in zip(values, others)])
 
-def _with_every_tap(
-    xp: ArrayNamespace, folding: Folding, values: Channels, axis: int, w: Window, has_values: bool
-) -> Channels:
-    """From the start of the first window on."""
-    lacking = (0, including_padding(w).overhang) if has_values else (greatest(w.before, 0), w.overhang)
-    if maybe(sum(lacking) != 0):
-        values = [xp.padded(x, axis, *lacking, nothing) for x, nothing in zip(values, folding.identities(xp))]
-    if surely(w.before < 0):
-        return [x[(*[slice(None)] * axis, slice(-w.before, None), ...)] for x in values]
+    for axis, w in cut.items():
+        length = xp.constant(w.length, int64)
+        sources = boundaries.source(xp, places[axis], length, mode if mode in boundaries.MODES else "edge")
+        values = [xp.take(x, sources, axis) for x in values]
+        if mode not in boundaries.MODES:
+            values = only(xp.below(places[axis], length), axis, outside or nothing)
+    for axis, w in cut.items():  # afterwards, or the constant of one axis would cover the overhang of another
+        if mode and not including_padding(w).is_whole:
+            values = only(places[axis] < xp.constant(w.length + w.after, int64), axis, nothing)
     return values
 
 

@@ -93,11 +93,15 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
         *walk(store, 1),
         tuple([w and Axis.of(w, arguments) for w in (*windows[:-3], rows, line, None)]),
         tiled,
-        *map(arguments.integer, (pitch, plan.extra, plan.height, plan.slot, plan.spare)),
+        arguments.integer(pitch),
+        arguments.integer(plan.extra),
+        arguments.integer(plan.height),
+        arguments.integer(plan.slot),
+        arguments.integer(plan.spare),
         plan.phases,
         plan.together,
         bound(plan.entering),
-        *bound([plan.down]),
+        bound([plan.down])[0],
         bound(plan.across),
     )
     return Scheduled(write, found, tiles, math.prod(outputs) * each)
@@ -146,7 +150,8 @@ def _bound(step: Pass, folding: Folding, pixel: int, machine: Machine, arguments
         groups.append(Group(rows, in_ring, count, places, tuple(tables), shuffled))
     if not (is_long or step.extra):  # it may write the result
         lanes = min(lanes, MOST_STORED_LANES)
-    return BoundPass(tuple(groups), *map(arguments.integer, (step.target, step.extra)), step.copies, lanes)
+    target, extra = map(arguments.integer, (step.target, step.extra))
+    return BoundPass(tuple(groups), target, extra, step.copies, lanes)
 
 
 def _gains_from_shuffles(terms: Sequence[Term], pixel: int, folding: Folding, machine: Machine) -> bool:
