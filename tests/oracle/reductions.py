@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from tests.oracle import ranks
 from tests.oracle.casts import from_numbers, is_float, numbers
 
 
@@ -33,7 +34,7 @@ def variance(values, ddof):
     return sum((Fraction(value) - mean) ** 2 for value in values) / (len(values) - Fraction(ddof))
 
 
-def reduce(op, values, *, padding=0, skipna=False, p=2, ddof=0):
+def reduce(op, values, *, padding=0, skipna=False, p=2, ddof=0, q=0.5):
     """`padding` is the number of cells without a value that a mean counts."""
     present = [value for value in values if value == value]
     if op == "count":
@@ -48,6 +49,8 @@ def reduce(op, values, *, padding=0, skipna=False, p=2, ddof=0):
         return 0 if op == "sum" else math.nan
     if op in ("max", "min"):
         return max(present) if op == "max" else min(present)
+    if op in ("median", "quantile", "mode"):
+        return ranks.mode(present) if op == "mode" else ranks.quantile(present, q)
     if op == "lp":
         if p == math.inf:
             return max(map(abs, present))
@@ -61,7 +64,7 @@ def reduce(op, values, *, padding=0, skipna=False, p=2, ddof=0):
 def result_dtype(op, source):
     if op == "count":
         return "int64"
-    if op in ("max", "min") or is_float(source):
+    if op in ("max", "min", "mode") or is_float(source):
         return source.name
     if op in ("sum", "prod"):
         return "uint64" if source.kind == "u" else "int64"

@@ -71,7 +71,9 @@ def test_every_reducer_pools_with_padding(backend, name):
     assert REDUCTIONS[name].gradient in Gradient
     x = np.array([2, -3, 0.5, 4], "float32")
     expected = [reductions.reduce(name, x[max(i - 1, 0) : i + 2].tolist()) for i in range(4)]
-    result = xops.pool(backend.asarray(x), name, 3, stride=1, padding=1)
+    result = xops.pool(
+        backend.asarray(x), name, 3, stride=1, padding=1, q=0.5 if name == "quantile" else None
+    )
     backend.check(result, np.array(expected, reductions.result_dtype(name, x.dtype)), rtol=1e-6)
 
 

@@ -19,6 +19,7 @@ from xops._ir.symbols import surely
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
+    from xops._ir.ranks import Ranking
     from xops._ir.taps import Taps
     from xops._ir.windows import Window
 
@@ -201,8 +202,15 @@ class Bags(NamedTuple):
         return [self.axis]
 
 
+class Ranks(NamedTuple):
+    """Picks from the first arg's sorted elements in each window. A second arg says which are valid."""
+
+    ranking: Ranking
+    windows: tuple[Window | None, ...]
+
+
 class Folded(NamedTuple):
-    """One result of the `Windows` or `Bags` that is its arg."""
+    """One result of the `Windows`, `Bags` or `Ranks` that is its arg."""
 
     channel: int
 
@@ -246,6 +254,7 @@ NodeOp = (
     | Windows
     | Stencil
     | Bags
+    | Ranks
     | Folded
     | External
 )

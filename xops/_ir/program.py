@@ -16,6 +16,7 @@ from xops._ir.graph import Shape
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
+    from xops._ir.ranks import Ranking
     from xops._ir.taps import Taps
     from xops._ir.windows import Window
 
@@ -203,6 +204,16 @@ class StencilTask(NamedTuple):
     pad_mode: str | None
 
 
+class RankTask(NamedTuple):
+    """A `WindowTask` for a `graph.Ranks`. The results of `load` are its args."""
+
+    shape: Shape
+    windows: tuple[Window | None, ...]
+    ranking: Ranking
+    load: Program
+    store: Program
+
+
 class BagTask(NamedTuple):
     """At every coordinate of `shape`, fold the results of `load` over a bag, and run `store`.
 
@@ -230,4 +241,4 @@ class RowTask(NamedTuple):
     program: Program
 
 
-Task = MapTask | WindowTask | StencilTask | BagTask | RowTask
+Task = MapTask | WindowTask | StencilTask | RankTask | BagTask | RowTask

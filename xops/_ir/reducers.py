@@ -16,6 +16,7 @@ from xops._ir.graph import Node
 from xops._ir.means import Mean
 from xops._ir.namespace import Namespace, Value
 from xops._ir.norms import Norm
+from xops._ir.quantiles import Mode, Quantile
 from xops._ir.spreads import Spread
 from xops._ir.sums import COUNT, SUM
 
@@ -115,7 +116,7 @@ def _saturated(xp: Namespace, wrapped: Value, as_float: Value, estimate: Value, 
 
 
 BagOp = Literal["sum", "prod", "mean", "max", "min"]
-PoolOp = BagOp | Literal["lp", "var", "std", "count"]
+PoolOp = BagOp | Literal["lp", "var", "std", "count", "median", "quantile", "mode"]
 REDUCTIONS: dict[str, Reduction] = {
     "max": MAX,
     "min": MIN,
@@ -126,6 +127,9 @@ REDUCTIONS: dict[str, Reduction] = {
     "var": Spread(is_root=False),
     "std": Spread(is_root=True),
     "count": COUNT,
+    "median": Quantile(takes_q=False),
+    "quantile": Quantile(takes_q=True),
+    "mode": Mode(),
 }
 
 

@@ -19,11 +19,13 @@ from xops._ir.program import (
     BagTask,
     MapTask,
     Program,
+    RankTask,
     RowTask,
     StencilTask,
     Task,
     WindowTask,
 )
+from xops._ir.rewriting import is_fold
 from xops._ir.sizes import is_one
 from xops._passes import layouts, pieces, repeats, siblings
 from xops._passes.kinds import kind_of
@@ -131,7 +133,7 @@ class Stages:
 
     def _channels_beside(self, folded: Node) -> list[Node]:
         """All that is used of a fold, so that it runs once."""
-        if len(folded.args[0].op.folding.dtypes) == 1:
+        if is_fold(fold := folded.args[0]) and len(fold.op.folding.dtypes) == 1:
             return [folded]
         return [node for node in graph.in_order(self._results) if node.args == folded.args]
 
@@ -178,7 +180,7 @@ class Stages:
                     buffers = self._map(wanted)
                 case graph.Scatter() if producer:
                     buffers = [self._scatter(producer)]  # only `unpool` scatters, and into one result
-                case graph.Windows() | graph.Stencil() if producer:
+                case graph.Windows() | graph.Stencil() | graph.Ranks() if producer:
                     buffers = self._windows(producer, wanted)
                 case graph.Bags() if producer:
                     buffers = self._bags(producer, wanted)
@@ -278,14 +280,16 @@ class Stages:
     def _windows(self, fold: Node, wanted: Wanted) -> list[Buffer]:
         self._store_small_operands(repeats.behind(fold.args, self._temporaries))
         (folding, windows, *stencil), axes, before = fold.op, range(fold.ndim), self._lowering()
+        is_plain = type(fold.op) is graph.Windows
         sliding = tuple(
-            Coordinate(axis, skips=bool(w and (stencil or not w.is_global))) for axis, w in zip(axes, windows)
+            Coordinate(axis, skips=bool(w and not (is_plain and w.is_global)))
+            for axis, w in zip(axes, windows)
         )
         loaded = [before.value(channel, sliding[: channel.ndim]) for channel in fold.args]
         order = order_of(before.emitter.loads(loaded[0]), fold.args[0].shape, axes)
         load, store, buffers = self._around(fold, before.emitter.finish(loaded), wanted, order)
-        task = WindowTask(fold.args[0].shape, windows, folding, load, store)
-        self.tasks.append(StencilTask(*task, *stencil) if stencil else task)
+        task = WindowTask if is_plain else StencilTask if stencil else RankTask
+        self.tasks.append(task(fold.args[0].shape, windows, folding, load, store, *stencil))
         return buffers
 
     def _bags(self, fold: Node, wanted: Wanted) -> list[Buffer]:

@@ -14,6 +14,7 @@ from xops._ir.folds import Reduction
 from xops._ir.functions import call, where
 from xops._ir.graph import Node, Shape
 from xops._ir.neighbourhoods import Neighbourhoods
+from xops._ir.ranks import count_behind
 from xops._ir.reducers import REDUCTIONS, reduced
 from xops._ir.rewriting import substituted
 from xops._ir.symbols import is_symbol, maybe
@@ -135,7 +136,8 @@ class _Reducing(_Op):
             result = call("add", result.dtype, result, graph.constant(0.0, result.dtype))
         result = clamped(result, clamp)
         if fewest > int(present is None and not _may_be_empty(around)):
-            factors = [seen] if seen and fewest == 1 else counts_in(x.shape, around, present, False)
+            known = [seen] if seen and fewest == 1 else count_behind(result, [x, present or x])
+            factors = known or counts_in(x.shape, around, present, False)
             return where(has_fewer(factors, fewest), validity.fill(result.dtype), result)
         if self.fill_value is not None:
             validity.fill(result.dtype)  # which checks it

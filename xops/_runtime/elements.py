@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic
@@ -74,6 +74,12 @@ class Elements(Generic[Native]):
 
     def arange(self, size: int) -> Native:
         return self.xp.arange(size, dtype=self.native(dtypes.int64), device=self.device)
+
+    def integers(self, values: Sequence[int]) -> Native:
+        return self.xp.asarray(values, dtype=self.native(dtypes.int64), device=self.device)
+
+    def sorted_rows(self, x: Native) -> Native:
+        return self.xp.sort(x, axis=-1, stable=False)
 
     def astype(self, x: Native, dtype: DType) -> Native:
         return self.xp.astype(x, self.native(dtype), copy=False)

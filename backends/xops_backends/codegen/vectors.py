@@ -47,6 +47,9 @@ class Vectors:
     def flushes(self, dtype: DType) -> bool:
         return False
 
+    def rounded(self, x: Vec) -> Vec:
+        return x
+
     def bitcast(self, x: Vec, dtype: DType) -> Vec:
         return self._cast("bitcast", x, dtype)
 

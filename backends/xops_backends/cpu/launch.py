@@ -7,7 +7,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, assert_never
 
-from xops._ir.program import Allocation, BagTask, MapTask, RowTask, StencilTask, Task, WindowTask
+from xops._ir.program import Allocation, BagTask, MapTask, RankTask, RowTask, StencilTask, Task, WindowTask
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
@@ -21,6 +21,7 @@ from xops_backends.cpu import bags, columns, elementwise, jit, rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.long_folds import in_blocks
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
+from xops_backends.cpu.ranks.schedule import schedule as rank_schedule
 from xops_backends.cpu.stencils.schedule import schedule as stencil_schedule
 from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 
@@ -42,6 +43,8 @@ def schedule(task: Task | columns.RowsAndColumns, arguments: Arguments, machine:
             return pool_schedule(task, arguments, machine)
         case StencilTask():
             return stencil_schedule(task, arguments, machine)
+        case RankTask():
+            return rank_schedule(task, arguments, machine)
         case BagTask():
             return bags.schedule(task, arguments, machine)
         case RowTask():

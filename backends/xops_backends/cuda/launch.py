@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xops._ir.element import Unsupported
-from xops._ir.program import Allocation, BagTask, MapTask, Program, StencilTask, Task
+from xops._ir.program import Allocation, BagTask, MapTask, Program, RankTask, StencilTask, Task
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
-from xops_backends.cuda import bags, driver, elementwise, stencils, windows
+from xops_backends.cuda import bags, driver, elementwise, ranks, stencils, windows
 from xops_backends.cuda.driver import Device
 from xops_backends.cuda.kernel import AlignedArguments, Scheduled, Variant
 from xops_backends.cuda.passes import Fold, Pass, Passes
@@ -28,6 +28,8 @@ def _schedule(step: Pass, arguments: AlignedArguments) -> Scheduled[Any]:
         return elementwise.schedule(step, arguments)
     if isinstance(step, StencilTask):
         return stencils.schedule(step, arguments)
+    if isinstance(step, RankTask):
+        return ranks.schedule(step, arguments)
     return (bags if isinstance(step.task, BagTask) else windows).schedule(step, arguments)
 
 

@@ -20,6 +20,7 @@ from xops._ir.program import (
     Instruction,
     MapTask,
     Program,
+    RankTask,
     RowTask,
     StencilTask,
     Task,
@@ -64,7 +65,7 @@ class Fold(NamedTuple):
     chunk: int = 1
 
 
-Pass = MapTask | StencilTask | Fold
+Pass = MapTask | StencilTask | RankTask | Fold
 
 
 def pooled_shape(task: WindowTask) -> Shape:
@@ -90,6 +91,8 @@ class Passes:
                 self.passes += axis_by_axis(task, self.temporaries)
             elif isinstance(task, BagTask):
                 self.passes += self._bags(task)
+            elif isinstance(task, RankTask):
+                self.passes.append(task)
             elif isinstance(task, RowTask):
                 raise AssertionError("a GPU gets each fold as a task of its own")
             elif task.ordered:  # an earlier map fills its result with zeros

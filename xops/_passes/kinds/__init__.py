@@ -8,6 +8,7 @@ from xops._passes.kinds import (  # noqa: F401
     external,
     folded,
     leaves,
+    ranks,
     reshape,
     scatter,
     stencils,
