@@ -164,6 +164,9 @@ FAMILIES = {
     "global rows": Family(pool("sum", (56, 56)), (data(5, 56, 56),), "ls", 2),
     "global argmax": Family(lambda x: xops.argmax_pool(x, len(x)), (data(70001),), "ls", 3),
     "long sliding": Family(pool("sum", 700, stride=3, padding=350), (data(5001),), "l", 2),
+    "median": Family(pool("median", (3, 3), stride=1, padding=1), (data(2, 9, 20),), ""),
+    "mode by scans": Family(pool("mode", footprint=~np.eye(9, dtype=bool), window=None), (data(20, 30),), ""),
+    "quantile by scans": Family(pool("quantile", (9, 9), q=0.25, skipna=True), (data(20, 30),), ""),
     "unpool": Family(
         lambda x, i: xops.unpool(x, i, (5, 10, 12), axes=(1, 2)),
         (data(5, 9, 20), positions(120, 5, 9, 20)),
