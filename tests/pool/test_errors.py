@@ -20,7 +20,7 @@ CASES = [
     (Call("pool", ROW, "max", 2**70), ValueError, "window"),
     (Call("pool", ROW, "max", 2, padding=2**62), ValueError),
     (Call("pool", ROW[:0], "max", 1), ValueError, "window"),
-    (Call("pool", ROW, "median", 2), ValueError, "op", "median"),
+    (Call("pool", ROW, "average", 2), ValueError, "op", "average"),
     (Call("pool", ROW, "max", 0), ValueError, "window", 0),
     (Call("pool", ROW, "max", (2.0,)), TypeError, "window", 2.0),
     (Call("pool", ROW, "max", 2, stride=0), ValueError, "stride", 0),
