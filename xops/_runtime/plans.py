@@ -16,7 +16,7 @@ from xops._ir import arguments, dtypes, graph, shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
-from xops._ir.program import Allocation, BagTask, MapTask, RankTask, RowTask, WindowTask
+from xops._ir.program import Allocation, BagTask, MapTask, RankTask, RowTask, StencilTask, WindowTask
 from xops._ir.symbols import surely
 from xops._passes.differentiable import differentiable
 from xops._passes.forms import Forms
@@ -32,7 +32,14 @@ from xops._runtime.typing import HasDType
 
 _MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
 _LARGE_BYTES = 1 << 30
-_WORK = {MapTask: "map", WindowTask: "windows", RankTask: "ranks", BagTask: "bags", RowTask: "rows"}
+_WORK = {
+    MapTask: "map",
+    WindowTask: "windows",
+    StencilTask: "stencil",
+    RankTask: "ranks",
+    BagTask: "bags",
+    RowTask: "rows",
+}
 
 Words = list[float]  # what a kernel gets for each operand and out: an address, or a number
 # Takes the operands, the words and the outs.
@@ -252,7 +259,7 @@ class KernelPlan:
         lines = [f"route: kernel ({self.portable.library.name} on {self._place})", _signature(self.portable)]
         for number, task in enumerate(stages.tasks):
             lines.append(f"kernel {number}: {_WORK[type(task)]} over {task.shape}")
-            if isinstance(task, WindowTask | RankTask):
+            if isinstance(task, WindowTask | StencilTask | RankTask):
                 lines += [f"  axis {axis}: {window}" for axis, window in enumerate(task.windows) if window]
         return "\n".join(lines + [f"program:\n{program}" for program in stages.programs])
 
