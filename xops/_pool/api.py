@@ -156,7 +156,10 @@ def pool(
         return run(Pool.of(*options), (x,), out) if clamp is None else run_varying(Pool, options, (x,), out)
     stencil = _on_host(footprint, "footprint"), _on_host(weights, "weights"), pad_mode, pad_value
     rest = nodata, where is not None, min_count, fill_value, q, ddof
-    return run_varying(Pool, (*options, *stencil, *rest), (x,) if where is None else (x, where), out)
+    operands = (x,) if where is None else (x, where)
+    if clamp is None and nodata is fill_value is None and pad_value is _ZERO:
+        return run(Pool.of(*options, *stencil, *rest), operands, out)
+    return run_varying(Pool, (*options, *stencil, *rest), operands, out)
 
 
 def _on_host(taps: object, argument: str) -> object:
