@@ -167,7 +167,8 @@ def test_any_chunks_give_the_same_values(backend, mode):
     backend.check(xops.broadcast(lambda x: xops.adaptive_pool(x, "mode", (4, 2))[1:3], chunked), cells[1:3])
 
 
-@pytest.mark.rows("torch-portable", "jax-portable")
+@pytest.mark.no_kernel
+@pytest.mark.rows("torch", "jax-portable")
 def test_the_gradient_goes_to_the_selected_elements(backend):
     x = backend.asarray([4, 1, 3, 2, 7, NAN, 5, 9, 6, 6, 6, 8, NAN, NAN, NAN, NAN], "float32")
 
@@ -177,6 +178,7 @@ def test_the_gradient_goes_to_the_selected_elements(backend):
     if backend.name == "jax":
         gradient = pytest.importorskip("jax").grad(loss)(x)
     else:
-        loss(x.requires_grad_()).backward()
+        with xops.route("auto" if backend.route == "kernel" else "portable"):
+            loss(x.requires_grad_()).backward()
         gradient = x.grad
     backend.check(gradient, np.array([0, 0.25, 0, 0.75, 0.5, 0, 0.5, 0, 1, 0, 0, 0, 0, 0, 0, 0], "float32"))

@@ -40,7 +40,7 @@ def on_the_way(results: Sequence[Node], nodes: Sequence[Node], ends: Container[N
 def _is_extreme(node: Node) -> bool:
     if type(node.op) is not graph.Folded or not node.dtype.is_float:
         return False
-    return node.args[0].op.folding.reducers in ((MAX,), (MIN,))
+    return is_fold(node.args[0]) and node.args[0].op.folding.reducers in ((MAX,), (MIN,))
 
 
 def _with_one_winner(node: Node) -> Node:

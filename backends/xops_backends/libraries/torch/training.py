@@ -11,7 +11,7 @@ from xops._ir.dtypes import DType, int64
 from xops._ir.element import Unsupported
 from xops._ir.folds import Gradient
 from xops._ir.graph import External, Node, NodeOp, Shape
-from xops._ir.rewriting import as_input, rewritten
+from xops._ir.rewriting import as_input, is_fold, rewritten
 from xops._passes.differentiable import differentiable, on_the_way, rereads_halves
 from xops._passes.gradients import gradients, varying
 from xops._runtime.definitions import Definition
@@ -87,7 +87,9 @@ class Training:
         reached = on_the_way(results, nodes) & active
         folds = [node.args[0] for node in nodes if node in reached and type(node.op) is graph.Folded]
         argmaxes = [
-            x for x in dict.fromkeys(folds) if x.op.folding.reducers[0].gradient is Gradient.TO_THE_WINNER
+            x
+            for x in dict.fromkeys(folds)
+            if is_fold(x) and x.op.folding.reducers[0].gradient is Gradient.TO_THE_WINNER
         ]
         winners = tuple(_add_winners(results, fold) for fold in argmaxes)
         count = len(given) + len(seeds)
