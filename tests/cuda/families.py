@@ -112,6 +112,9 @@ def chain(image, gain):
 
 NHWC = {"axes": (1, 2)}
 FAMILIES = {
+    "stencil": Family(
+        pool("sum", None, weights=[[1, 2], [4, 3]], padding=1, pad_mode="wrap"), (data(9, 16),), ""
+    ),
     "cast to half": Family(cast("float16"), (data(5003),), "l"),
     "cast from bytes": Family(cast("float32"), (data(5003, dtype="uint8"),), "s"),
     "cast to float8": Family(cast("float8_e4m3fn"), (data(5003, dtype="bfloat16"),), "l"),
@@ -161,6 +164,9 @@ FAMILIES = {
     "global rows": Family(pool("sum", (56, 56)), (data(5, 56, 56),), "ls", 2),
     "global argmax": Family(lambda x: xops.argmax_pool(x, len(x)), (data(70001),), "ls", 3),
     "long sliding": Family(pool("sum", 700, stride=3, padding=350), (data(5001),), "l", 2),
+    "median": Family(pool("median", (3, 3), stride=1, padding=1), (data(2, 9, 20),), ""),
+    "mode by scans": Family(pool("mode", footprint=~np.eye(9, dtype=bool), window=None), (data(20, 30),), ""),
+    "quantile by scans": Family(pool("quantile", (9, 9), q=0.25, skipna=True), (data(20, 30),), ""),
     "unpool": Family(
         lambda x, i: xops.unpool(x, i, (5, 10, 12), axes=(1, 2)),
         (data(5, 9, 20), positions(120, 5, 9, 20)),
