@@ -61,6 +61,11 @@ class Traced(Symbolic):
     def sources(self) -> Sequence[HasDType | float]:
         return self._trace.operands
 
+    def concrete(self, argument: str) -> HasDType:
+        if self._step.slot is None:
+            raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
+        return self._trace.operands[self._step.slot]
+
     @property
     def shape(self) -> tuple[int, ...]:
         self._trace.read_sizes = True

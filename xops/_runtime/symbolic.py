@@ -25,3 +25,7 @@ class Symbolic:
     def sources(self) -> Sequence[object]:
         """The real arrays and numbers that this may be computed from."""
         raise NotImplementedError
+
+    def concrete(self, argument: str) -> HasDType:
+        """The real array that this stands for, or a `TypeError` if it is yet to be computed."""
+        raise NotImplementedError
