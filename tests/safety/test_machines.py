@@ -86,7 +86,7 @@ def compile_for_arm(first_seed, count):
             print(case, flush=True)
             with xops.route("kernel"):
                 case.run(unchanged)
-    assert kinds == {"MapTask", "WindowTask", "BagTask"}
+    assert kinds >= {"MapTask", "WindowTask", "StencilTask", "BagTask", "RowTask"}
 
     def load_runtime(text, exports, **options):
         called.update(called_on_arm(text))
