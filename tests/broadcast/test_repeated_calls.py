@@ -37,3 +37,21 @@ def test_a_size_that_another_operand_had(backend):
     for size in (2, 2, 2, 2, 3, 12, 2):
         other = np.ones(size, "float32")
         backend.check(xops.broadcast(rows_of_two, other, X), rows_of_two(other, X))
+
+
+BY_SIZE = {
+    "squeeze": lambda x: np.squeeze(x) * 2,
+    "split": lambda x: np.concatenate(np.array_split(x, 3, axis=1)[::-1], axis=1),
+    "mean": lambda x: np.mean(x * 12, axis=1) + np.max(x, axis=1),
+    "slices": lambda x: x[-3:, ::2] + x[0, -1],
+    "flat": lambda x: np.roll(x.ravel(), 5),
+    "tile": lambda x: np.tile(np.flip(x), (2, 1)),
+    "differences": lambda x: np.pad(np.diff(x, axis=1), 1, mode="edge"),
+}
+
+
+@pytest.mark.parametrize("name", BY_SIZE)
+def test_sizes_that_change(backend, name):
+    for shape in [(4, 6), (4, 6), (5, 4), (6, 6), (1, 4), (7, 3), (2, 2), (3, 12), (1, 3), (4, 6)]:
+        x = np.arange(np.prod(shape), dtype="float32").reshape(shape)
+        backend.check(xops.broadcast(BY_SIZE[name], x), BY_SIZE[name](x))

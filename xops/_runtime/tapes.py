@@ -16,6 +16,8 @@ from xops._runtime.cache import BoundedCache
 Result = TypeVar("Result")
 Subject = TypeVar("Subject", bound=Hashable)
 
+_is_recording = sizes.is_recording.get
+
 MOST_TAPES = 64  # then a tree starts afresh, since its sizes may have moved on
 # The call is at fault, or the function does something that no tape can hold. Plain sizes then tell which.
 _FAULTS = (TypeError, AttributeError, ValueError, IndexError, ArithmeticError, MemoryError, Unsupported)
@@ -85,6 +87,8 @@ class ForAnyShapes(Generic[Result]):
         self._attempts = 0
 
     def __call__(self, shapes: tuple[Shape, ...]) -> Result:
+        if _is_recording():  # another tape's sizes, which a hash would pin
+            return self._function(shapes)
         try:
             found: tuple[Result, *tuple[object, ...]] | None = self._exact.get(shapes)
         except TypeError:  # a tracer's symbols have no hash
@@ -95,7 +99,7 @@ class ForAnyShapes(Generic[Result]):
 
     def learn(self, shapes: tuple[Shape, ...], result: Result) -> Result:
         numbers, ranks = sum(shapes, ()), list(map(len, shapes))
-        if any(map(symbols.is_symbol, numbers)):
+        if _is_recording() or any(map(symbols.is_symbol, numbers)):
             return result
         if self._exact and self._attempts < MOST_TAPES:  # beyond that many, its tapes serve few sizes
             self._attempts += 1
