@@ -51,6 +51,7 @@ _KEYS: dict[type, Callable[[Any], object]] = {
     slice: lambda x: key_of_all(slice, (x.start, x.stop, x.step)),
     tuple: functools.partial(key_of_all, tuple),
     list: functools.partial(key_of_all, list),
+    np.ndarray: lambda x: object() if x.dtype.hasobject else (np.ndarray, x.dtype, x.shape, x.tobytes()),
 }
 
 
