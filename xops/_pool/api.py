@@ -164,11 +164,13 @@ def pool(
 
 def _on_host(taps: object, argument: str) -> object:
     """`taps`, with NumPy's arrays in place of any other library's. They are a part of the plan."""
+    if taps is None or type(taps) is np.ndarray:
+        return taps
     if type(taps) is tuple:
         return tuple([_on_host(line, argument) for line in taps])
     if isinstance(taps, Symbolic):
         taps = taps.concrete(f"pool: {argument}")
-    if taps is None or isinstance(taps, np.ndarray | np.generic) or (library := library_of(taps)) is None:
+    if isinstance(taps, np.ndarray | np.generic) or (library := library_of(taps)) is None:
         return taps
     if library.is_differentiated(taps) or not library.is_concrete(taps):
         raise TypeError(

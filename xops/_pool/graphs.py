@@ -88,7 +88,7 @@ def steady_tap(around: Neighbourhoods, windows: Windows) -> list[int] | None:
     if not all(ranges):
         return None
     if around.taps is None or around.taps.are_weights:
-        return [taps[len(taps) // 2] for taps in ranges]
+        return [taps[0] for taps in ranges]  # at the result's own position, so that chunks stay even
     found = np.argwhere(around.taps.dense[np.ix_(*ranges)])
     return [taps[at] for taps, at in zip(ranges, found[len(found) // 2])] if len(found) else None
 
