@@ -83,6 +83,33 @@ def test_the_weighted_mean_of_a_constant_is_that_constant(backend):
     backend.check(xops.pool(backend.asarray(x), "mean", weights=(line, line), **SAME), x)
 
 
+@on_numpy
+def test_integer_weights_are_exact_and_saturate(backend):
+    x = backend.asarray([2**60 + 1, 3, 2**62, -(2**62), -(2**62), 2**62], "int64")
+    result = xops.pool(x, "sum", weights=[1, -2], dtype="int64")
+    backend.check(result, np.array([2**60 - 5, 2**63 - 1, -(2**63)]))
+
+
+@on_numpy
+def test_taps_far_out_in_the_padding_take_no_memory(backend):
+    result = xops.pool(
+        backend.asarray([1, 2, 4], "int8"), "max", 2, padding=10**12, stride=10**12, pad_mode="edge"
+    )
+    backend.check(result, np.int8([1, 2, 4]))
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_explain_shows_one_stencil(backend):
+    text = xops.explain(xops.pool, IMAGE, "mean", footprint=DISK, nodata=0, pad_mode="edge", **SAME)
+    assert "kernel 0: stencil" in text and "kernel 1" not in text
+
+
+def test_chunks_stay_even():
+    x = pytest.importorskip("dask.array").ones((64, 64), chunks=16)
+    assert xops.pool(x, "count", (2, 2)).chunks == ((8,) * 4,) * 2
+    assert xops.pool(x, "mean", weights=np.full((4, 4), 0.3), stride=1).chunks == ((16, 16, 16, 13),) * 2
+
+
 def test_a_pyramid_runs_down_to_one_cell(backend):
     x = backend.asarray(IMAGE[:5, :20])
     for shape in (2, 5), (1, 2), (1, 1), (1, 1):

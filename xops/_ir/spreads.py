@@ -114,7 +114,7 @@ def _of_state(
 ) -> Value:
     offset = xp.divide(total, xp.maximum(count, xp.constant(1, dtype)))
     centred = xp.where(xp.isinf(squares) & xp.isfinite(total), squares, squares - total * offset)
-    centred = xp.where(centred < 0, xp.constant(0, dtype), centred)
+    centred = xp.where(centred <= 0, xp.constant(0, dtype), centred)
     centred = xp.where(xp.isfinite(pivot), centred, xp.constant(math.nan, dtype))  # it may be alone
     return _divided(xp, centred, count - ddof, dtype, is_root)
 

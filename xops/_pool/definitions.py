@@ -17,6 +17,7 @@ from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.ranks import count_behind
 from xops._ir.reducers import REDUCTIONS, reduced
 from xops._ir.rewriting import substituted
+from xops._ir.sums import COUNT
 from xops._ir.symbols import is_symbol, maybe
 from xops._pool import stencils
 from xops._pool.geometry import adaptive_windows, pooled_axes, sliding_windows
@@ -97,6 +98,8 @@ class _Reducing(_Op):
         )
 
     def define(self, x: Node, mask: Node | None = None) -> Node:
+        if mask is None and self.reduction is COUNT:  # or it would not read `x`, and so lack its chunks
+            mask = graph.constant(True, bool_)
         return self._reduced(x, mask and spread_mask(mask, x), self.dtype, self.clamp)
 
     def define_data(self, q: Quantized) -> Node:

@@ -14,6 +14,7 @@ from xops._ir.functions import call, where
 from xops._ir.graph import Node
 from xops._ir.means import float_for, snapped_quotient
 from xops._ir.neighbourhoods import Neighbourhoods
+from xops._ir.reducers import reduced
 from xops._ir.sums import SUM
 from xops._ir.symbols import is_symbol
 from xops._ir.taps import Taps
@@ -46,6 +47,9 @@ def weighted(
     reach = gain * max(x.dtype.max, -x.dtype.min)
     if present:
         values = where(present, values, graph.constant(0, values.dtype))
+    if are_integers and dtype and dtype.is_integer and not is_mean:  # it saturates, however large the sum
+        groups = Groups(around.fold, [], int(gain), int(gain), graph.constant(1))
+        return reduced(values, SUM, groups, dtype), None
     if are_integers and (reach < 2**63 or not (dtype or is_mean)):
         adding = next((exact for exact in (int16, int32) if reach <= exact.max), int64)
         result = _sums(around, convert(values, adding, overflow="wrap"))[0]

@@ -30,9 +30,9 @@ class Stencil(Fold):
     def evaluate(
         self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
     ) -> object:
-        folding, windows, taps, _ = node.op
-        values = _padded(xp, node.op, args[: len(folding.dtypes)], args[len(folding.dtypes) :])
-        waiting = dict(enumerate(windows))
+        folding, _, taps, _ = node.op
+        values, spaced = _padded(xp, node.op, args[: len(folding.dtypes)], args[len(folding.dtypes) :])
+        waiting = dict(enumerate(spaced))
         for factor in taps.factors:
             is_last = factor is taps.factors[-1]
             own = {a: waiting.pop(a) for a in list(waiting) if factor.shape[a] > 1 or is_last}
@@ -99,11 +99,21 @@ def _sources(w: Window, outputs: range, mode: str | None) -> range:
     return boxes.common(range(min(start, w.length - 1), max(stop, 1)), range(w.length))
 
 
-def _padded(xp: ArrayNamespace, op: graph.Stencil, values: Channels, outside: Channels) -> Channels:
-    """From the first tap of the first window to the last of the last, along each axis."""
+def _padded(
+    xp: ArrayNamespace, op: graph.Stencil, values: Channels, outside: Channels
+) -> tuple[Channels, Sequence[Window | None]]:
+    """From the first tap of the first window to the last of the last, and how the windows lie in that."""
     mode, nothing = op.pad_mode, op.folding.identities(xp)
     cut = {axis: w for axis, w in enumerate(op.windows) if w and not w.is_whole}
-    places = {axis: xp.arange((w.outputs - 1) * w.stride + w.span) - w.before for axis, w in cut.items()}
+    places, windows = dict[int, Value](), list(op.windows)
+    for axis, w in cut.items():
+        reach, taps = (w.outputs - 1) * w.stride + w.span, w.outputs * w.size
+        if is_symbol(reach) or reach <= taps:
+            places[axis] = xp.arange(reach) - w.before
+        else:  # only the taps, since the gaps between them may be far longer than the array
+            starts = xp.reshape(xp.arange(w.outputs) * w.stride - w.before, (w.outputs, 1))
+            places[axis] = xp.reshape(starts + xp.arange(w.size) * w.dilation, (taps,))
+            windows[axis] = Window(taps, w.outputs, w.size, w.size)
 
     def only(is_kept: Value, axis: int, others: Sequence[Value]) -> Channels:
         column = xp.reshape(is_kept, (values[0].shape[axis],) + (1,) * (len(op.windows) - axis - 1))
@@ -118,7 +128,7 @@ def _padded(xp: ArrayNamespace, op: graph.Stencil, values: Channels, outside: Ch
     for axis, w in cut.items():  # afterwards, or the constant of one axis would cover the overhang of another
         if mode and not including_padding(w).is_whole:
             values = only(places[axis] < xp.constant(w.length + w.after, int64), axis, nothing)
-    return values
+    return values, windows
 
 
 def _folded(
