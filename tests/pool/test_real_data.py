@@ -134,6 +134,13 @@ def test_inside_a_fused_function(backend):
     backend.check(xops.fuse(edges)(backend.asarray(x)), edges(x), rtol=1e-6, atol=1e-4)
 
 
+@on_numpy
+def test_a_fused_function_sees_new_weights(backend):
+    smoothed = xops.fuse(lambda x, weights: xops.pool(x + 1, "sum", weights=weights))
+    for weight in (2.0, 3.0, 4.0):
+        backend.check(smoothed(np.zeros(2), np.array([weight, 1])), np.array([weight + 1]))
+
+
 @pytest.mark.rows("numpy", "torch")
 def test_a_qarray_stays_quantized_unless_other_values_come_in(backend):
     q, real = xops.QArray(backend.asarray(IMAGE), xops.QType("uint8", 0.5, 3)), (IMAGE - np.float32(3)) / 2
