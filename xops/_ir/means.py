@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from xops._ir import graph, sums
 from xops._ir.conversions import convert
-from xops._ir.dtypes import DType, float32, float64, int64, uint64
+from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64, uint8, uint64
 from xops._ir.element import by_library, element, flat
 from xops._ir.extremes import Extreme
-from xops._ir.folds import BLOCK_ENTRIES, Groups, MinCounts, Request
-from xops._ir.functions import call
+from xops._ir.folds import BLOCK_ENTRIES, Gradient, Groups, MinCounts, Reducer, Request, State
+from xops._ir.functions import call, where
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._ir.sizes import is_open
@@ -20,6 +23,7 @@ from xops._ir.symbols import is_symbol
 # Below these totals, a float quotient is never rounded onto a tie, or off one.
 _EXACT_IN_FLOAT32, _TIES_IN_FLOAT32, _TIES_IN_FLOAT64 = 1 << 24, 1 << 22, 1 << 51
 _SHIFTED_COUNTS = (2, 4, 8, 16, 64)  # those of common blocks; each takes a kernel
+_SCALED_COUNTS = (9, 25, 27, 49)  # likewise, of the boxes that blur bytes
 
 
 def float_for(source: DType) -> DType:
@@ -46,20 +50,22 @@ class Mean(Sum):
                 _rounded_quotient, int64, *sums.totals_of_halves(x, groups, "mean"), groups.size(int64)
             )
             return convert(mean, uint64, overflow="wrap") if x.dtype is uint64 else mean
-        if not target.is_float and (count := _power_of_two(groups)):
+        if not target.is_float and (count := _count_among(groups, _SHIFTED_COUNTS)):
             total = sums.integer_total(x, groups)
             return graph.apply(_shifted_quotient, total.dtype, total, options=(count,))
+        if not target.is_float and x.dtype is uint8 and (count := _count_among(groups, _SCALED_COUNTS)):
+            return graph.apply(_scaled_quotient, int16, sums.integer_total(x, groups), options=(count,))
         is_small = reach < (_EXACT_IN_FLOAT32 if target is float32 else _TIES_IN_FLOAT32)
         working = float32 if is_small and target is not float64 else float64
         return call("divide", working, convert(sums.integer_total(x, groups), working), groups.size(working))
 
 
-def _power_of_two(groups: Groups) -> int | None:
-    """The size of all the groups, if it is a small power of two. Dividing by it takes no floats."""
+def _count_among(groups: Groups, counts: Sequence[int]) -> int | None:
+    """The size of all the groups, if it is one of `counts`. Dividing by it takes no floats."""
     first, *others = groups.counts
     if others or type(first.op) is not graph.Constant or is_symbol(first.op.value) or is_open(first.op.value):
         return None
-    return next((count for count in _SHIFTED_COUNTS if count == first.op.value), None)
+    return next((count for count in counts if count == first.op.value), None)
 
 
 @element(flat)
@@ -67,6 +73,14 @@ def _shifted_quotient(xp: Namespace, total: Value, count: int) -> Value:
     """Rounded half to even. The dtype that holds a power of two of integers has room for the half."""
     bits = count.bit_length() - 1
     return (total + (count // 2 - 1) + (total >> bits & 1)) >> bits
+
+
+@element(flat)
+def _scaled_quotient(xp: Namespace, total: Value, count: int) -> Value:
+    """The mean of an odd `count` of bytes, which has no tie, from the upper half of a 16-bit product."""
+    bits = 14 + count.bit_length()
+    product = xp.astype(total + count // 2, int32) * -(-(1 << bits) // count)
+    return xp.astype(product >> 16, int16) >> bits - 16
 
 
 def _of_floats(x: Node, groups: Groups, request: Request) -> Node:
@@ -81,10 +95,37 @@ def _of_floats(x: Node, groups: Groups, request: Request) -> Node:
         return quick
     careful = _careful(x, working, groups, skipna)
     if rounds and (skipna or groups.ends is None):  # no element is known to take part
+        careful = _by_largest(x, groups, skipna, careful) if working is float64 else careful
         return graph.shortcut(graph.Shortcut("never", is_linear=True), quick, careful)
     if rounds and groups.ends and (ends := [convert(end, working) for end in groups.ends()]):
         quick = graph.apply(snapped_quotient, working, *fraction, *ends, _tolerance(groups.depth, working))
     return sums.unless_it_overflows(quick, careful)
+
+
+class _Largest(Reducer):
+    """A maximum in one instruction, since it need not be right beside NaN."""
+
+    is_idempotent = True
+    gradient = Gradient.BY_LIBRARY
+
+    def identity(self, dtypes: Sequence[DType]) -> Sequence[float]:
+        return [-math.inf]
+
+    def combine(
+        self, xp: Namespace, earlier: State, later: State, dtypes: Sequence[DType], in_order: bool
+    ) -> State:
+        return [xp.where(xp.greater(later[0], earlier[0]), later[0], earlier[0])]
+
+
+def _by_largest(x: Node, groups: Groups, skipna: bool, careful: Node) -> Node:
+    """A shortcut to the `careful` mean of float64, in which the largest element stands for both ends."""
+    x = convert(x, float64)
+    largest = where(call("isnan", bool_, x), graph.constant(-math.inf, float64), x) if skipna else x
+    folded = Tallied.of(x, float64, groups, skipna, lambda x: [(SUM, x), (_Largest(), largest)])
+    (total, known), count = folded.values, folded.divisor()
+    args = (folded.or_nan(total), count, known, known, _tolerance(count, float64))
+    quick, fits = graph.apply(snapped_quotient, float64, *args), call("isfinite", bool_, total)
+    return graph.shortcut(graph.Shortcut("if checked", is_linear=True), quick, careful, fits)
 
 
 def _careful(x: Node, working: DType, groups: Groups, skipna: bool) -> Node:
