@@ -56,7 +56,7 @@ class Fold(NamedTuple):
     """A simplified task, whose `store` runs over an extra axis of `parts` before the last.
 
     Part p folds the elements p, p + parts, ... of a bag, or of a window along the last pooled axis.
-    `chunks` loads the folds of every `chunk` neighbours along that axis, if an earlier pass made them.
+    `chunks` loads the folds of `chunk` taps along that axis, if an earlier pass made them.
     """
 
     task: WindowTask | BagTask
@@ -110,13 +110,11 @@ class Passes:
         few_and_long = results < _ENOUGH and taps > 2 * _LONG
         if len(pooled) > 1 and taps > MOST_TAPS and (rereads > _REREADS_FOR_AXES or few_and_long):
             yield from self._axis_by_axis(task, pooled)
-        elif window.most >= _LONG and rereads >= _REREADS_FOR_CHUNKS and window.dilation == 1:
-            chunk = 1 << (window.most.bit_length() - 1) // 2  # near the square root, for the fewest loads
-            whole = Window(window.length, window.length // chunk, chunk, chunk)
+        elif whole := _chunks(window, rereads):
             first = task._replace(windows=tuple([w and whole for w in task.windows]))
             store, load = self.temporaries.partials(pooled_shape(first), task.folding)
             yield from self._windows(first._replace(store=store))
-            yield Fold(_over_parts(task), 1, load, chunk)
+            yield Fold(_over_parts(task), 1, load, whole.size)
         else:
             apart = (
                 rereads < _REREADS_WHEN_APART
@@ -192,6 +190,17 @@ class Passes:
             # Calling every axis ordered keeps them as they are now, in the memory order of the input.
             one_pass = axes.regrouped(extended.only([result]), groups)
             yield MapTask(axes.sizes_of(groups, shape), one_pass, tuple(range(len(shape))))
+
+
+def _chunks(window: Window, rereads: float) -> Window | None:
+    """The runs of taps to fold first, if that pays. Under a dilation, one starts at every element."""
+    if window.most < _LONG or rereads < _REREADS_FOR_CHUNKS:
+        return None
+    size = 1 << (window.most.bit_length() - 1) // 2  # near the square root, for the fewest loads
+    if window.dilation == 1:
+        return Window(window.length, window.length // size, size, size)
+    runs = Window(window.length, window.length - (size - 1) * window.dilation, size, 1, window.dilation)
+    return runs if rereads >= 2 * size else None
 
 
 def _target(task: MapTask) -> int:

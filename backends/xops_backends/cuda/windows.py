@@ -100,7 +100,12 @@ def write(k: Kernel, s: LoopSchedule) -> None:
         def site_at(i: Vec) -> Site:
             return box((*at[:line], i, *at[line + 1 :]), tile, multiples)
 
-        if s.chunks:
+        if s.chunks and window.dilation > 1:
+            bits, apart = k.size(s.chunk_bits), window.dilation
+            rest = first + (count >> bits << bits) * apart
+            totals.add(s.chunks, site_at, first, rest, (1 << bits) * apart)
+            totals.add(s.load, site_at, rest, first + count * apart, apart)
+        elif s.chunks:
             _add_by_chunks(k, s, totals, site_at, first, first + count)
         else:
             start, stop = (first + taps * window.dilation for taps in (totals.part, count))
