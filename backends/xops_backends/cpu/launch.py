@@ -20,6 +20,7 @@ from xops_backends.codegen.partials import Temporaries
 from xops_backends.cpu import bags, columns, elementwise, jit, rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.long_folds import in_blocks
+from xops_backends.cpu.pool.schedule import BlockedTask
 from xops_backends.cpu.pool.schedule import schedule as pool_schedule
 from xops_backends.cpu.ranks.schedule import schedule as rank_schedule
 from xops_backends.cpu.stencils.schedule import schedule as stencil_schedule
@@ -31,15 +32,17 @@ _WORK_PER_CHUNK = 256 << 10
 _MOST_WORK_WITH_GIL = 64 << 10
 _FIRST_TILE = ctypes.c_int64(0)
 
+Pass = Task | BlockedTask | columns.RowsAndColumns  # the work of one kernel
+
 _function = functools.lru_cache(1024)(jit.function)  # it depends only on the address
 _kernels: BoundedCache[Hashable, jit.Code] = BoundedCache(1024)
 
 
-def schedule(task: Task | columns.RowsAndColumns, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
+def schedule(task: Pass, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
     match task:
         case MapTask():
             return elementwise.schedule(task, arguments, machine)
-        case WindowTask():
+        case WindowTask() | BlockedTask():
             return pool_schedule(task, arguments, machine)
         case StencilTask():
             return stencil_schedule(task, arguments, machine)
@@ -73,14 +76,16 @@ class Compiled(NamedTuple):
 
 def compiled(tasks: Sequence[Task], slots: int) -> tuple[tuple[Compiled, ...], list[Allocation]]:
     temporaries = Temporaries(slots)
-    passes: list[Task | columns.RowsAndColumns] = []
+    passes: list[Pass] = []
     for task in columns.merged(tasks, temporaries):
-        passes += [task] if isinstance(task, columns.RowsAndColumns) else in_blocks(task, temporaries)
+        passes += (
+            [task] if isinstance(task, columns.RowsAndColumns) else in_blocks(task, temporaries, jit.host())
+        )
     added = temporaries.allocations
     return tuple([_compiled(step, slots + len(added)) for step in passes]), added
 
 
-def _compiled(task: Task | columns.RowsAndColumns, slots: int) -> Compiled:
+def _compiled(task: Pass, slots: int) -> Compiled:
     arguments, machine = Arguments(slots), jit.host()
     scheduled = schedule(task, arguments, machine)
     if is_recording.get():

@@ -11,7 +11,8 @@ method      module  axis                                  window
 Shared      taps    one that vectors do not run along     short, and overlaps its neighbours
 Taps        taps    likewise, or all axes at once         short
 Line        lines   the line                              short
-Pieced      lines   the line                              long, and overlaps many others
+Scanned     scans   the line, unless it has many channels long, and slides one element at a time
+Pieced      lines   the line, if vectors run along it     fairly long, and overlaps many others
 Batched     within  the line, if vectors run along it     a few vectors long, of one channel
 Within      within  likewise                              any
 Running     rows    one that vectors do not run along     long, and overlaps many others
@@ -26,13 +27,14 @@ import dataclasses
 import math
 
 from xops._ir.program import WindowTask
-from xops._ir.sizes import is_open, is_short, plain
+from xops._ir.sizes import is_open, is_short, least, plain
 from xops._ir.windows import Window
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.pool.lines import MOST_TAPS, FromPaddedLine, Line, Pieced
-from xops_backends.cpu.pool.method import Method
+from xops_backends.cpu.pool.method import Method, Sliding, overlaps_much
 from xops_backends.cpu.pool.rows import COPY, Accumulate, Running
+from xops_backends.cpu.pool.scans import Scanned
 from xops_backends.cpu.pool.taps import Shared, Taps
 from xops_backends.cpu.pool.within import AlongWindow, Batched, Within
 
@@ -46,16 +48,22 @@ _SHORT_ROW_VECTORS, _SMALL_PLANE_BYTES, _MANY_PLANES = 3, 4 << 10, 16
 _HALF_VECTOR_BYTES = 32  # such a row that fits half of an AVX-512 vector gets vectors of that size
 # A load program with more operations is run once into scratch, if an element would be read more often.
 _MOST_CHEAP_OPERATIONS, _MOST_COSTLY_READS = 3, 2
+_MOST_REREADS = 32  # of an element, by vectors that run along each window
 
 
-def choose(task: WindowTask, windows: dict[int, Window], machine: Machine) -> tuple[Lanes, list[Method]]:
-    """`windows` are those of the pooled axes, in order."""
+def choose(
+    task: WindowTask, windows: dict[int, Window], machine: Machine, block: int
+) -> tuple[Lanes, list[Method]]:
+    """`windows` are those of the pooled axes, in order. `block` is that of a `Sliding` first pass."""
     shape, first, line, channels = task.shape, min(windows), max(windows), task.shape[-1]
     itemsize = max(dtype.itemsize for dtype in task.folding.dtypes)
     width = machine.vector_bytes // itemsize
     are_few = line == len(shape) - 2 and _are_few(channels, itemsize, task.folding.rounds)
     lanes = Lanes(width, plain(channels) if are_few else 0, overlaps=True)
-    methods = _methods(task, windows, lanes, machine)
+    methods = _methods(task, windows, lanes, machine, block)
+    if isinstance(methods[-1], AlongWindow) and _is_reread_often(windows[line]):
+        lanes = lanes._replace(channels=0)
+        return lanes, _methods(task, windows, lanes, machine, block)
     row = shape[line] * lanes.channels
     if not (
         are_few
@@ -69,9 +77,14 @@ def choose(task: WindowTask, windows: dict[int, Window], machine: Machine) -> tu
     lanes = lanes._replace(innermost=first - 1)
     if row * itemsize <= _HALF_VECTOR_BYTES < machine.vector_bytes:
         half = lanes._replace(width=width // 2)
-        if (narrower := _methods(task, windows, half, machine)) == methods or not task.folding.rounds:
+        if (narrower := _methods(task, windows, half, machine, block)) == methods or not task.folding.rounds:
             return half, narrower
     return lanes, methods
+
+
+def _is_reread_often(window: Window) -> bool:
+    """Whether `Running`, with its lanes nearly empty, still beats folding each window on its own."""
+    return overlaps_much(window) and least(window.most // window.stride, window.outputs) > _MOST_REREADS
 
 
 def _are_few(channels: int, itemsize: int, rounds: bool) -> bool:
@@ -81,7 +94,9 @@ def _are_few(channels: int, itemsize: int, rounds: bool) -> bool:
     return channels <= _MOST_FEW_CHANNELS or channels in _ALIGNING_CHANNELS
 
 
-def _methods(task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine: Machine) -> list[Method]:
+def _methods(
+    task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine: Machine, block: int
+) -> list[Method]:
     """A method for each pass, in order."""
     is_costly = sum(step.kind == "Apply" for step in task.load.instructions) > _MOST_CHEAP_OPERATIONS
     if (
@@ -108,6 +123,8 @@ def _methods(task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine
         methods.insert(0, COPY)
     elif isinstance(first, (Taps, Shared)):
         methods[0] = _with_order(first, task)
+    elif isinstance(first, Sliding):
+        methods[0] = dataclasses.replace(first, block=block)
     if methods[-1].reads_own_results:
         methods.append(COPY)
     return methods
@@ -123,8 +140,12 @@ def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_li
     ):
         if not is_along_vectors and (short := Shared.choose(axis, window) or Taps.choose(axis, window)):
             return short
-        if is_line and (padded := Line.choose(axis, window, lanes) or Pieced.choose(axis, window)):
-            return padded
+        if is_line and (
+            found := Line.choose(axis, window, lanes)
+            or Scanned.choose(axis, window, lanes, task)
+            or (is_along_vectors and Pieced.choose(axis, window))
+        ):
+            return found
     if is_along_vectors:
         alone = Within.choose(axis, window, lanes, rounds)
         return Batched.choose(alone, window, lanes, task) or alone

@@ -13,6 +13,7 @@ from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.pool.lines import FromPaddedLine
 from xops_backends.cpu.pool.method import Method
 from xops_backends.cpu.pool.rows import Running
+from xops_backends.cpu.pool.scans import Scanned
 from xops_backends.cpu.pool.within import AlongWindow
 
 TILE_WORK = 128 << 10  # bytes moved; tiles of about this much give threads enough pieces to share
@@ -98,7 +99,7 @@ def choose_extents(
         if window and axis not in methods[0].axes and axis not in running:
             shortest = greatest(_LEAST_LENGTH_PER_OVERLAP * (window.span - window.stride) // window.stride, 1)
         if axis == vector_axis and not isinstance(methods[-1], AlongWindow):
-            multiple = lanes.width
+            multiple = multiple if lanes.channels and type(methods[-1]) is Scanned else lanes.width
             is_cut = least(tiles - 1, 1)  # along an outer axis
             shortest = greatest(shortest, _LEAST_VECTORS * lanes.width * is_cut)
             if not lanes.channels:

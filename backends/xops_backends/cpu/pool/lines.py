@@ -20,6 +20,7 @@ MOST_TAPS = 16  # each is more code
 # On a line of this many vectors, runs repay their extra loops, and so take over at fewer taps.
 _LONG_LINE_VECTORS, _MOST_TAPS_ON_LONG_LINE = 8, 8
 _MOST_STRIDE = 8  # `Memory` moves lanes one by one if they are further apart
+_LONGEST_PIECED = 16 << 10  # taps; the runs of a longer window outgrow the cache
 _GROWTH = 4  # a run of one level is this many of the level below
 
 
@@ -73,7 +74,7 @@ class Pieced(FromPaddedLine):
 
     @staticmethod
     def choose(axis: int, window: Window) -> Pieced | None:
-        if not (overlaps_much(window) and _can_pad(window)):
+        if not (overlaps_much(window) and window.size <= _LONGEST_PIECED and _can_pad(window)):
             return None
         levels = (window.size.bit_length() - 1) // (_GROWTH.bit_length() - 1)
         return Pieced((axis,), window.is_whole, levels)

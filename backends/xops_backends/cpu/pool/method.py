@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xops._ir.windows import Window
+from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.sites import Lanes, Range
 from xops_backends.cpu.pool.tile import Pass, Tile
 
 # Keeping partial folds pays once each element is in this many windows, and there are this many of them.
@@ -25,6 +27,7 @@ class Method(ABC):
 
     unrolls: ClassVar[bool] = False  # the window's size and stride are compiled in
     reads_own_results: ClassVar[bool] = False  # so it writes to scratch, and cannot be the last pass
+    has_workspace: ClassVar[bool] = False  # at the start of scratch; only the line's method may
 
     @abstractmethod
     def write(self, tile: Tile, step: Pass) -> None: ...
@@ -32,6 +35,33 @@ class Method(ABC):
     def group(self, axis: int, window: Window | None) -> int:
         """How many outputs along `axis` it computes together. A tile holds whole groups."""
         return 1
+
+    def workspace(self, window: Window, lanes: Lanes) -> int:
+        """Its size, in elements."""
+        return 0
+
+
+@dataclass(frozen=True)
+class Sliding(Method):
+    """Long windows that overlap, at a cost that does not depend on their length (van Herk, Gil and Werman).
+
+    The windows of a group all reach one place, the pivot. Each is a suffix of the taps before it, and a
+    prefix of those from it on. Nothing is subtracted, so a NaN or a huge value stays in its own windows.
+
+    A group is about as long as a window. Where that would outgrow the cache, it is a `block` of outputs,
+    and what its windows have in common comes from the folds of blocks that an earlier kernel made.
+    """
+
+    block: int  # 0 if there are none
+
+    def split(self, tile: Tile, start: Vec, stop: Vec) -> tuple[Range, Range, Range]:
+        """A range of elements as those before its whole blocks, the blocks, and the elements after them."""
+        xp, window = tile.xp, tile.windows[self.axes[0]]
+        size = self.block * window.stride
+        shift = (window.before % size + size) % size  # blocks start where groups do
+        first, last = (start + shift + (size - 1)) // size, (stop + shift) // size
+        low = xp.minimum(first * size - shift, stop)
+        return (start, low), (first, last), (xp.maximum(last * size - shift, low), stop)
 
 
 def overlaps_much(window: Window) -> bool:

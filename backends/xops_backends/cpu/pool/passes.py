@@ -28,7 +28,7 @@ class PoolSchedule(NamedTuple):
 
 def write(k: Kernel, s: PoolSchedule) -> None:
     k.before_folding(s.pool.store)
-    arrays = _allocated(k, s) if s.stashes else []
+    arrays = _allocated(k, s) if s.stashes or s.methods[-1].has_workspace else []
     if s.pool.lanes.channels:
         k.stream(s.pool.load, {len(s.pool.windows) - 2})
     padded_for = Variable(k.b.constant(-1))  # where along the line the tile before this one started

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xops._ir.windows import Window
 from xops_backends.codegen.builder import Variable, Vec
-from xops_backends.codegen.sites import Site, loops
-from xops_backends.cpu.pool.method import Method, overlaps_much
+from xops_backends.codegen.sites import Range, Site, loops
+from xops_backends.cpu.pool.method import Method, Sliding, overlaps_much
 from xops_backends.cpu.pool.scratch import Values
 from xops_backends.cpu.pool.tile import Pass, Tile
 
@@ -42,70 +43,93 @@ class Accumulate(Method):
 
                 def body(site: Site) -> None:
                     seed = tile.only_if(start > first, step.kept(site))
-                    step.keep(site, _with_rows(step, site, axis, start, stop, seed))
+                    step.keep(site, _with_rows(tile, step.read, site, axis, (start, stop), seed))
 
                 with tile.fetching_rows(axis, _ROWS_AT_ONCE * dilation):
                     step.sweep(step.box(at), body, repeatable=False)
 
 
 @dataclass(frozen=True)
-class Running(Method):
-    """Long windows that overlap (van Herk, Gil and Werman).
+class Running(Sliding):
+    """Suffixes and prefixes grow a row at a time. The prefix so far is in a spare row after the stash's last.
 
-    The windows of a group all reach one row, the pivot. Each is a suffix of the rows before it, and a
-    prefix of those from it on. Nothing is subtracted, so a NaN or a huge value stays in its own windows.
-    The prefix so far is kept in a spare row after the stash's last.
+    With dilation, a group holds that many sets of windows, in turn, and no two sets share a row.
     """
 
     reads_own_results = True
 
     @staticmethod
     def choose(axis: int, window: Window) -> Running | None:
-        return Running((axis,), window.is_whole) if overlaps_much(window) and window.dilation == 1 else None
+        return Running((axis,), window.is_whole, 0) if overlaps_much(window) else None
 
     def group(self, axis: int, window: Window | None) -> int:
-        return window.size // window.stride + 1 if window and axis in self.axes else 1
+        if not window or axis not in self.axes:
+            return 1
+        return self.block or (window.size // window.stride + 1) * window.dilation
 
     def write(self, tile: Tile, step: Pass) -> None:
         (axis,), b = self.axes, tile.b
         window, (top, bottom) = tile.windows[axis], step.ranges[axis]
-        group = window.size // window.stride + 1
-        with loops(b, step.ranges[:axis]) as outer, b.loop(top, bottom, group) as leader:
-            end = tile.xp.minimum(leader + group, bottom)
-            pivot, _ = tile.bounds(axis, end - 1, self.whole)
-            reached = Variable(pivot)  # how far from the pivot the rows are folded
-            with b.loop(1, end - leader + 1) as back:
-                i = end - back
-                start, stop = tile.bounds(axis, i, self.whole)[0], reached.get()
-                reached.set(start)
+        apart = window.dilation
+        group = self.block or (window.size // window.stride + 1) * apart
+        with loops(b, step.ranges[:axis]) as outer, b.loop(top, bottom, group) as first:
+            end = tile.xp.minimum(first + group, bottom)
+            with b.loop(0, tile.xp.minimum(end - first, apart) if apart > 1 else 1) as phase:
+                leader = first + phase
+                last = leader + (end - 1 - leader) // apart * apart
+                pivot, _ = tile.bounds(axis, last, self.whole)
+                self._suffixes(step, outer, leader, last, pivot)
+                self._prefixes(step, outer, leader, last, pivot)
 
-                def suffix(site: Site) -> None:
-                    seed = tile.only_if(back > 1, step.kept(site.moved(axis, i + 1)))
-                    step.keep(site, _with_rows(step, site, axis, start, stop, seed))
+    def _suffixes(self, step: Pass, outer: Sequence[Vec], leader: Vec, last: Vec, pivot: Vec) -> None:
+        (axis,), tile = self.axes, step.tile
+        apart, reached = tile.windows[axis].dilation, Variable(pivot)  # how far the rows are folded
+        with tile.b.loop(0, last - leader + 1, apart) as back:
+            i = last - back
+            start, stop = tile.bounds(axis, i, self.whole)[0], reached.get()
+            reached.set(start)
 
-                step.sweep(step.box([*outer, i]), suffix)
-            reached.set(pivot)
-            with b.loop(leader, end) as i:
-                first, count = tile.bounds(axis, i, self.whole)
-                start, stop = reached.get(), first + count
-                reached.set(stop)
+            def suffix(site: Site) -> None:
+                seed = tile.only_if(back > 0, step.kept(site.moved(axis, tile.xp.minimum(i + apart, last))))
+                step.keep(site, _with_rows(tile, step.read, site, axis, (start, stop), seed))
 
-                def prefix(site: Site) -> None:
-                    spare = site.moved(axis, bottom)
-                    seed = tile.only_if(i > leader, step.kept(spare))
-                    so_far = _with_rows(step, site, axis, start, stop, seed)
-                    step.keep(spare, so_far)
-                    step.keep(site, tile.fold([step.kept(site), so_far]))
+            step.sweep(step.box([*outer, i]), suffix)
 
-                step.sweep(step.box([*outer, i]), prefix, repeatable=False)
+    def _prefixes(self, step: Pass, outer: Sequence[Vec], leader: Vec, last: Vec, pivot: Vec) -> None:
+        (axis,), tile = self.axes, step.tile
+        apart, reached, bottom = tile.windows[axis].dilation, Variable(pivot), step.ranges[axis][1]
+        if self.block:
+            first, count = tile.bounds(axis, leader, self.whole)
+            head, blocks, (tail, _) = self.split(tile, pivot, first + count)
+            reached.set(tail)
+
+            def core(spare: Site) -> None:
+                seed = _with_rows(tile, step.read, spare, axis, head, tile.identities)
+                step.keep(spare, _with_rows(tile, tile.read_blocks, spare, axis, blocks, seed))
+
+            step.sweep(step.box([*outer, bottom]), core)
+        with tile.b.loop(leader, last + 1, apart) as i:
+            first, count = tile.bounds(axis, i, self.whole)
+            start, stop = reached.get(), first + count * apart
+            reached.set(stop)
+
+            def prefix(site: Site) -> None:
+                spare = site.moved(axis, bottom)
+                seed = tile.only_if(None if self.block else i > leader, step.kept(spare))
+                so_far = _with_rows(tile, step.read, site, axis, (start, stop), seed)
+                step.keep(spare, so_far)
+                step.keep(site, tile.fold([step.kept(site), so_far]))
+
+            step.sweep(step.box([*outer, i]), prefix, repeatable=False)
 
 
-def _with_rows(step: Pass, site: Site, axis: int, start: Vec, stop: Vec, seed: Values) -> Values:
-    """`seed`, folded with the rows from `start` to `stop` along `axis`."""
-    tile = step.tile
+def _with_rows(
+    tile: Tile, read: Callable[[Site], Values], site: Site, axis: int, rows: Range, seed: Values
+) -> Values:
+    """`seed`, folded with `rows` along `axis`."""
     totals = [Variable(value.splat(site.width)) for value in seed]
-    with tile.b.loop(start, stop, tile.windows[axis].dilation) as row:
-        folded = tile.fold([[total.get() for total in totals], step.read(site.moved(axis, row))])
+    with tile.b.loop(*rows, tile.windows[axis].dilation) as row:
+        folded = tile.fold([[total.get() for total in totals], read(site.moved(axis, row))])
         for total, value in zip(totals, folded):
             total.set(value)
     return [total.get() for total in totals]

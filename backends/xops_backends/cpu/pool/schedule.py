@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from xops._ir.program import WindowTask
+from xops._ir.program import Program, WindowTask
 from xops._ir.sizes import is_one, is_open, is_short, least
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
@@ -24,15 +25,27 @@ _SLACK_MULTIPLE = 64  # elements: whole cache lines of any dtype, so that slack 
 _AHEAD_IN_LONG_ROWS, _UNCACHED_WORK = 512, 8 << 20  # bytes; a prefetch only slows a smaller call
 
 
-def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Scheduled[PoolSchedule]:
-    task = axes.simplify_windows(task)
+class BlockedTask(NamedTuple):
+    """A simplified task. Along its first pooled axis, `blocks` loads the folds of every `block` strides."""
+
+    task: WindowTask
+    blocks: Program | None = None
+    block: int = 0
+
+
+def schedule(
+    given: WindowTask | BlockedTask, arguments: Arguments, machine: Machine
+) -> Scheduled[PoolSchedule]:
+    task, blocks, block = (
+        given if isinstance(given, BlockedTask) else BlockedTask(axes.simplify_windows(given))
+    )
     shape, windows, folding, load, store = task
     pooled = {axis: window for axis, window in enumerate(windows) if window}
     rank, line, channels = len(shape), max(pooled), shape[-1]
     outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
     work = math.prod(shape) * bytes_per_element(load) + math.prod(outputs) * bytes_per_element(store)
 
-    lanes, methods = choose(task, pooled, machine)
+    lanes, methods = choose(task, pooled, machine, block)
     # Compiling the channels in spares their masks, but takes a kernel for each count. Small calls do without.
     is_narrow = not lanes.channels and is_short(channels, lanes.width - 1)
     pixel = channels if is_narrow and (is_open(work) or work > TILE_WORK) else 0
@@ -40,7 +53,8 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
     extents = choose_extents(task, lanes, methods, shapes, outputs, work)
 
     tiled, tiles = tiling(arguments, outputs, extents, fixed_last=bool(lanes.channels or pixel))
-    stashes, scratch = _placed(shapes, extents, line, pooled[line], lanes, arguments)
+    workspace = rounded_up(methods[-1].workspace(pooled[line], lanes), _SLACK_MULTIPLE)
+    stashes, scratch = _placed(shapes, extents, line, pooled[line], lanes, arguments, workspace)
     is_fixed = fixed_steps(range(rank - (2 if lanes.channels else 1), rank), lanes.channels)
     unrolled = [axis for method in methods if method.unrolls for axis in method.axes]
     pool = Pool(
@@ -51,6 +65,7 @@ def schedule(task: WindowTask, arguments: Arguments, machine: Machine) -> Schedu
         lanes,
         pixel,
         arguments.integer(least(work // _UNCACHED_WORK, 1) * _AHEAD_IN_LONG_ROWS),
+        blocks and arguments.program(blocks, is_fixed),
     )
     keeps_line = any(line not in method.axes for method in methods[:-1])
     flat_scratch = keeps_line and line == rank - 2 and not is_one(channels) and extents[-1] == channels
@@ -68,9 +83,10 @@ def _placed(
     window: Window,
     lanes: Lanes,
     arguments: Arguments,
+    used: int,
 ) -> tuple[tuple[Stash, ...], int]:
-    """The stashes one after another in scratch, and its size in elements. `window` is the line's."""
-    stashes, used = [], 0
+    """The stashes in scratch after `used` elements, and its size in elements. `window` is the line's."""
+    stashes = []
     for shape in shapes:
         reader, (strides, size) = shape.reader, shape.layout(extents)
         # Vectors that start within a stash may read on past it, by up to one round of a line's taps.

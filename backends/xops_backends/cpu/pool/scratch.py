@@ -9,6 +9,7 @@ from xops_backends.codegen.arguments import Size
 from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Site
+from xops_backends.codegen.vectors import Vectors
 
 Values = Sequence[Vec]  # a vector for each value of the fold's state
 
@@ -53,3 +54,20 @@ class Scratch:
     def write(self, site: Site, values: Values) -> None:
         for (array, where), value in zip(self._places(site), values):
             array.store(where, site, value)
+
+
+class Buffer:
+    """A long vector on the stack, whose parts can be reached from a lane that changes."""
+
+    def __init__(self, xp: Vectors, initial: Vec) -> None:
+        self._memory = Memory(xp, xp.builder.stack_slot(f"{initial.type}, align 64"), initial.dtype)
+        self.put(0, initial)
+
+    def put(self, first: Scalar, part: Vec) -> None:
+        self._memory.store_run(self._offset(first), part)
+
+    def get(self, first: Scalar, lanes: int) -> Vec:
+        return self._memory.load_run(self._offset(first), lanes)
+
+    def _offset(self, lane: Scalar) -> Vec:
+        return self._memory.b.constant(lane * self._memory.dtype.itemsize)

@@ -63,6 +63,7 @@ class Pool(NamedTuple):
     lanes: Lanes
     pixel: int  # the channels, if they are compiled in and make one short vector; else 0
     ahead: Argument  # the bytes to prefetch along rows that are long
+    blocks: Program | None  # loads the folds of blocks along the first pooled axis, for a `Sliding` method
 
 
 class Tile:
@@ -97,6 +98,10 @@ class Tile:
         if whole:
             return i * window.stride, window.size
         return bounds(self.xp, i, window)  # type: ignore[arg-type]  # it takes values for fields
+
+    def read_blocks(self, site: Site) -> Values:
+        assert self.pool.blocks is not None
+        return self.k.run(self.pool.blocks, site)
 
     def fold(self, parts: Iterable[Values], in_order: bool = False) -> Values:
         """Combine in a tree, so that no step waits for all before it."""

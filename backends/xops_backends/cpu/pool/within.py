@@ -10,10 +10,9 @@ from xops._ir.program import WindowTask
 from xops._ir.sizes import is_long, is_short, plain
 from xops._ir.windows import Window
 from xops_backends.codegen.builder import Scalar, Variable, Vec, concatenated
-from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Site, loops, rounds
 from xops_backends.cpu.pool.method import Method
-from xops_backends.cpu.pool.scratch import Values
+from xops_backends.cpu.pool.scratch import Buffer, Values
 from xops_backends.cpu.pool.shuffles import halved
 from xops_backends.cpu.pool.tile import Pass, Tile
 
@@ -111,10 +110,10 @@ class Batched(AlongWindow):
 
     def write(self, tile: Tile, step: Pass) -> None:
         b, line, axis, size = tile.b, tile.line, self.batch_axis, self.together
-        partials = [_Buffer(tile, identity.splat(size * self.width)) for identity in tile.identities]
+        partials = [Buffer(tile.xp, identity.splat(size * self.width)) for identity in tile.identities]
         # Adaptive bounds take two divisions, so a batch's are found once, outside the other axes' loops.
         adaptive = tile.windows[line].adaptive
-        bounds = [_Buffer(tile, b.constant(0).splat(size)) for _ in ("first", "count") if adaptive]
+        bounds = [Buffer(tile.xp, b.constant(0).splat(size)) for _ in ("first", "count") if adaptive]
         others = [step.ranges[other] for other in range(line + 1) if other != axis]
         start, stop = step.ranges[axis]
         with loops(b, [] if adaptive else others) as outer, b.loop(start, stop, size) as leader:
@@ -132,29 +131,12 @@ class Batched(AlongWindow):
                     else:
                         partial = self._partial(step, at, *tile.bounds(line, at[line], self.whole))
                     for buffer, value in zip(partials, partial):
-                        buffer.put(number, value)
+                        buffer.put(number * self.width, value)
                 values: Values = [buffer.get(0, size * self.width) for buffer in partials]
                 while values[0].lanes > size:
                     values = halved(tile, values, size)
                 first: tuple[Scalar, ...] = (*rest[:axis], leader, *rest[axis:], 0)
                 step.keep(Site(first, size, {axis: tuple(range(size))}, live), values)
-
-
-class _Buffer:
-    """A long vector on the stack, whose parts can be reached by a number that changes."""
-
-    def __init__(self, tile: Tile, initial: Vec) -> None:
-        self._memory = Memory(tile.xp, tile.b.stack_slot(f"{initial.type}, align 64"), initial.dtype)
-        self.put(0, initial)
-
-    def put(self, number: Scalar, part: Vec) -> None:
-        self._memory.store_run(self._offset(number, part.lanes), part)
-
-    def get(self, number: Scalar, lanes: int) -> Vec:
-        return self._memory.load_run(self._offset(number, lanes), lanes)
-
-    def _offset(self, number: Scalar, lanes: int) -> Vec:
-        return self._memory.b.constant(number * (lanes * self._memory.dtype.itemsize))
 
 
 def _lanes_for(count: int, most: int) -> int:
