@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xops._ir import graph, shortcuts
-from xops._ir.boxes import Box
+from xops._ir.boxes import Box, Cuts
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Index
 from xops._ir.graph import Node
@@ -70,6 +70,9 @@ def _error_at(
 
 @rules_of(graph.Shortcut)
 class Shortcut(ReplacedFirst):
+    def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
+        return known[node.args[1]]  # the quick way may read shifted views, which would make chunks uneven
+
     def smooth_args(self, node: Node) -> Sequence[Node]:
         return node.args[:2]
 
