@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 
 from xops._ir import boxes, graph
@@ -53,10 +54,8 @@ class Windows(Fold):
         return window_gradients.added_at_winners(fold, gradient, winners, ramp is not positions)
 
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
-        found = [  # a window belongs to the chunk in which it starts
-            [boxes.readers(w, range(cut - 1, cut)).stop for cut in cuts] if w else cuts
-            for w, cuts in zip(node.op.windows, cuts_of_elements(node, known))
-        ]
+        cuts = boxes.merged([known[arg] for arg in node.args], node.args[0].shape)
+        found = [_scaled(w, along) if w else along for w, along in zip(node.op.windows, cuts)]
         return boxes.merged([found], node.shape)
 
     def reads(self, node: Node, box: Box) -> list[Box]:
@@ -72,13 +71,29 @@ class Windows(Fold):
         return same_op(node, box, args, node.op._replace(windows=tuple(windows)))
 
     def crosses_chunks(self, node: Node, known: Mapping[Node, Cuts]) -> bool:
-        return any(
-            w.adaptive
-            or boxes.common(boxes.readers(w, range(cut - 1, cut)), boxes.readers(w, range(cut, cut + 1)))
-            for w, cuts in zip(node.op.windows, cuts_of_elements(node, known))
-            if w
-            for cut in cuts
-        )
+        cuts = cuts_of_elements(node, known)
+        return any(_needs_partial_folds(w, along) for w, along in zip(node.op.windows, cuts) if w and along)
+
+
+def _scaled(window: Window, cuts: Sequence[int]) -> Sequence[int]:
+    """Those of the elements, scaled as the axis is."""
+    outputs, elements = (window.outputs, window.length) if window.adaptive else (1, window.stride)
+    return [-(-cut * outputs // elements) for cut in cuts]
+
+
+def _needs_partial_folds(window: Window, cuts: Sequence[int]) -> bool:
+    """Whether windows lie across `cuts`, and a task should rather not read the neighbouring chunks itself.
+
+    It does if they slide one by one and reach no further, since then partial folds would be no smaller.
+    """
+    if window.adaptive:
+        return True
+    if window.stride == 1 and window.span <= max(map(operator.sub, (*cuts, window.length), (0, *cuts))):
+        return False
+    return any(
+        boxes.readers(window, range(cut, cut + 1)).start < boxes.readers(window, range(cut - 1, cut)).stop
+        for cut in cuts
+    )
 
 
 def _for_each_element(fold: Node, x: Node) -> Node:
@@ -94,6 +109,8 @@ def cuts_of_elements(fold: Node, known: Mapping[Node, Cuts]) -> Cuts:
 
 
 def _spaced(cuts: Sequence[int], window: Window) -> tuple[int, ...]:
+    if window.dilation == 1:
+        return tuple(cuts)
     kept = [0]
     for cut in cuts:
         if kept[-1] + window.dilation <= cut <= window.length - window.dilation:

@@ -1,12 +1,16 @@
-"""The graph that folds one chunk for all the windows that reach into it. The rest of each is padding."""
+"""Partial folds: what one chunk adds to all the windows that reach into it, and how those are merged."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import cast
+import bisect
+import collections
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 from xops._ir import graph
-from xops._ir.boxes import Box, window_part
+from xops._ir.boxes import Box, common, reach, readers, window_part
 from xops._ir.dtypes import int64
 from xops._ir.element import element, flat
 from xops._ir.folds import Folding
@@ -14,20 +18,58 @@ from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._ir.windows import Window, bounds
 
+_MOST_PARTS = 8  # that one task merges, so that a long window never holds all its parts in memory
 
-def partial_fold(fold: Node, outputs: Box, elements: Box) -> Callable[[list[Node]], list[Node]]:
-    """A function from the channels of `fold` at `elements` to what they add to its `outputs`."""
-    folding, windows = fold.op
 
-    def over(channels: list[Node]) -> list[Node]:
-        parts: list[Window | None] = []
-        for axis, (window, cells, held) in enumerate(zip(windows, outputs, elements)):
-            if window and window.adaptive and len(held) < window.length:
-                channels, window = _uneven_part(folding, channels, axis, window, cells, held), None
-            parts.append(window if not window or window.adaptive else window_part(window, cells, held))
-        return folding.over_windows(channels, parts)
+def partial_fold(op: graph.Windows, outputs: Box, elements: Box, channels: list[Node]) -> list[Node]:
+    """What the `channels` of a fold at `elements` add to its `outputs`. The rest of a window is padding."""
+    parts: list[Window | None] = []
+    for axis, (window, cells, held) in enumerate(zip(op.windows, outputs, elements)):
+        if window and window.adaptive and len(held) < window.length:
+            channels, window = _uneven_part(op.folding, channels, axis, window, cells, held), None
+        parts.append(window if not window or window.adaptive else window_part(window, cells, held))
+    return op.folding.over_windows(channels, parts)
 
-    return over
+
+class Parts(NamedTuple):
+    """The partial folds along one axis, in order: the outputs that each adds to, and what it is made of."""
+
+    outputs: Sequence[range]
+    sources: Sequence[range]  # elements, or else parts of the round before
+
+    @staticmethod
+    def of(window: Window | None, chunks: Sequence[range]) -> Parts:
+        if not window:
+            return Parts(chunks, chunks)
+        read = [(cells, chunk) for chunk in chunks if (cells := readers(window, chunk))]
+        return Parts(
+            [cells for cells, _ in read], [common(chunk, reach(window, cells)) for cells, chunk in read]
+        )
+
+    def joined(self, most: int) -> Parts:
+        """With up to `most` neighbours merged, where they add to the same outputs."""
+        sources, first = [], 0
+        for _, run in itertools.groupby(self.outputs):
+            stop = first + len(list(run))
+            sources += [range(start, min(start + most, stop)) for start in range(first, stop, most)]
+            first = stop
+        return Parts([self.outputs[run.start] for run in sources], sources)
+
+    def meeting(self, cells: range) -> range:
+        first = bisect.bisect_right(self.outputs, cells.start, key=lambda outputs: outputs.stop)
+        return range(first, bisect.bisect_left(self.outputs, cells.stop, key=lambda outputs: outputs.start))
+
+
+def next_round(axes: Sequence[Parts]) -> list[Parts] | None:
+    """The parts after one more round of merging, or None if few are left for the same outputs."""
+    runs = [max(collections.Counter(parts.outputs).values()) for parts in axes]
+    if math.prod(runs) <= _MOST_PARTS:
+        return None
+    merged, allowed = [], _MOST_PARTS
+    for parts, run in zip(axes, runs):
+        merged.append(parts.joined(min(allowed, run)))
+        allowed //= min(allowed, run)
+    return merged
 
 
 def _uneven_part(

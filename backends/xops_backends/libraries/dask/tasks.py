@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import dask.array as da
@@ -18,17 +19,19 @@ from xops._cast.definitions import Cast
 from xops._ir import boxes, graph, shortcuts
 from xops._ir.boxes import Box, Cuts
 from xops._ir.graph import Node, Shape
-from xops._passes.chunks import Grid, Piece, reads, restricted
+from xops._passes.chunks import Grid, Piece, Sources, reads, restricted
 from xops._passes.kinds import kind_of
+from xops._passes.kinds.base import Fold
 from xops._passes.kinds.windows import cuts_of_elements
 from xops._runtime.definitions import FinishedGraph
 from xops_backends.libraries.dask import work
 from xops_backends.libraries.dask.declared import Declared, Key
-from xops_backends.libraries.dask.partial import partial_fold
-
-_MOST_PARTS = 8  # that one task merges, so that a long window never holds all its parts in memory
+from xops_backends.libraries.dask.layers import ChunkLayer
+from xops_backends.libraries.dask.partial import Parts, next_round, partial_fold
 
 Stored: TypeAlias = "da.Array | np.ndarray | float"  # the value of a node that tasks read rather than compute
+Chunks = tuple[Shape, ...]  # their sizes along each axis
+Finish = Callable[[list[Node]], list[Node]]  # gives a task's results from the nodes of its box
 
 
 class TaskBuilder:
@@ -42,13 +45,25 @@ class TaskBuilder:
         self._grids: dict[Node, Grid] = {}
         # By name, the arrays whose chunks are one item of the tuples that another's tasks give.
         self._zipped: dict[str, tuple[da.Array, int]] = {}
-        self._meta = next(x for x in operands if isinstance(x, da.Array))._meta
+        arrays = [x for x in operands if isinstance(x, da.Array)]
+        self._meta = arrays[0]._meta
+        self._is_even = all(_evened(_cuts(x.chunks), x.shape) == _cuts(x.chunks) for x in arrays)
+
+    def _cuts_of(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
+        """A pool of arrays whose chunks have one size gets such chunks too, as Zarr needs."""
+        kind = kind_of(node)
+        is_pool = isinstance(kind, Fold) and type(node.op) is not graph.Bags
+        return (
+            _evened(kind.cuts(node, known), node.shape)
+            if is_pool and self._is_even
+            else kind.cuts(node, known)
+        )
 
     def _crosses_chunks(self, nodes: Sequence[Node]) -> bool:
         cuts: dict[Node, Cuts] = {}
         for node in nodes:
             x = self._operands[node.op.slot] if type(node.op) is graph.Input else None
-            cuts[node] = _cuts(x.chunks) if isinstance(x, da.Array) else kind_of(node).cuts(node, cuts)
+            cuts[node] = _cuts(x.chunks) if isinstance(x, da.Array) else self._cuts_of(node, cuts)
         return any(kind_of(node).crosses_chunks(node, cuts) for node in nodes)
 
     def arrays(self, results: Sequence[Node]) -> list[da.Array]:
@@ -62,7 +77,7 @@ class TaskBuilder:
             if type(node.op) in (graph.Input, graph.Number):
                 self._store(node, self._operands[node.op.slot], uncut=is_empty)
             elif node not in self._stored:
-                self._cuts[node] = kind_of(node).cuts(node, self._cuts)
+                self._cuts[node] = self._cuts_of(node, self._cuts)
                 if kind_of(node).crosses_chunks(node, self._cuts):
                     self._fold(node, nodes) if type(node.op) is graph.Windows else self._take(node)
         # Results of one shape share their tasks, and so the work that they have in common.
@@ -82,112 +97,129 @@ class TaskBuilder:
             cuts = _cuts(sizes)
         self._stored[node], self._cuts[node], self._grids[node] = x, cuts, Grid(cuts, node.shape)
 
-    def _declared(self, node: Node, key: Key, shape: Shape) -> Declared:
-        return Declared(self._op, key, shape, None if self._cast else node.dtype)
-
     def _checked(self, node: Node, x: da.Array) -> da.Array:
         """`x` with its chunks checked, for Dask's own functions, which would crop them."""
-        name, tasks = next(self._names), {}
-        for index in np.ndindex(x.numblocks):
-            shape = tuple(sizes[i] for sizes, i in zip(x.chunks, index))
-            declared = self._declared(node, (x.name, *index), shape)
-            tasks[name, *index] = Task((name, *index), Declared.checked, declared, TaskRef(declared.key))
-        return da.Array(HighLevelGraph.from_collections(name, tasks, [x]), name, x.chunks, meta=x._meta)
+        name, chunks, dtype = x.name, x.chunks, None if self._cast else node.dtype
+
+        def task(key: Key) -> Task:
+            shape = tuple(sizes[i] for sizes, i in zip(chunks, key[1:]))
+            declared = Declared(self._op, (name, *key[1:]), shape, dtype)
+            return Task(key, Declared.checked, declared, TaskRef(declared.key))
+
+        return self._array(node, chunks, task, [x])
 
     def _computed(self, nodes: Sequence[Node]) -> list[da.Array]:
         """Dask arrays for `nodes`, which have one shape."""
         if len(nodes) == 1 and nodes[0].args and nodes[0] in self._stored:
             return [self._stored[nodes[0]]]
         grid = Grid(boxes.merged([self._cuts[node] for node in nodes], nodes[0].shape), nodes[0].shape)
-        name = next(self._names)
-        tasks = [self._task((name, *index), [(node, box) for node in nodes]) for index, box in grid]
-        return self._unzipped(name, tasks, nodes, grid)
+        task, sources = self._tasks_for(nodes)
+        return self._unzipped(nodes, grid, lambda key: task(key, grid.box(key[1:]), list), sources)
 
-    def _task(
-        self, key: Key, wanted: Sequence[Piece], finish: Callable[[list[Node]], list[Node]] = list
-    ) -> Task:
-        """A task that gives a tuple: the `wanted` pieces, or what `finish` makes of their nodes."""
-        nodes, pieces = restricted(wanted, self._stored)
-        definition = FinishedGraph(self._op, finish(nodes))
-        operands = itertools.starmap(self._piece, pieces)
-        if self._cast:
-            declared = pieces[0][0].dtype
-            return Task(key, work.cast_as_found, definition, self._route, declared, self._cast, *operands)
-        return Task(key, work.computed, definition, self._route, *operands)
+    def _tasks_for(self, nodes: Sequence[Node]) -> tuple[Callable[[Key, Box, Finish], Task], list[da.Array]]:
+        """What makes a task that gives a tuple for a box of `nodes`, and the arrays that those read."""
+        sources = Sources(nodes, set(self._stored))
+        numbers = {node: number for number, node in enumerate(sources.nodes)}
+        recipe = work.Recipe(FinishedGraph(self._op, [*nodes, *numbers]), len(nodes), self._route, self._cast)
 
-    def _piece(self, node: Node, box: Box) -> Task | DataNode:
-        x = self._stored[node]
+        readers = list(map(self._reader, sources.nodes))
+
+        def task(key: Key, box: Box, finish: Finish) -> Task:
+            read = _outermost(sources.of([(node, box) for node in nodes]))
+            pieces = tuple([(numbers[x], held) for x, held in read])
+            values = [readers[number](held) for number, held in pieces]
+            return Task(key, work.computed_part, recipe, box, finish, pieces, *values)
+
+        return task, self._arrays_read(sources.nodes)
+
+    def _arrays_read(self, nodes: Iterable[Node]) -> list[da.Array]:
+        arrays = [x for x in map(self._stored.get, nodes) if isinstance(x, da.Array)]
+        return [self._zipped[x.name][0] if x.name in self._zipped else x for x in arrays]
+
+    def _reader(self, node: Node) -> Callable[[Box], Task | DataNode]:
+        """What gives a task a box of the stored `node`. It keeps names, since a Dask array can change."""
+        x, grid = self._stored[node], self._grids[node]
         if not isinstance(x, da.Array):
-            return DataNode(None, _cut(x, box))
-        indices, held = zip(*self._grids[node].meeting(box))
-        declared = [self._declared(node, (x.name, *i), boxes.shape_of(b)) for i, b in zip(indices, held)]
-        chunks: list[Task | TaskRef] = [TaskRef(chunk.key) for chunk in declared]
-        if x.name in self._zipped:  # picking it here spares a task for each chunk and channel
-            zipped, number = self._zipped[x.name]
-            chunks = [Task(None, operator.getitem, TaskRef((zipped.name, *i)), number) for i in indices]
-        return Task(None, work.assembled, box, held, declared, *chunks)
+            return lambda box: DataNode(None, _cut(x, box))
+        name, (zipped, number) = x.name, self._zipped.get(x.name, (None, None))
+        source = work.Source(self._op, name, None if self._cast else node.dtype, number)
+
+        def piece(box: Box) -> Task:
+            indices = grid.indices_meeting(box)
+            keys = itertools.product([name if zipped is None else zipped.name], *indices)
+            parts = tuple([parts[some.start : some.stop] for parts, some in zip(grid.parts, indices)])
+            return Task(None, work.assembled, source, box, indices, parts, *map(TaskRef, keys))
+
+        return piece
 
     def _array(
-        self, name: str, tasks: Sequence[Task], node: Node, grid: Grid, reads: Sequence[Stored]
+        self, node: Node, chunks: Chunks, task: Callable[[Key], Task], sources: Sequence[da.Array]
     ) -> da.Array:
-        read = {key[0] for task in tasks for key in task.dependencies}
-        reads = [*reads, *(zipped for zipped, _ in self._zipped.values())]
-        sources = [x for x in reads if isinstance(x, da.Array) and x.name in read]
-        layer = HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, sources)
-        chunks = tuple(map(boxes.shape_of, map(tuple, grid.parts)))
+        name = next(self._names)
+        return self._array_of(name, ChunkLayer(name, tuple(map(len, chunks)), task), node, chunks, sources)
+
+    def _array_of(
+        self, name: str, tasks: Mapping[Key, Task], node: Node, chunks: Chunks, sources: Sequence[da.Array]
+    ) -> da.Array:
         meta = np.empty_like(self._meta, node.dtype.numpy, shape=(0,) * node.ndim)
-        return da.Array(layer, name, chunks, meta=meta)
+        return da.Array(HighLevelGraph.from_collections(name, tasks, sources), name, chunks, meta=meta)
 
     def _unzipped(
-        self, name: str, tasks: Sequence[Task], nodes: Sequence[Node], grid: Grid
+        self, nodes: Sequence[Node], grid: Grid, task: Callable[[Key], Task], sources: Sequence[da.Array]
     ) -> list[da.Array]:
-        """An array for each of `nodes`, from the tasks called `name`, which give a tuple for each chunk."""
-        reads = list(self._stored.values())
+        """An array for each of `nodes`, where each `task` gives a tuple of their chunks."""
+        chunks = _chunks(grid.parts)
         if len(nodes) == 1:
-            tasks = [Task(t.key, operator.getitem, t, 0) if t.key[0] == name else t for t in tasks]
-            return [self._array(name, tasks, nodes[0], grid, reads)]
-        zipped, arrays = self._array(name, tasks, nodes[0], grid, reads), []
-        for number, (node, own) in enumerate(zip(nodes, self._names)):
-            picks = [
-                Task((own, *index), operator.getitem, TaskRef((name, *index)), number) for index, _ in grid
+            return [
+                self._array(nodes[0], chunks, lambda key: Task(key, operator.getitem, task(key), 0), sources)
             ]
-            self._zipped[own] = zipped, number
-            arrays.append(self._array(own, picks, node, grid, []))
+        zipped, arrays = self._array(nodes[0], chunks, task, sources), []
+
+        def pick(number: int, key: Key) -> Task:
+            return Task(key, operator.getitem, TaskRef((zipped.name, *key[1:])), number)
+
+        for number, node in enumerate(nodes):
+            arrays.append(self._array(node, chunks, functools.partial(pick, number), [zipped]))
+            self._zipped[arrays[-1].name] = zipped, number
         return arrays
 
     def _fold(self, fold: Node, nodes: Sequence[Node]) -> None:
         folding, windows = fold.op
-        name, grid = next(self._names), Grid(self._cuts[fold], fold.shape)
-        keys = ((f"part-{name}", number) for number in itertools.count())
-        tasks: list[Task] = []
-        parts: dict[tuple[int, ...], list[tuple[Box, Key]]] = {index: [] for index, _ in grid}
-        for _, chunk in Grid(cuts_of_elements(fold, self._cuts), fold.args[0].shape):
-            outputs = tuple(boxes.readers(w, part) if w else part for w, part in zip(windows, chunk))
-            if all(outputs):
-                read = tuple(map(boxes.common, chunk, reads(fold, outputs)[0]))
-                tasks.append(
-                    self._task(next(keys), [(x, read) for x in fold.args], partial_fold(fold, outputs, read))
-                )
-                for index, _ in grid.meeting(outputs):
-                    parts[index].append((outputs, tasks[-1].key))
-
-        def merge(key: Key, box: Box, some: Sequence[tuple[Box, Key]]) -> tuple[Box, Key]:
-            refs = (TaskRef(part) for _, part in some)
-            tasks.append(Task(key, work.merged_folds, folding, box, tuple(held for held, _ in some), *refs))
-            return box, key
-
-        for index, box in grid:
-            # Only parts that no other chunk needs are merged early, which keeps the task count linear.
-            own = [part for part in parts[index] if part[0] == box]
-            while len(own) > _MOST_PARTS:
-                own = [
-                    merge(next(keys), box, own[i : i + _MOST_PARTS]) for i in range(0, len(own), _MOST_PARTS)
-                ]
-            merge((name, *index), box, own + [part for part in parts[index] if part[0] != box])
         channels = [
             Node(graph.Folded(i), (fold,), fold.shape, dtype) for i, dtype in enumerate(folding.dtypes)
         ]
-        arrays = self._unzipped(name, tasks, channels, grid)
+        elements = Grid(cuts_of_elements(fold, self._cuts), fold.args[0].shape)
+        first = axes = list(map(Parts.of, windows, elements.parts))
+        task, sources = self._tasks_for(fold.args)
+
+        def folded(key: Key) -> Task:
+            outputs, read = _part_at(first, key)
+            return task(key, read, functools.partial(partial_fold, fold.op, outputs, read))
+
+        def merged(name: str, axes: Sequence[Parts], key: Key, box: Box, indices: Box) -> Task:
+            """It merges the parts at `indices`, of the tasks called `name`."""
+            held = itertools.product(
+                *[[parts.outputs[i] for i in some] for parts, some in zip(axes, indices)]
+            )
+            refs = map(TaskRef, itertools.product([name], *indices))
+            return Task(key, work.merged_folds, folding, box, tuple(held), *refs)
+
+        def early(name: str, axes: Sequence[Parts], fewer: Sequence[Parts], key: Key) -> Task:
+            return merged(name, axes, key, *_part_at(fewer, key))
+
+        def final(key: Key) -> Task:
+            box = grid.box(key[1:])
+            return merged(parts.name, axes, key, box, tuple(map(Parts.meeting, axes, box)))
+
+        parts = self._array(channels[0], _chunks(along.outputs for along in axes), folded, sources)
+        while fewer := next_round(axes):
+            chunks = _chunks(along.outputs for along in fewer)
+            parts = self._array(
+                channels[0], chunks, functools.partial(early, parts.name, axes, fewer), [parts]
+            )
+            axes = fewer
+        grid = Grid(self._cuts[fold], fold.shape)
+        arrays = self._unzipped(channels, grid, final, [parts])
         for node in nodes:
             if node.args == (fold,):
                 self._store(node, arrays[node.op.channel])
@@ -207,11 +239,11 @@ class TaskBuilder:
         tasks = []
         for index, box in grid:
             needed, inner, *_ = reads(take, box)
-            places, parts = [self._piece(position, inner) for position in positions], []
-            for _, chunk in self._grids[source].meeting(needed):
+            places, parts = [self._reader(position)(inner) for position in positions], []
+            for chunk in self._grids[source].meeting(needed):
                 read = tuple(map(boxes.common, chunk, needed))
                 if known is None or len(work.inside(read[addressed], *(place.value for place in places))):
-                    piece = self._piece(source, read)
+                    piece = self._reader(source)(read)
                     parts.append(
                         Task(next(keys), work.taken_from, self._route, axis, read[addressed], piece, *places)
                     )
@@ -220,7 +252,8 @@ class TaskBuilder:
                 *parts,
                 Task((name, *index), work.merged_takes, *layout_of, *(part.ref() for part in parts)),
             ]
-        self._store(take, self._array(name, tasks, take, grid, list(self._stored.values())))
+        layer, sources = {task.key: task for task in tasks}, self._arrays_read(take.args)
+        self._store(take, self._array_of(name, layer, take, _chunks(grid.parts), sources))
 
     def _known(self, nodes: Sequence[Node]) -> Sequence[np.ndarray] | None:
         """The values of `nodes`, if they need no task. A gather at those can skip unread chunks."""
@@ -246,6 +279,37 @@ class TaskBuilder:
 
 def _cuts(chunks: Sequence[Sequence[int]]) -> Cuts:
     return tuple(tuple(itertools.accumulate(axis[:-1])) for axis in chunks)
+
+
+def _evened(cuts: Cuts, shape: Shape) -> Cuts:
+    """Into chunks like the longest. The last counts only if it is far longer, since padding may add to it."""
+    evened = []
+    for along, length in zip(cuts, shape):
+        *inner, last = map(operator.sub, (*along, length), (0, *along))
+        size = max(inner) if inner and last <= 2 * max(inner) else last
+        evened.append(tuple(range(size, length, size or 1)))
+    return tuple(evened)
+
+
+def _chunks(parts: Iterable[Sequence[range]]) -> Chunks:
+    return tuple(boxes.shape_of(tuple(along)) for along in parts)
+
+
+def _outermost(pieces: list[Piece]) -> list[Piece]:
+    """Without those that lie within another, which a task can cut from that one."""
+    if len(pieces) == 1:
+        return pieces
+    kept: dict[Node, list[Box]] = {}
+    for node, box in sorted(pieces, key=lambda piece: -math.prod(map(len, piece[1]))):
+        if not any(work.holds(larger, box) for larger in kept.setdefault(node, [])):
+            kept[node].append(box)
+    return [(node, box) for node, some in kept.items() for box in some]
+
+
+def _part_at(axes: Sequence[Parts], key: Key) -> tuple[Box, Box]:
+    """Its outputs, and its sources."""
+    outputs, sources = zip(*[(parts.outputs[i], parts.sources[i]) for parts, i in zip(axes, key[1:])])
+    return outputs, sources
 
 
 def _literal(x: Stored) -> Stored:

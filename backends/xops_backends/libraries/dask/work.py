@@ -7,8 +7,9 @@ its own, for what it adds to the result; then each chunk of the result merges th
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from xops._ir.boxes import Box, common, shape_of, within
 from xops._ir.dtypes import DType
 from xops._ir.folds import Folding
 from xops._ir.graph import Node, Shape
+from xops._passes.chunks import restricted
 from xops._runtime import control, threads
 from xops._runtime.definitions import FinishedGraph, Op
 from xops._runtime.dispatch import run
@@ -45,19 +47,60 @@ def computed(definition: FinishedGraph, route: str, *operands: Chunk | float) ->
         return run(definition, operands)
 
 
-def cast_as_found(
-    definition: FinishedGraph, route: str, declared: DType, cast: Cast, chunk: Chunk
+class Recipe(NamedTuple):
+    """What the tasks of a layer have in common. Each cuts its own part from the graph, when it runs."""
+
+    graph: FinishedGraph  # its results are the `wanted` nodes, and then the stored ones that those read
+    wanted: int
+    route: str
+    plain_cast: Cast | None  # the call, if it is one
+
+
+def computed_part(
+    recipe: Recipe,
+    box: Box,
+    finish: Callable[[list[Node]], list[Node]],
+    pieces: Sequence[tuple[int, Box]],
+    *values: Chunk | float,
 ) -> tuple[Chunk, ...]:
-    """A plain cast. It fixes the result's dtype, so it can be made anew for any dtype of `chunk`."""
-    if chunk.dtype.name == declared.name:
-        return computed(definition, route, chunk)
-    with _as_task(route):
-        return (run(cast, (chunk,)),)
+    """What `finish` makes of `box` of the wanted nodes, given the `values` of `pieces` of the stored ones."""
+    wanted, stored = recipe.graph.results[: recipe.wanted], recipe.graph.results[recipe.wanted :]
+    # A cast fixes the result's dtype, so it can be made anew for any dtype of its chunk.
+    if recipe.plain_cast and cast(Chunk, values[0]).dtype.name != stored[0].dtype.name:
+        with _as_task(recipe.route):
+            return (run(recipe.plain_cast, values),)
+    nodes, read = restricted([(node, box) for node in wanted], stored)
+
+    def operand(node: Node, box: Box) -> Chunk | float:
+        held, x = next((b, x) for (n, b), x in zip(pieces, values) if stored[n] is node and holds(b, box))
+        return x if held == box else cast(Chunk, x)[within(box, held)]
+
+    part = FinishedGraph(recipe.graph.name, finish(nodes))
+    return computed(part, recipe.route, *itertools.starmap(operand, read))
 
 
-def assembled(box: Box, boxes: Sequence[Box], declared: Sequence[Declared], *chunks: Chunk) -> Chunk:
-    """The piece `box` of an array, from the `chunks` that hold `boxes`."""
-    chunks = tuple(map(Declared.checked, declared, chunks))
+def holds(outer: Box, box: Box) -> bool:
+    return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, box))
+
+
+class Source(NamedTuple):
+    """An array that the op `op` reads. With no `dtype`, any will do."""
+
+    op: str
+    name: str
+    dtype: DType | None
+    item: int | None  # its chunks are that item of tuples: picking it here spares a task for each
+
+
+def assembled(source: Source, box: Box, indices: Box, parts: Sequence[Sequence[range]], *given: Any) -> Chunk:
+    """The piece `box` of an array, from its chunks at `indices`, which hold `parts` of each axis."""
+    boxes = list(itertools.product(*parts))
+    chunks = [
+        Declared(source.op, (source.name, *index), shape_of(held), source.dtype).checked(
+            chunk if source.item is None else chunk[source.item]
+        )
+        for index, held, chunk in zip(itertools.product(*indices), boxes, given)
+    ]
     if len(chunks) == 1:
         return chunks[0][within(box, boxes[0])]
     piece = np.empty_like(chunks[0], shape=shape_of(box))
