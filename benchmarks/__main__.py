@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 from benchmarks import casts, catalog, conditions, harness, latency, portable, report, targets
+from benchmarks.jobs import catalog as job_catalog
+from benchmarks.jobs import report as job_report
+from benchmarks.jobs import worker as job_worker
 from benchmarks.models import harness as models
 from benchmarks.peers import OURS, PEERS
 from benchmarks.streams import harness as stream_harness
@@ -17,16 +20,27 @@ COMMANDS = """compare (the default): every workload beside the peers. latency: t
 tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, and
 AVX2. portable: that route beside each library's own spelling.
 models: the fused functions of a transformer, beside eager torch and torch.compile.
+jobs: pools of imaging and time series, beside those fields' libraries.
 streams: serving jobs whose sizes never repeat. targets: the GPU's, with --device cuda."""
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    commands = ["compare", "latency", "casts", "conditions", "portable", "models", "streams", "targets"]
+    commands = [
+        "compare",
+        "latency",
+        "casts",
+        "conditions",
+        "portable",
+        "models",
+        "jobs",
+        "streams",
+        "targets",
+    ]
     add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
     add("--device", choices=PEERS, default="cpu")
-    add = parser.add_argument_group("compare, casts, portable, models and streams").add_argument
+    add = parser.add_argument_group("compare, casts, portable, models, jobs and streams").add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
     add(
         "--fresh",
@@ -54,7 +68,7 @@ def arguments() -> argparse.Namespace:
         parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
     if args.command == "targets" and args.device != "cuda":
         parser.error("targets needs --device cuda")
-    if args.command in ("portable", "models", "streams") and args.device != "cpu":
+    if args.command in ("portable", "models", "jobs", "streams") and args.device != "cpu":
         parser.error(f"{args.command} runs only on the CPU")
     if args.command == "portable" and set(args.peers or ()) - set(portable.OURS):
         parser.error(f"the peers of portable are {' '.join(portable.OURS)}")
@@ -95,6 +109,14 @@ def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
     return text.replace("NumPy", "CuPy") if args.device == "cuda" else text, rows
 
 
+def jobs(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
+    chosen = matching(job_catalog.workloads(args.fresh), args.k)
+    rows = list(
+        harness.measure(chosen, job_worker.PEERS, "cpu", module=job_worker.__name__, load=job_worker.load)
+    )
+    return job_report.markdown(rows), rows
+
+
 def streams(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
     titles = [title for title in STREAMS if args.k.lower() in title.lower()]
     rows = stream_harness.measure(titles or sys.exit(f"no stream matches {args.k!r}"), args.fresh or 0)
@@ -113,6 +135,8 @@ def main() -> int:
         text, rows = portable.measure(workloads, args.peers or list(portable.OURS))
     elif args.command == "models":
         text, rows = models.measure(matching(models.cases(args.fresh or 0), args.k))
+    elif args.command == "jobs":
+        text, rows = jobs(args)
     elif args.command == "streams":
         text, rows = streams(args)
     elif args.command == "targets":

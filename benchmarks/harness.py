@@ -102,13 +102,15 @@ def check(results: list[np.ndarray], expected: list[np.ndarray], slack: int) -> 
             wrong = np.maximum(result, right) > np.minimum(result, right) + np.int64(slack)
         else:
             result, right = result.astype(np.float32), right.astype(np.float32)
-            wrong = ~np.isclose(result, right, FLOAT_TOLERANCE, FLOAT_TOLERANCE)
+            wrong = ~np.isclose(result, right, FLOAT_TOLERANCE, FLOAT_TOLERANCE, equal_nan=True)
         if wrong.any():
             raise Failure(f"wrong result: {wrong.sum()} of {wrong.size} elements differ")
 
 
-def reference(workload: Workload, operands: list, params: dict) -> list[np.ndarray]:
-    peer = peers.load("pandas" if workload.family == "peek" else "numpy", "cpu")("cpu", operands)
+def reference(workload: Workload, operands: list, params: dict, load: Callable) -> list[np.ndarray]:
+    peer = load(workload.reference or ("pandas" if workload.family == "peek" else "numpy"), "cpu")(
+        "cpu", operands
+    )
     call, read = peer.prepare(workload.op, params)
     return read(call())
 
@@ -123,10 +125,10 @@ def contenders(workload: Workload, names: Iterable[str]) -> list[str]:
     ]
 
 
-def measure_one(workload: Workload, workers: dict[str, Worker], timing: Timing) -> Row:
+def measure_one(workload: Workload, workers: dict[str, Worker], timing: Timing, load: Callable) -> Row:
     row = Row(workload.family, workload.name, workload.shapes)
     operands, params = workload.draw()
-    expected = reference(workload, operands, params)
+    expected = reference(workload, operands, params, load)
     moved = sum(x.bytes_read(workload.dims) for x in workload.arrays) + sum(y.nbytes for y in expected)
     running = {name: workers[name] for name in contenders(workload, workers)}
 
@@ -171,15 +173,23 @@ def race(
 
 
 def measure(
-    workloads: list[Workload], names: Iterable[str], device: str, timing: Timing = USUAL
+    workloads: list[Workload],
+    names: Iterable[str],
+    device: str,
+    timing: Timing = USUAL,
+    module: str = "benchmarks.worker",
+    load: Callable = peers.load,
 ) -> Iterator[Row]:
-    """Each peer's best of ROUNDS medians on each workload, the peers taking turns."""
+    """Each peer's best of ROUNDS medians on each workload, the peers taking turns.
+
+    Their processes run `module`, and `load` finds them by name.
+    """
     with contextlib.ExitStack() as stack:
         workers = {
-            name: stack.enter_context(contextlib.closing(Worker(name, device, timing.environment)))
+            name: stack.enter_context(contextlib.closing(Worker(name, device, timing.environment, module)))
             for name in names
         }
         for done, workload in enumerate(workloads):
             if sys.stderr.isatty():
                 print(f"{done}/{len(workloads)} {workload.name}\033[K", end="\r", file=sys.stderr)
-            yield measure_one(workload, workers, timing)
+            yield measure_one(workload, workers, timing, load)

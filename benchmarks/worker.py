@@ -46,12 +46,12 @@ BEFORE = {
 class Session:
     """The requests that a worker answers. Each gives a value, or raises."""
 
-    def __init__(self, name: str, device: str):
-        self.name, self.device = name, device
+    def __init__(self, name: str, device: str, load=peers.load):
+        self.name, self.device, self.load = name, device, load
 
     def prepare(self, op: str, operands: list, params: dict) -> tuple[list[np.ndarray], float]:
         """The results of the first call, and the seconds that it took."""
-        self.peer = peers.load(self.name, self.device)(self.device, operands)
+        self.peer = self.load(self.name, self.device)(self.device, operands)
         self.call, read = self.peer.prepare(op, params)
         start = perf_counter()
         result = self.call()

@@ -56,6 +56,7 @@ class Workload:
     family: str = ""
     cache_size_only: bool = False
     slack: int = 0  # steps by which a peer's integers may differ: most multiply by the scale's reciprocal
+    reference: str = ""  # the peer whose results are right, if not NumPy's or, for peek, pandas'
     has_limit: bool = True
     shows_memory: bool = False
 

@@ -1,0 +1,65 @@
+"""SciPy's ndimage, and the reference that results are checked against. Its "mirror" is NumPy's "reflect"."""
+
+import numpy as np
+from scipy import ndimage
+
+from benchmarks.jobs.pyramids import repeated
+from benchmarks.peers.base import Peer
+
+
+def _like(values, x):
+    """ndimage would round integers down, after each axis."""
+    return (np.rint(values) if x.dtype.kind == "u" else values).astype(x.dtype, copy=False)
+
+
+class SciPy(Peer):
+    working = np.float32
+
+    def _box(self, x, size):
+        return ndimage.uniform_filter(x, size, self.working, "mirror", axes=(0, 1))
+
+    def median(self, size):
+        return lambda x: ndimage.median_filter(x, size, mode="nearest")
+
+    def box(self, size):
+        return lambda x: _like(self._box(x, size), x)
+
+    def blur(self, weights):
+        line = np.divide(weights, sum(weights))
+
+        def along(x, axis):
+            return ndimage.correlate1d(x, line, axis, self.working, "mirror")
+
+        return lambda x: _like(along(along(x, 0), 1), x)
+
+    def dilate(self, footprint):
+        return lambda x: ndimage.maximum_filter(x, footprint=footprint, mode="nearest")
+
+    def deviation(self, size):
+        return lambda x: _like(np.sqrt(abs(self._box(x * x, size) - self._box(x, size) ** 2)), x)
+
+
+def _blocks(x, size):
+    """Each block's elements, along a new first axis."""
+    taps = np.ndindex((size,) * x.ndim)
+    return np.stack([x[tuple(slice(start, None, size) for start in tap)] for tap in taps])
+
+
+class Exact(SciPy):
+    """It is never timed."""
+
+    working = np.float64
+
+    def label_pyramid(self, levels):
+        """Most of each block of `catalog.regions` has one label, which is then its median too."""
+        return repeated(lambda x: np.sort(_blocks(x, 2), 0)[2 ** (x.ndim - 1)], levels)
+
+    def pyramid(self, levels):
+        return repeated(lambda x: _like(_blocks(x, 2).mean(0), x), levels)
+
+    def overview(self, size, nodata):
+        def overview(x):
+            blocks = np.ma.masked_equal(_blocks(x, size).astype(np.float64), nodata)
+            return _like(blocks.mean(0).filled(nodata), x)
+
+        return overview

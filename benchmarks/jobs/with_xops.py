@@ -1,0 +1,41 @@
+"""xops, through its public calls and default settings."""
+
+from functools import partial
+
+import xops
+from benchmarks.jobs.pyramids import repeated
+from benchmarks.peers.base import Peer
+
+_centred = partial(xops.pool, axes=(0, 1), stride=1, padding="same")
+
+
+class Xops(Peer):
+    def label_pyramid(self, levels):
+        block = (2,) * len(self.shape)
+        return repeated(lambda x: xops.pool(x, "mode", block), levels)
+
+    def pyramid(self, levels):
+        block = (2,) * len(self.shape)
+        return repeated(lambda x: xops.pool(x, "mean", block, dtype=x.dtype), levels)
+
+    def median(self, size):
+        return lambda x: _centred(x, "median", size, pad_mode="edge", dtype=x.dtype)
+
+    def box(self, size):
+        return lambda x: _centred(x, "mean", size, pad_mode="reflect", dtype=x.dtype)
+
+    def blur(self, weights):
+        return lambda x: _centred(x, "mean", weights=(weights, weights), pad_mode="reflect", dtype=x.dtype)
+
+    def dilate(self, footprint):
+        return lambda x: _centred(x, "max", footprint=footprint)
+
+    def deviation(self, size):
+        return lambda x: _centred(x, "std", size, pad_mode="reflect")
+
+    def overview(self, size, nodata):
+        return lambda x: xops.pool(x, "mean", (size, size), nodata=nodata, dtype=x.dtype)
+
+    def rolling(self, statistic, window):
+        padding = ((window - 1, 0),)
+        return lambda x: xops.pool(x, statistic, window, axes=0, stride=1, padding=padding, skipna=True)

@@ -1,0 +1,8 @@
+"""The same xops calls on torch tensors. Apart, so that xops on NumPy runs without torch in its process."""
+
+from benchmarks.jobs.with_xops import Xops
+from benchmarks.peers.with_torch import OnTensors
+
+
+class XopsOnTorch(OnTensors, Xops):
+    pass
