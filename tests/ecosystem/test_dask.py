@@ -151,5 +151,7 @@ def test_the_example_on_a_local_cluster(capsys):
     pytest.importorskip("zarr")
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dask_volume.py"))
     with dask.config.set(scheduler=None):
-        example["main"]((128, 512, 320), "1GiB")
-    assert "a corner matches NumPy" in capsys.readouterr().out
+        example["main"]((67, 301, 20), "1GiB")
+    printed = capsys.readouterr().out
+    assert printed.count("9 levels down to (1, 1, 1)") == 2
+    assert "a corner of each level matches NumPy" in printed
