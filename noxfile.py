@@ -8,6 +8,7 @@ nox.options.sessions = ["lint", "tests", "cuda-host"]
 nox.options.default_venv_backend = "venv"
 
 PYTEST = ("pytest", "pytest-xdist", "pandas")
+FILTERS = ("scipy", "scikit-image")  # which pools are checked against
 STRICT = "array-api-strict"
 TORCH = "torch==2.13.0"
 ONNX = ("onnx", "onnxscript", "onnxruntime")
@@ -25,7 +26,7 @@ def run_rows(session, backends, *packages, project=".", options=()):
 def tests(session):
     """Test every CPU row in one environment. Of JAX and Dask, which are slow, it takes a sample."""
     backends = ["numpy", STRICT, "torch", "jax", "dask"]
-    run_rows(session, backends, STRICT, TORCH, *ONNX, "jax", *DASK, options=["--sample=0.01"])
+    run_rows(session, backends, STRICT, TORCH, *ONNX, *FILTERS, "jax", *DASK, options=["--sample=0.01"])
 
 
 @nox.session
