@@ -16,7 +16,16 @@ from xops._broadcast.refusals import NotTraceable, unknown
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace, current_trace
-from xops._cast.qarray import Parts, QArray, data_of, data_of_out, finished, flattened, with_arrays
+from xops._cast.qarray import (
+    Parts,
+    QArray,
+    data_of,
+    data_of_out,
+    finished,
+    flattened,
+    unflattened,
+    with_arrays,
+)
 from xops._cast.qtype import QType, arrays_of, stand_ins_of, with_computed
 from xops._ir import dtypes, symbols
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
@@ -64,6 +73,12 @@ def fused_call(
         trace.check()
     if type(returned) is Traced and out is None:
         return run(Recorded(((trace.value_of(returned)._step,), trace.read_sizes)), trace.operands)[0]
+    if type(returned) is QArray and out is None:
+        data, qtype, length, real = flattened(returned)
+        if (
+            type(data) is Traced and real is None and not stand_ins_of(qtype)
+        ):  # it has only its data to compute
+            return unflattened(trace.computed([trace.value_of(data)])[0], qtype, length)  # type: ignore[return-value]
     return _run_trace(trace, returned, out)
 
 
@@ -112,19 +127,24 @@ def _completed(parts: Sequence[Parts | None], extras: Iterator[HasDType]) -> lis
     ]
 
 
-def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
-    several = isinstance(returned, tuple | list)
-    results = returned if several else (returned,)
-    if any(type(x) is QType for x in results):
-        raise NotTraceable("returning a QType", "return its scale and zero_point, or the QArray")
-    arrays = list(map(data_of, results))
+def _check_returned(returned: object, arrays: Sequence[object]) -> None:
     for x in arrays:
+        if type(x) is QType:
+            raise NotTraceable("returning a QType", "return its scale and zero_point, or the QArray")
         if isinstance(refusal := getattr(x, "refusal", None), NotTraceable):
             raise refusal
     if not arrays or not all(
         type(x) is Traced or library_of(x) or isinstance(x, np.generic | int | float) for x in arrays
     ):
         raise TypeError(f"broadcast: fn must return an array or a tuple of arrays, not {returned!r}")
+
+
+def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
+    several = isinstance(returned, tuple | list)
+    results = returned if several else (returned,)
+    arrays = list(map(data_of, results))
+    if set(map(type, arrays)) != {Traced}:
+        _check_returned(returned, arrays)
     parts = [flattened(x) if type(x) is QArray else None for x in results]
     # What a QArray has beside its data: any numbers that the function computed, and then any real values.
     extras = [x for q in parts if q for x in (*stand_ins_of(q.qtype), q.real) if x is not None]

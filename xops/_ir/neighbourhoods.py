@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from xops._ir.folds import Folding
 
 # A stencil's work grows with its window. Past this, a padded copy and a plain fold are quicker.
-_LONGEST_BOX = 128
+_LONGEST_BOX = 70
 
 
 class Neighbourhoods(NamedTuple):

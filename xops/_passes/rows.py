@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xops._ir import graph, movement
 from xops._ir.emitter import Coordinate, Index
 from xops._ir.graph import Node, Shape
-from xops._ir.loops import Loops
+from xops._ir.loops import FEW_CHANNELS, Loops
 from xops._ir.program import Instruction
 from xops._passes.kinds import Steps, kind_of
 from xops._passes.lowering import Lowering, Stored
@@ -80,7 +80,7 @@ def _folds_behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]
 
 
 def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
-    """The loops that compute `result`, if it passes over some rows more than once."""
+    """The loops that compute `result`, if it passes over some rows more than once, or over a few channels."""
     folds = _folds_behind([result], at_hand)
     joins = [node for node in behind([result], at_hand) if type(node.op) is graph.Concat] if folds else []
     stored = _folds_behind([arg for join in joins for arg in join.args], at_hand)  # rows cannot be cut
@@ -89,10 +89,13 @@ def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
         if rows is None or rows.index_of(result) is None or fold in stored:
             continue
         others = [*folds, *_folds_behind(fold.args, at_hand)]
-        if rows.spans(result) or any(other is not fold and _rows_of(other) == rows for other in others):
-            is_dense = rows.axes[-1] == len(rows.shape) - 1
-            if math.prod(rows.lengths) <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
-                return rows
+        is_dense = rows.axes[-1] == len(rows.shape) - 1
+        repeats = rows.spans(result) or any(x is not fold and _rows_of(x) == rows for x in others)
+        # A pool's vectors would run along such a row, with most of their lanes empty.
+        length = math.prod(rows.lengths)
+        gains = repeats or (is_dense and len(rows.shape) > 1 and length <= FEW_CHANNELS)
+        if gains and length <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
+            return rows
     return None
 
 

@@ -135,8 +135,11 @@ def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_li
     rounds = task.folding.rounds
     # Only windows that divide an axis have an open size, and those never overlap much.
     in_any_order = window.is_global or not rounds
+    is_one_result = is_along_vectors and lanes.channels == 1 and window.is_global  # it would fill one lane
     if not (
-        window.adaptive or (in_any_order and is_open(window.size) and not is_short(window.size, MOST_TAPS))
+        is_one_result
+        or window.adaptive
+        or (in_any_order and is_open(window.size) and not is_short(window.size, MOST_TAPS))
     ):
         if not is_along_vectors and (short := Shared.choose(axis, window) or Taps.choose(axis, window)):
             return short
