@@ -25,14 +25,14 @@ def _wants_numpy(op: str, promotion: Promotion) -> bool:
 def broadcast(
     fn: Callable[..., Result], /, *args: object, out: object = None, promotion: Promotion = None
 ) -> Result:
-    """Compute ``fn(*args)`` as one pass over memory.
+    """Compute ``fn(*args)`` in as few passes over memory as it can.
 
     Parameters
     ----------
     fn : callable
-        Ordinary array API code: operators, the elementwise functions of ``array_namespace(x)``,
-        NumPy ufuncs, basic indexing, and xops' casts, gathers and pools. It returns an array or a
-        tuple of them. It runs on stand-ins at every call, so what it captures is never stale.
+        Ordinary NumPy, torch or array API code: elementwise functions, reductions, movement, indexing,
+        and xops' casts, gathers and pools. The manual lists them. It returns an array or a tuple of
+        them. It runs on stand-ins at every call, so what it captures is never stale.
     *args
         Arrays, QArrays, and anything else, which `fn` receives as it is.
     out : array or tuple of arrays, optional

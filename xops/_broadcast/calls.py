@@ -43,13 +43,13 @@ _current, _enter, _leave = current_trace.get, current_trace.set, current_trace.r
 
 @public(stand_in="fused_call")
 def fused_call(
-    fn: Callable[..., Result], given: Sequence[object], kwargs: dict[str, object], out: object, by_numpy: bool
+    fn: Callable[..., Result], given: Sequence[Any], kwargs: dict[str, object], out: object, by_numpy: bool
 ) -> Result:
     if outer := _current():
         return _inlined(outer, fn, given, kwargs, out, by_numpy)
-    trace, args = Trace(), []
+    trace, args = Trace(), list[object]()
     for arg in given:
-        args.append(_stand_in(trace, arg))
+        args.append(trace.argument(arg) if type(arg) in LIBRARY_BY_TYPE else _stand_in(trace, arg))
     if kwargs:
         kwargs = {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
     if not trace.operands:  # NumPy scalars are the only arrays there are

@@ -213,7 +213,7 @@ class Trace:
         step = _known(key) or _steps.put(key, self._new_result(key, args, shapes))
         shape = shapes[0]
         for other in shapes:
-            if other and other is not shape and (len(other) != len(shape) or other != shape):
+            if other and other is not shape and (len(other) > len(shape) or other != shape[-len(other) :]):
                 shape = step.shapes(shapes)[0] if shape or step.is_first_operand else other
         x = traced(self, step, shape)
         self.operations += 1
