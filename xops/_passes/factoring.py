@@ -83,6 +83,7 @@ class _Sum:
 
     def _total_of(self, factors: Sequence[Node]) -> Node:
         product = functools.reduce(functools.partial(_call, "multiply"), factors)
+        product = graph.broadcast(product, self._elements.shape)  # its factors may all be numbers
         return graph.fold(self._op, [convert(product, self._total.dtype)], self._total.shape)[0]
 
     def _find_of_row(self, node: Node) -> Node | None:
