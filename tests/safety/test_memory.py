@@ -51,3 +51,18 @@ def reversed_short_rows():
 
 def test_a_short_masked_load_stays_within_its_array():
     isolated(reversed_short_rows)
+
+
+def long_windows_from_scratch():
+    """Such a window is folded into several totals, so its last read is several vectors wide."""
+    allocations = guards.Allocations()
+    allocations.at_end = True
+    for dtype, channels in (("int16", 8), ("uint8", 1), ("uint8", 2)):
+        for length in range(36386, 36386 + 256, 15):
+            x = np.zeros((2, 38970, channels), dtype)[:, :length]
+            x[-1, -1, -1] = 7
+            assert xops.adaptive_pool(x, "max", 1, axes=(0, 1, 2)).item() == 7
+
+
+def test_a_long_window_stays_within_its_scratch():
+    isolated(long_windows_from_scratch)

@@ -20,6 +20,7 @@ from xops_backends.cpu.pool.lines import FromPaddedLine, Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule, write
 from xops_backends.cpu.pool.scratch import Stash
 from xops_backends.cpu.pool.tile import Pool, WindowArguments
+from xops_backends.cpu.pool.within import AlongWindow
 
 _SLACK_MULTIPLE = 64  # elements: whole cache lines of any dtype, so that slack misaligns no stash
 _AHEAD_IN_LONG_ROWS, _UNCACHED_WORK = 512, 8 << 20  # bytes; a prefetch only slows a smaller call
@@ -91,7 +92,8 @@ def _placed(
         reader, (strides, size) = shape.reader, shape.layout(extents)
         # Vectors that start within a stash may read on past it, by up to one round of a line's taps.
         stride = window.stride if isinstance(reader, FromPaddedLine) else 1
-        slack = rounded_up(lanes.width * max(lanes.channels, 1) * (stride + 1), _SLACK_MULTIPLE)
+        width = max(lanes.width, reader.width) if isinstance(reader, AlongWindow) else lanes.width
+        slack = rounded_up(width * max(lanes.channels, 1) * (stride + 1), _SLACK_MULTIPLE)
         start = arguments.integer(used)
         used += size + slack
         run_starts = []
