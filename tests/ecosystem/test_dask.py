@@ -115,6 +115,14 @@ def test_empty_chunks_are_fine_and_unknown_ones_are_refused():
         xops.broadcast(abs, x[x > 2])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_unknown_chunks_are_refused_by_a_function_that_has_run(axis):
+    x = da.ones((4, 4), chunks=2)
+    assert xops.broadcast(lambda x: x[1:, 1:], x).shape == (3, 3)
+    with refused(ValueError, "broadcast", "compute_chunk_sizes"):
+        xops.broadcast(lambda x: x[1:, 1:], da.compress(x[0] > 0, x, axis))
+
+
 def test_a_long_chain_with_a_check_can_be_sent_to_workers():
     def chain(x, indices):
         for _ in range(900):

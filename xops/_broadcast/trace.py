@@ -101,7 +101,12 @@ class Trace:
         self.operands.append(x)
         key = (slot, type(x), len(shape), x.dtype, getattr(x, "weak_type", False))
         step = _known(key) or _steps.put(key, _operand_step(slot, x, x))
-        return traced(self, step, shape if type(x) is np.ndarray else _plain_shape(x), ARGUMENT)
+        if type(x) is np.ndarray:
+            return traced(self, step, shape, ARGUMENT)
+        if type(shape) is tuple and float in map(type, shape):  # a size that is not known yet is a NaN
+            with naming("broadcast"):
+                library_for(x).admit(x)
+        return traced(self, step, _plain_shape(x), ARGUMENT)
 
     def operand_with(self, size: int) -> tuple[Traced, int] | None:
         """The first array among the operands that has an axis of `size`, and that axis."""
