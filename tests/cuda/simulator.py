@@ -130,11 +130,7 @@ class Simulated(CompiledLibrary):
         return upload(x.host, x.ordinal)
 
     def inspect(self, x):
-        return (x.shape, x.host.strides, x.dtype, x.ordinal), x.pointer
-
-    def split_layout(self, layout):
-        shape, strides, dtype, ordinal = layout
-        return (dtype, ordinal, len(shape)), shape + strides
+        return (x.dtype, x.ndim, x.ordinal), x.shape + x.host.strides, x.pointer
 
     def is_writable(self, x):
         return True
@@ -147,9 +143,6 @@ class Simulated(CompiledLibrary):
 
     def strides(self, x):
         return x.host.strides, False
-
-    def pointer(self, x):
-        return x.pointer
 
     def stream(self, like):
         return _current.by_device[like.ordinal]
@@ -170,15 +163,20 @@ class Simulated(CompiledLibrary):
     def compile(self, tasks, slots, like):
         return launch.compiled(tasks, slots, like.ordinal)
 
-    def launcher(self, kernels, like):
+    def launcher(self, like):
         ordinal = like.ordinal
-        return launch.launcher(kernels, lambda: _current.by_device[ordinal])
+        return launch.launcher(lambda: _current.by_device[ordinal])
 
-    def allocator(self, allocation, like):
-        shape, dtype, device = allocation.shape, allocation.dtype.numpy, like.ordinal
-        return lambda: _on_device(
-            shape, dtype, GPU.allocate(allocation.nbytes, device), 0, allocation.strides, device
-        )
+    def allocator(self, like):
+        device = like.ordinal
+
+        def allocate(allocation, words):
+            shape, dtype, strides, _, nbytes, _ = allocation
+            array = _on_device(shape, dtype.numpy, GPU.allocate(nbytes, device), 0, strides, device)
+            words.append(array.pointer)
+            return array
+
+        return allocate
 
 
 LIBRARY_BY_TYPE[DeviceArray] = Simulated("cuda-host")

@@ -12,6 +12,7 @@ from tests.calls import described, refused
 from tests.cuda import families
 from tests.cuda.families import affine, bags, cast, pool, results_of
 from tests.cuda.test_schedules import placed_at_random
+from tests.safety.test_replays import replayed_recipes
 from xops._runtime import dispatch, replays
 from xops_backends import counters
 
@@ -87,10 +88,9 @@ def test_random_sizes_and_strides_give_the_bits_of_exact_plans(backend, name, se
         with exactly():
             expected = bits(backend, call, given)
         for _ in range(2):
-            spy = mock.patch.object(replays, "runner", side_effect=replays.runner)
-            with described([(x.shape, x.strides) for x in hosts]), spy as replayed:
+            with described([(x.shape, x.strides) for x in hosts]), replayed_recipes() as recipes:
                 assert bits(backend, call, given) == expected
-            served += replayed.called
+            served += bool(recipes)
     assert served >= count
 
 

@@ -65,9 +65,13 @@ class Allocations:
         launch.source = lambda *args: re.sub(
             r"(call \w+) @(malloc|calloc|free)\(", self._redirect, source(*args)
         )
-        NumPy.allocator = lambda _, new, like: (
-            lambda: guarded_like(new.shape, new.dtype.numpy, new.strides, self.at_end)[1]
-        )
+        NumPy.allocator = lambda *_: self._allocate
+
+    def _allocate(self, allocation, words):
+        shape, dtype, strides, *_ = allocation
+        array = guarded_like(shape, dtype.numpy, strides, self.at_end)[1]
+        words.append(array.ctypes.data)
+        return array
 
     def _redirect(self, call):
         address = ctypes.cast(getattr(self, f"_{call[2]}"), ctypes.c_void_p).value

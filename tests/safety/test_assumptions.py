@@ -13,7 +13,7 @@ from xops_backends import counters
 
 def test_numpy_keeps_its_data_pointer_after_the_object_header():
     for x in (X, X[::-1, 3:], X[2, 3, ...], np.frombuffer(b"12345", "int16", offset=1)):
-        assert library_of(x).pointer(x) == library_of(x).inspect(x)[1] == x.ctypes.data
+        assert library_of(x).inspect(x)[2] == x.ctypes.data
 
 
 def without_a_private_name_of_torch():

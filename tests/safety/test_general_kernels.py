@@ -14,7 +14,7 @@ from tests.calls import as_tuple
 from tests.safety import guards
 from tests.safety.large_cases import laid_out
 from tests.safety.processes import isolated, posix_only
-from tests.safety.test_replays import counting, on_the_cpu
+from tests.safety.test_replays import counting, on_the_cpu, replayed_recipes
 from xops._runtime import dispatch, replays
 from xops_backends import counters
 
@@ -130,9 +130,9 @@ def compare_the_three_plans(seed, draws):
             print(name, seed, [(x.shape, x.strides) for x in arrays], flush=True)  # names a case that crashes
             with mock.patch.object(replays, "family_of", lambda *args: None):
                 exact = bits(call, arrays, 0)
-            with counting(replays, "runner") as replayed:
+            with replayed_recipes() as recipes:
                 assert bits(call, arrays, math.inf) == exact
-            general += replayed.called
+            general += bool(recipes)
             assert bits(call, arrays, 0) == exact
     assert general > draws * len(CALLS) // 2
 
@@ -208,5 +208,6 @@ def test_only_a_hot_size_that_gains_from_it_is_specialised(backend, width):
         x, bias = operands(rng, shapes, {"a": rows, "b": width})
         with mock.patch.object(replays, "SECONDS_TO_SPECIALISE", math.inf if rows == 5000 else 1e-9):
             backend.check(call(x, bias), x * 3 + bias)
-        special = family._known.special.find(x.shape + x.strides + bias.shape + bias.strides)
+        *_, tapes, _ = family._known
+        special = tapes.find(x.shape + x.strides + bias.shape + bias.strides)
         assert bool(special) == (rows > 5000 and width == 3)

@@ -27,7 +27,7 @@ def filled(backend, value, shape=SHAPE):
 
 
 def address(x):
-    return library_of(x).pointer(x)
+    return library_of(x).inspect(x)[2]
 
 
 def test_dropped_memory_is_used_again(backend):

@@ -77,9 +77,7 @@ def compile_for_arm(first_seed, count):
         called.update(called_on_arm(launch.source(scheduled, ARM)))
 
     launch._compiled = compiled
-    launch._launcher = lambda *_: (
-        lambda operands: 1
-    )  # "a check failed", so the portable form computes the result
+    launch.launcher = lambda team: lambda *_: 1  # "a check failed", so the portable form gives the result
     for family, make in FAMILIES.items():
         for seed in range(first_seed, first_seed + count):
             case = make(draw.generator(seed, family))

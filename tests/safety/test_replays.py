@@ -67,6 +67,20 @@ def cropper(rng, case):
     return crop
 
 
+@contextlib.contextmanager
+def replayed_recipes():
+    """A list of the recipes that tapes give within the block."""
+    recipes, replayed = [], replays.Family.replayed
+
+    def noted(*args):
+        if run := replayed(*args):
+            recipes.append(run.__self__)
+        return run
+
+    with mock.patch.object(replays.Family, "replayed", noted):
+        yield recipes
+
+
 def compare_with_exact_plans(family, first_seed, cases, least_replays):
     allocations, served = guards.Allocations(), 0
     for seed in range(first_seed, first_seed + cases):
@@ -76,9 +90,9 @@ def compare_with_exact_plans(family, first_seed, cases, least_replays):
         crop = cropper(rng, case)
         for _ in range(14):
             allocations.at_end, convert = crop()
-            with described(f"{family} {seed}: {case}"), counting(replays, "runner") as replayed:
+            with described(f"{family} {seed}: {case}"), replayed_recipes() as recipes:
                 found = outcome(case, convert)
-                if replayed.called:
+                if recipes:
                     served += 1
                     with mock.patch.object(replays, "family_of", lambda *args: None):
                         assert found == outcome(case, convert)
@@ -128,14 +142,8 @@ CALLS = {
 def test_every_size_across_the_thresholds_gets_the_exact_recipe(backend, name):
     """With tapes that may specialise, since an exact plan does."""
     arrays, call = CALLS[name]
-    compared = []
-
-    def checked(device, recipe, like, single, fallback, runner=replays.runner):
-        compared.append(recipe)
-        return runner(device, recipe, like, single, fallback)
-
     with (
-        mock.patch.object(replays, "runner", checked),
+        replayed_recipes() as compared,
         mock.patch.object(replays, "Tapes", lambda free, is_general=False: Tapes(free)),
     ):
         for m, n in [*((m, 70) for m in range(1, 140)), *((70, n) for n in range(30, 300))]:
@@ -147,7 +155,7 @@ def test_every_size_across_the_thresholds_gets_the_exact_recipe(backend, name):
                 with mock.patch.object(replays, "family_of", lambda *args: None):
                     call(*given)
                 (exact,) = dispatch._plans.values()
-                assert compared[-1] == exact.recipe, (m, n)
+                assert compared[-1] == exact.__self__, (m, n)
     assert len(compared) > 200
 
 
@@ -223,10 +231,10 @@ def test_errors_show_the_true_sizes(backend):
         xops.gather(backend.asarray(TABLE[:rows]), backend.asarray(ids(rows)))
     with (
         refused(IndexError, "index 123 at position 123", "size 123"),
-        counting(replays, "runner") as replayed,
+        replayed_recipes() as recipes,
     ):
         xops.gather(backend.asarray(TABLE[:123]), backend.asarray(ids(140)))
-    assert replayed.called
+    assert recipes
     for length in range(20, 30):
         xops.pool(backend.asarray(ones(length)), "max", 9)
     with refused(ValueError, "padded axis of 7"):

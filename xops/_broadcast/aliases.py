@@ -66,7 +66,7 @@ def _overlap(x: HasDType, y: HasDType) -> bool:
     library = LIBRARY_BY_TYPE[type(x)]
     if LIBRARY_BY_TYPE.get(type(y)) is not library:
         return False
-    addresses = library.inspect(x)[1], library.inspect(y)[1]
+    addresses = library.inspect(x)[2], library.inspect(y)[2]
     if not all(addresses):
         return False
     least, most = overlap.distances(

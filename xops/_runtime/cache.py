@@ -27,8 +27,11 @@ class RepeatCache(BoundedCache[Key, Value]):
 
     def __init__(self, capacity: int) -> None:
         super().__init__(capacity)
-        self._hashes: BoundedCache[int, None] = BoundedCache(2 * capacity)
+        self._hashes = [0] * (2 * capacity)  # each has one place, where it replaces the last
 
     def has_met(self, key: Key) -> bool:
         """Whether this was probably asked of `key` before."""
-        return (mark := hash(key)) in self._hashes or bool(self._hashes.put(mark, None))
+        hashes, mark = self._hashes, hash(key)
+        place = mark % len(hashes)
+        earlier, hashes[place] = hashes[place], mark
+        return earlier == mark

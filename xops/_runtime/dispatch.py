@@ -11,19 +11,18 @@ from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import RepeatCache
 from xops._runtime.control import Explanation, current_route
 from xops._runtime.definitions import Definition
-from xops._runtime.library import Library
+from xops._runtime.library import Library, Sizes, Words
 from xops._runtime.naming import naming
 from xops._runtime.operands import unify
-from xops._runtime.plans import OVERLAPPING, STALE, KernelPlan, Plan, Words, make_plan
+from xops._runtime.plans import OVERLAPPING, STALE, KernelPlan, Run, make_plan
 from xops._runtime.public import public
+from xops._runtime.replays import Kinds
 from xops._runtime.symbolic import Symbolic
-
-Key = tuple[object, ...]
 
 # For a type of value that is made of several arrays, what stands in for `run` when it is the first operand.
 COMPOUND_VALUES: dict[type, Callable[..., object]] = {}
 
-_plans: RepeatCache[object, Plan | replays.ReplayedPlan] = RepeatCache(2048)
+_plans: RepeatCache[object, Run] = RepeatCache(2048)  # by the definition, the kinds and the sizes
 # Bound once: Python does not optimise a method call on an imported name.
 _library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
 
@@ -36,10 +35,10 @@ def run(definition: Definition, operands: Sequence[object], out: object = None) 
     library = _library_of_type(kind)
     if library is not None:
         words: Words = []
-        key = _identify(definition, library, operands, outs, words)
-        plan = _known_plan(key) or _replayed(key, library, operands, outs)
-        if plan is not None:
-            result = plan.run(operands, words, outs)
+        kinds, sizes = identify(library, operands, outs, words)
+        key = (definition, kinds, sizes)
+        if plan := _known_plan(key) or _replayed(key, operands):
+            result = plan(operands, words, outs)
             if result is STALE:
                 _plans.pop(key, None)
             elif result is not OVERLAPPING:
@@ -55,35 +54,45 @@ def run(definition: Definition, operands: Sequence[object], out: object = None) 
     return result if out is None else out
 
 
-def _identify(
-    definition: Definition, library: Library, operands: Sequence[Any], outs: Sequence[Any], words: Words
-) -> Key | None:
-    """All that the plan depends on, or None if an operand needs converting. It adds the kernel's `words`."""
-    key: Key = (definition, _route(), library.context(), len(outs))
-    layout: object
+def identify(
+    library: Library, operands: Sequence[Any], outs: Sequence[Any], words: Words
+) -> tuple[Kinds | None, Sizes]:
+    """What a call's plan depends on. It has no kinds if an operand needs converting. It adds the `words`."""
+    kinds: Kinds = (_route(), library.context(), len(outs))
+    sizes: Sizes = ()
     for operand in (*operands, *outs) if outs else operands:
-        kind = type(operand)
+        kind: Any = type(operand)
         if kind is not float and _library_of_type(kind) is library:
-            layout, word = library.inspect(operand)
+            kind, own, operand = library.inspect(operand)
+            sizes += own
         elif operand is None:
-            layout, word = None, 0
-        elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
-            layout, word = kind, operand
-        else:
-            return None
-        key += (layout,)
-        words.append(word)
+            operand = 0
+        elif not (kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool):
+            return None, ()
+        kinds += (kind,)
+        words.append(operand)
     if outs:  # quicker than an empty loop
         for out in outs:
             if _library_of_type(type(out)) is not library or not library.is_writable(out):
-                return None
-    return key
+                return None, ()
+    return kinds, sizes
 
 
-def _replayed(
-    key: Key | None, library: Library, operands: Sequence[object], outs: Sequence[object]
-) -> Plan | replays.ReplayedPlan | None:
-    plan = None if key is None else replays.replayed(key, library, (*operands, *outs))
+def run_identified(
+    definition: Definition, operands: Sequence[object], kinds: Kinds, sizes: Sizes, words: Words
+) -> Any:
+    """`run`, for a caller that knows what `identify` would give."""
+    key = (definition, kinds, sizes)
+    if plan := _known_plan(key) or _replayed(key, operands):
+        if (result := plan(operands, words, ())) is not STALE:
+            return result
+        _plans.pop(key, None)
+    return _plan_and_run(definition, operands, ())
+
+
+def _replayed(key: tuple[Any, Any, Sizes], operands: Sequence[object]) -> Run | None:
+    family = replays.family_of(key[:2])
+    plan = family.replayed(key[2], operands) if family else None
     return _plans.put(key, plan) if plan and _plans.has_met(key) else plan
 
 
@@ -94,25 +103,26 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
         if not all(map(library.is_writable, outs)):
             raise ValueError("out is read-only")
         words: Words = []
-        key = _identify(definition, library, operands, outs, words)
-        plan = _plans.get(key) or _replayed(key, library, operands, outs)
+        kinds, sizes = identify(library, operands, outs, words)
+        key = (definition, kinds, sizes)
         if isinstance(route, Explanation):
             with forks.lock:
-                plan = make_plan(definition, library, operands, outs, route.route)
-            route.parts.append(plan.describe())
-            if outs:
-                plan, outs = plan.portable if isinstance(plan, KernelPlan) else plan, ()
-        elif plan is None:
+                made = make_plan(definition, library, operands, outs, route.route)
+            route.parts.append(made.describe())
+            plan, outs = (made.portable if outs and isinstance(made, KernelPlan) else made).run, ()
+        elif known := _plans.get(key) or _replayed(key, operands):
+            plan = known
+        else:
             exactly = functools.partial(make_plan, definition, library, operands, outs, route)
             with forks.lock:
-                plan = (
-                    exactly()
-                    if key is None
-                    else replays.planned(key, library, (*operands, *outs), bool(outs), exactly)
-                )
-            if key is not None:
-                _plans.put(key, plan)
-    result = plan.run(operands, words, outs)
+                if kinds is None:
+                    plan = exactly().run
+                else:
+                    plan = replays.planned(
+                        (definition, kinds), sizes, (*operands, *outs), bool(outs), exactly
+                    )
+                    _plans.put(key, plan)
+    result = plan(operands, words, outs)
     if result is STALE:
         _plans.pop(key, None)
         return _plan_and_run(definition, operands, outs)

@@ -20,8 +20,12 @@ from xops._runtime.typing import Native
 if TYPE_CHECKING:
     from xops._runtime.plans import PortablePlan
 
-# Runs a call's kernels on its packed operands. It returns true if a check failed.
-Launch = Callable[[bytes], int]
+Sizes = tuple[int, ...]  # the shape and then the strides of an array, or of each array of a call
+Words = list[float]  # what a kernel gets for each operand, out and allocation: an address, or a number
+# Runs the kernels that `Device.compile` gave on packed words. It returns true if a check failed.
+Launch = Callable[[Any, bytes], int]
+# Makes the array that a `Dense` describes, and adds its address to the words.
+Allocate = Callable[[tuple[Shape, DType, Shape, Shape, int, bool], Words], Native]
 
 
 class Dense(NamedTuple):
@@ -53,16 +57,12 @@ class Library(Generic[Native]):
         """The state of the library that a plan depends on."""
         return self
 
-    def inspect(self, x: Native) -> tuple[Hashable, int]:
-        """All about `x` that a plan depends on, and the address of its first element if it has one."""
-        return (tuple(x.shape), x.dtype, self.device(x)), 0
+    def inspect(self, x: Native) -> tuple[Hashable, Sizes, int]:
+        """All about `x` that a plan depends on, and the address of its first element if it has one.
 
-    def split_layout(self, layout: Any) -> tuple[Hashable, tuple[int, ...]] | None:
-        """What `inspect` gave, as all but the sizes, and the shape followed by the strides in bytes.
-
-        None unless a plan for such an array can be replayed, for which `Device.compile` must give plain data.
+        Its shape and strides come apart from the rest if a plan can be replayed for other ones.
         """
-        return None
+        return (tuple(x.shape), x.dtype, self.device(x)), (), 0
 
     def is_writable(self, x: Native) -> bool:
         return array_api_compat.is_writeable_array(x)
@@ -137,6 +137,10 @@ class Library(Generic[Native]):
         """The strides of `x` in bytes, if it has any, and whether its bytes are swapped."""
         return (), False
 
+    def stride_unit(self, x: Native) -> int:
+        """The bytes in which `inspect` counts the strides of `x`."""
+        return 1
+
     # Fused functions.
 
     def dialect(self, like: Native) -> Dialect:
@@ -173,12 +177,11 @@ class Device(Protocol[Native]):
     def compile(self, tasks: Sequence[Task], slots: int, like: Native) -> tuple[Any, list[Allocation]]:
         """Kernels for the processor of `like`, and any arrays that they take after `slots` operands."""
 
-    def launcher(self, kernels: Any, like: Native) -> Launch:
-        """What runs the `kernels` that `compile` gave."""
+    # These two serve every call on that processor, and must not keep `like`.
 
-    def allocator(self, allocation: Dense, like: Native) -> Callable[[], Native]: ...
+    def launcher(self, like: Native) -> Launch: ...
 
-    def pointer(self, x: Native, /) -> int: ...
+    def allocator(self, like: Native) -> Allocate[Native]: ...
 
     def mark_written(self, outs: Sequence[Native]) -> None:
         """Tell the library that a kernel is about to change `outs`."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import operator
 import struct
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
 from xops._runtime import forks, overlap
 from xops._runtime.definitions import Definition
-from xops._runtime.library import Dense, Device, Library
+from xops._runtime.library import Dense, Device, Library, Words
 from xops._runtime.naming import naming
 from xops._runtime.operands import check_operands, is_plain, node_for
 from xops._runtime.typing import HasDType
@@ -41,7 +41,6 @@ _WORK = {
     RowTask: "rows",
 }
 
-Words = list[float]  # what a kernel gets for each operand and out: an address, or a number
 # Takes the operands, the words and the outs.
 Run = Callable[[Sequence[object], Words, Sequence[object]], object]
 
@@ -136,56 +135,53 @@ class Overlap(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """A plan on the kernel route, as data: what to allocate, and what to launch."""
+    """A plan on the kernel route, as data: what to allocate, and what to launch.
 
-    allocations: tuple[Dense, ...]
-    results: tuple[int, ...]  # which of those are returned
-    words: str  # the `struct` format of the operands, outs and allocations
+    It and its records are kept as plain tuples, which are quicker for a tape to make and a call to unpack.
+    """
+
+    allocations: tuple[tuple[Any, ...], ...]  # each a `Dense`
+    results: tuple[int, ...] | None  # which of those are returned; None if there is just the one
+    pack: Callable[..., bytes]  # for the words of the operands, outs and allocations
     kernels: object  # from `Device.compile`
     overlaps: tuple[Overlap, ...] | None  # None if the call has no outs
 
 
+PlainRecipe = tuple[Any, ...]
+Runner = Callable[[PlainRecipe, Sequence[object], Words, Sequence[object]], object]
+
 _packer = functools.cache(lambda words: struct.Struct(words).pack)
 
 
-def runner(device: Device, recipe: Recipe, like: object, single: bool, fallback: Run) -> Run:
-    """A warm call's work, as a closure since attributes are slower.
+def runner(device: Device, like: object, single: bool, fallback: Run) -> Runner:
+    """A warm call's work for any recipe, as a closure since attributes are slower.
 
     A kernel reports only that a check failed. The call then goes to `fallback`.
     """
-    allocations, results, words, kernels, overlaps = recipe
-    pointer, pack, launch = device.pointer, _packer(words), device.launcher(kernels, like)
+    allocate, launch = device.allocator(like), device.launcher(like)
 
-    if len(allocations) == len(results) == 1:
-        allocate = device.allocator(allocations[0], like)
-
-        def run_for_one(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
-            result = allocate()
-            words.append(pointer(result))
-            if launch(pack(*words)):
+    def run(recipe: PlainRecipe, operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
+        allocations, results, pack, kernels, overlaps = recipe
+        if results is None:
+            result = allocate(allocations[0], words)
+            if launch(kernels, pack(*words)):
                 return fallback(operands, words[:-1], outs)
             return result if single else (result,)
-
-        return run_for_one
-    allocators = [device.allocator(allocation, like) for allocation in allocations]
-
-    def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
+        if overlaps is not None:
+            for out, slot, least, most, in_place in overlaps:
+                distance = words[out] - words[slot]
+                if least < distance < most and not (in_place and distance == 0):
+                    return OVERLAPPING
+            device.mark_written(outs)
         # On a GPU, freed memory goes only to later work on the stream, so temporaries may go on return.
-        arrays = list(map(operator.call, allocators))
-        if launch(pack(*words, *map(pointer, arrays))):
-            return fallback(operands, words, outs)
-        picked = tuple(map(arrays.__getitem__, results))
-        return picked[0] if single and picked else picked
+        arrays = []
+        for allocation in allocations:
+            arrays.append(allocate(allocation, words))
+        if launch(kernels, pack(*words)):
+            return fallback(operands, words[: len(words) - len(arrays)], outs)
+        return arrays[results[0]] if single and results else tuple(map(arrays.__getitem__, results))
 
-    def run_into_outs(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
-        for out, slot, least, most, in_place in overlaps or ():
-            distance = words[out] - words[slot]
-            if least < distance < most and not (in_place and distance == 0):
-                return OVERLAPPING
-        device.mark_written(outs)
-        return run(operands, words, outs)
-
-    return run if overlaps is None else run_into_outs
+    return run
 
 
 class KernelPlan:
@@ -216,7 +212,7 @@ class KernelPlan:
         # The portable plan finds the fault, and raises.
         has_shortcuts = self._takes_shortcuts and portable.has_checked_shortcuts
         fallback = _without_shortcuts(portable, device) if has_shortcuts else portable.run
-        self.run = runner(device, self.recipe, like, portable.single, fallback)
+        self.run: Run = MethodType(runner(device, like, portable.single, fallback), self.recipe)
 
     def _stages(self, portable: PortablePlan, buffers: Sequence[Buffer | None]) -> Stages:
         """They are made again when needed: thousands of plans that kept theirs would slow the collector."""
@@ -231,17 +227,19 @@ class KernelPlan:
         given: Sequence[Node | None],
         buffers: Sequence[Buffer | None],
         like: object,
-    ) -> Recipe:
+    ) -> PlainRecipe:
         stages = self._stages(portable, buffers)
         results = [] if self._outs else [slot - len(self._words) for slot in stages.result_slots]
         kernels, added = self.device.compile(stages.tasks, len(self._words) + len(stages.allocations), like)
-        allocations = tuple(map(Dense.of, stages.allocations + added))
+        allocations = tuple([tuple(Dense.of(x)) for x in stages.allocations + added])
         overlaps = _overlaps(stages, given, buffers, self._outs) if self._outs else None
-        return Recipe(allocations, tuple(results), self._words + "Q" * len(allocations), kernels, overlaps)
+        returned = None if len(allocations) == len(results) == 1 else tuple(results)
+        pack = _packer(self._words + "Q" * len(allocations))
+        return tuple(Recipe(allocations, returned, pack, kernels, overlaps))
 
     def recipe_for(
         self, given: Sequence[Node | None], buffers: Sequence[Buffer | None], like: object
-    ) -> Recipe:
+    ) -> PlainRecipe:
         """That of this call on operands and outs of other sizes, with every check that depends on those."""
         count = len(given) - self._outs
         portable = _checked(self.portable.definition, self.portable.library, given[:count])

@@ -36,12 +36,12 @@ class Tapes(Generic[Result]):
 
     def __init__(self, free: Sequence[int], is_general: bool = False) -> None:
         self._free, self._is_general = free, is_general
-        self._first: _Branch | None = None
+        self.first: _Branch | None = None
         self._count = 0
 
     def find(self, numbers: Sequence[int]) -> tuple[Result, tuple[int, ...]] | None:
         """The function's result for these sizes and its tape's wishes, if a tape holds for them."""
-        branch = self._first
+        branch = self.first
         while branch:
             try:
                 found = branch.replay(numbers)
@@ -55,8 +55,8 @@ class Tapes(Generic[Result]):
     def add(self, numbers: Sequence[int], function: Callable[[Sequence[int]], Result]) -> None:
         """Record `function` on these sizes, if that can be done."""
         if self._count >= MOST_TAPES:
-            self._first, self._count = None, 0
-        last, failed, branch = None, 0, self._first
+            self.first, self._count = None, 0
+        last, failed, branch = None, 0, self.first
         while branch:
             if type(failed := branch.replay(numbers)) is not int:
                 return
@@ -71,7 +71,7 @@ class Tapes(Generic[Result]):
         if last:
             last.others[failed] = new
         else:
-            self._first = new
+            self.first = new
 
 
 class ForAnyShapes(Generic[Result]):

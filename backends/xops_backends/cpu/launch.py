@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, assert_never
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, assert_never
 
 from xops._ir.program import Allocation, BagTask, MapTask, RankTask, RowTask, StencilTask, Task, WindowTask
 from xops._ir.sizes import is_recording, plain
@@ -28,14 +27,19 @@ from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 
 # Work is measured in bytes moved, or in as many as would take as long.
 _WORK_PER_THREAD = 160 << 10
+_WORK_FOR_TWO = 2 * _WORK_PER_THREAD
 _WORK_PER_CHUNK = 256 << 10
 _MOST_WORK_WITH_GIL = 64 << 10
-_FIRST_TILE = ctypes.c_int64(0)
+_ONE_TILE = ctypes.c_int64(1)
 
 Pass = Task | BlockedTask | columns.RowsAndColumns  # the work of one kernel
 
-_function = functools.lru_cache(1024)(jit.function)  # it depends only on the address
-_kernels: BoundedCache[Hashable, jit.Code] = BoundedCache(1024)
+# A kernel's address, its function with and without the GIL held, and its code, which those must not outlive.
+Loaded = tuple[int, Callable[..., int], Callable[..., int], jit.Code]
+# A kernel with what one plan tells it: the words after the operands, the number of tiles, and the work.
+Compiled = tuple[Loaded, bytes, int, int]
+
+_kernels: BoundedCache[Hashable, Loaded] = BoundedCache(1024)
 
 
 def schedule(task: Pass, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
@@ -65,15 +69,6 @@ def source(scheduled: Scheduled[Schedule], machine: Machine) -> str:
     return targets.module_text([kernel.finish()], kernel.b.declarations)
 
 
-class Compiled(NamedTuple):
-    """A kernel, with what one plan tells it."""
-
-    code: jit.Code
-    sizes: bytes
-    tiles: int
-    work: int
-
-
 def compiled(tasks: Sequence[Task], slots: int) -> tuple[tuple[Compiled, ...], list[Allocation]]:
     temporaries = Temporaries(slots)
     passes: list[Pass] = []
@@ -91,54 +86,35 @@ def _compiled(task: Pass, slots: int) -> Compiled:
     if is_recording.get():
         scheduled = scheduled._replace(schedule=plain(scheduled.schedule))
     key = (scheduled.write, scheduled.schedule, machine)
-    code = _kernels.get(key)
-    if code is None:
-        code = _kernels.put(key, jit.load(source(scheduled, machine), ("kernel",)))
-    return Compiled(code, arguments.packed(), scheduled.tiles, scheduled.work)
+    loaded = _kernels.get(key) or _kernels.put(key, _loaded(source(scheduled, machine)))
+    return loaded, arguments.packed(), scheduled.tiles, scheduled.work
 
 
-def launcher(team: Team, kernels: Sequence[Compiled]) -> Launch:
-    if len(kernels) == 1:
-        return _launcher(kernels[0], team)
-    launches = [_launcher(kernel, team) for kernel in kernels]
+def _loaded(text: str) -> Loaded:
+    code = jit.load(text, ("kernel",))
+    address = code["kernel"]
+    return address, jit.function(address, keeps_gil=True), jit.function(address), code
 
-    def in_turn(operands: bytes) -> int:
-        for launch in launches:
-            if status := launch(operands):
+
+def launcher(team: Team) -> Launch:
+    team_size, run_together = team
+
+    def launch(kernels: Sequence[Compiled], operands: bytes) -> int:
+        for (address, with_gil, without_gil, _), sizes, tiles, work in kernels:
+            counters.launches += 1
+            if work >= _WORK_FOR_TWO and tiles > 1 and (count := team_size()) > 1:
+                count = min(count, work // _WORK_PER_THREAD, tiles, MOST_THREADS)
+                chunk = min(_WORK_PER_CHUNK * tiles // work, -(-tiles // 8)) or 1
+                status = run_together(packed_job(address, tiles, chunk, work), operands + sizes, count)
+            else:
+                # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
+                alone = with_gil if work <= _MOST_WORK_WITH_GIL else without_gil
+                # ctypes passes None as a word of zeros, which is the first tile.
+                status = alone(operands + sizes, None, _ONE_TILE if tiles == 1 else ctypes.c_int64(tiles))
+            if status:
+                if status >= NO_MEMORY:
+                    raise MemoryError("cannot allocate a kernel's scratch memory")
                 return status
         return 0
 
-    return in_turn
-
-
-def _launcher(kernel: Compiled, team: Team) -> Launch:
-    code, sizes, tiles, work = kernel
-    address, stop = code["kernel"], ctypes.c_int64(tiles)
-    # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
-    serial = _function(address, work <= _MOST_WORK_WITH_GIL)
-
-    def alone(operands: bytes, code: jit.Code = code) -> int:  # `code` lives as long as it can be called
-        counters.launches += 1
-        return (status := serial(operands + sizes, _FIRST_TILE, stop)) and _checked(status)
-
-    if work < 2 * _WORK_PER_THREAD or tiles < 2:
-        return alone
-    useful = min(work // _WORK_PER_THREAD, tiles, MOST_THREADS)
-    chunk = min(_WORK_PER_CHUNK * tiles // work, -(-tiles // 8)) or 1
-    job, (team_size, run_together) = packed_job(address, tiles, chunk, work), team
-
-    def together(operands: bytes) -> int:
-        if (count := team_size()) < 2:
-            return alone(operands)
-        counters.launches += 1
-        return (
-            status := run_together(job, operands + sizes, count if count < useful else useful)
-        ) and _checked(status)
-
-    return together
-
-
-def _checked(status: int) -> int:
-    if status >= NO_MEMORY:
-        raise MemoryError("cannot allocate a kernel's scratch memory")
-    return status
+    return launch

@@ -43,9 +43,7 @@ class Team(NamedTuple):
     run: Callable[[bytes, bytes, int], int]
 
 
-def packed_job(kernel: int, tiles: int, chunk: int, work: int) -> bytes:
-    """The words of a job that are the same on every call."""
-    return _FIXED.pack(kernel, tiles, chunk, work)
+packed_job = _FIXED.pack  # of the kernel's address, the tiles, a chunk's tiles and the work
 
 
 class _Words:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -101,13 +100,12 @@ def _compiled(step: Pass, words: int, status: int | None, device: Device) -> Com
     return CompiledPass(Variants(widest, device), blocks, arguments.packed())
 
 
-def launcher(kernels: Compiled, stream: Callable[[], int]) -> Launch:
+def launcher(stream: Callable[[], int]) -> Launch:
     """`stream` gives the library's current one."""
-    device, passes, checked = kernels
-    start = device.driver.launch
 
-    def launch(operands: bytes) -> int:
-        current = stream()
+    def launch(call: tuple[Compiled, bytes]) -> int:
+        (device, passes, checked), operands = call
+        current, start = stream(), device.driver.launch
         if checked and device.driver.is_capturing(current):
             return True  # the portable form then refuses the call, and names the option that asks for a check
         if checked:
@@ -117,4 +115,4 @@ def launcher(kernels: Compiled, stream: Callable[[], int]) -> Launch:
             start(variants.kernel_for(operands), blocks, current, operands + sizes)
         return checked and device.read_flag(flag, current)
 
-    return functools.partial(device.within, launch)
+    return lambda kernels, operands: kernels.device.within(launch, (kernels, operands))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import array_api_compat.cupy
 import cupy
@@ -17,7 +17,7 @@ from xops._ir.element import Unsupported
 from xops._ir.program import Task
 from xops._runtime.dialects import Dialect
 from xops._runtime.elements import Elements
-from xops._runtime.library import Dense, Launch
+from xops._runtime.library import Allocate, Launch, Sizes, Words
 from xops_backends import cuda
 from xops_backends.libraries.compiled import CompiledLibrary
 from xops_backends.libraries.forms import ON_GPU
@@ -25,7 +25,6 @@ from xops_backends.libraries.forms import ON_GPU
 if TYPE_CHECKING:
     import numpy as np
 
-    from xops._ir.graph import Shape
     from xops._ir.program import Allocation
     from xops_backends.cuda.launch import Compiled
 
@@ -132,13 +131,9 @@ class CuPyDialect(Dialect):
 class CuPy(CompiledLibrary[cupy.ndarray]):
     _dialect = CuPyDialect(array_api_compat.cupy)
 
-    def inspect(self, x: cupy.ndarray) -> tuple[Hashable, int]:
+    def inspect(self, x: cupy.ndarray) -> tuple[Hashable, Sizes, int]:
         data = x.data
-        return (x.shape, x.strides, x.dtype, data.device_id), data.ptr
-
-    def split_layout(self, layout: tuple[Shape, Shape, object, int]) -> tuple[Hashable, tuple[int, ...]]:
-        shape, strides, dtype, ordinal = layout
-        return (dtype, ordinal, len(shape)), shape + strides
+        return (x.dtype, x.ndim, data.device_id), x.shape + x.strides, data.ptr
 
     def is_writable(self, x: cupy.ndarray) -> bool:
         return True
@@ -185,24 +180,23 @@ class CuPy(CompiledLibrary[cupy.ndarray]):
     ) -> tuple[Compiled, list[Allocation]]:
         return cuda.launches().compiled(tasks, slots, like.data.device_id)
 
-    def launcher(self, kernels: Compiled, like: cupy.ndarray) -> Launch:
+    def launcher(self, like: cupy.ndarray) -> Launch:
         ordinal, current = like.data.device_id, cupy.cuda.get_current_stream
-        return cuda.launches().launcher(kernels, lambda: current(ordinal).ptr)
+        return cuda.launches().launcher(lambda: current(ordinal).ptr)
 
-    def allocator(self, allocation: Dense, like: cupy.ndarray) -> Callable[[], cupy.ndarray]:
-        shape, dtype, strides, _, nbytes, _ = allocation
+    def allocator(self, like: cupy.ndarray) -> Allocate[cupy.ndarray]:
         ordinal, current = like.data.device_id, cupy.cuda.runtime.getDevice
 
-        def allocate() -> cupy.ndarray:
-            if current() == ordinal:
-                return cupy.ndarray(shape, dtype.numpy, cupy.cuda.alloc(nbytes), strides)
-            with cupy.cuda.Device(ordinal):
-                return allocate()
+        def allocate(allocation: tuple[Any, ...], words: Words) -> cupy.ndarray:
+            if current() != ordinal:
+                with cupy.cuda.Device(ordinal):
+                    return allocate(allocation, words)
+            shape, dtype, strides, _, nbytes, _ = allocation
+            memory = cupy.cuda.alloc(nbytes)
+            words.append(memory.ptr)
+            return cupy.ndarray(shape, dtype.numpy, memory, strides)
 
         return allocate
-
-    def pointer(self, x: cupy.ndarray) -> int:
-        return x.data.ptr
 
 
 LIBRARY = CuPy("cupy")

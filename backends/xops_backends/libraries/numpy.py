@@ -6,15 +6,14 @@ import ctypes
 import functools
 import mmap
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xops._ir.graph import Shape
 from xops._runtime.dialects import NumPyDialect
 from xops._runtime.elements import Elements
-from xops._runtime.library import Dense, Launch
+from xops._runtime.library import Allocate, Launch, Sizes, Words
 from xops._runtime.maths import SIGMOID_TAIL
 from xops_backends.cpu import pages
 from xops_backends.libraries.compiled import CompiledLibrary
@@ -34,6 +33,7 @@ _after_header = (
 )
 # NumPy aligns to 16 bytes, so every store of a vector would straddle two cache lines.
 _ALIGNED_FROM = 512 << 10
+_empty, _BYTE = np.empty, np.dtype(np.uint8)
 
 
 class NumPyElements(Elements[np.ndarray]):
@@ -88,12 +88,8 @@ class NumPy(CompiledLibrary[np.ndarray]):
         self._elements = NumPyElements(np, "cpu")
         self._dialect = NumPyDialect(np)
 
-    def inspect(self, x: np.ndarray) -> tuple[Hashable, int]:
-        return (x.shape, x.strides, x.dtype), _after_header[id(x) // _WORD]
-
-    def split_layout(self, layout: tuple[Shape, Shape, object]) -> tuple[Hashable, tuple[int, ...]]:
-        shape, strides, dtype = layout
-        return (dtype, len(shape)), shape + strides
+    def inspect(self, x: np.ndarray) -> tuple[Hashable, Sizes, int]:
+        return (x.dtype, x.ndim), x.shape + x.strides, _after_header[id(x) // _WORD]
 
     def is_writable(self, x: np.ndarray) -> bool:
         return x.flags.writeable
@@ -140,31 +136,26 @@ class NumPy(CompiledLibrary[np.ndarray]):
 
         return launch.compiled(tasks, slots)
 
-    def launcher(self, kernels: Any, like: np.ndarray) -> Launch:
-        return _launcher()(kernels)
+    def launcher(self, like: np.ndarray) -> Launch:
+        from xops_backends.cpu import launch, team
 
-    def allocator(self, allocation: Dense, like: np.ndarray) -> Callable[[], np.ndarray]:
-        shape, dtype, strides, _, nbytes, is_row_major = allocation
-        if nbytes < _ALIGNED_FROM and is_row_major:
-            return functools.partial(np.empty, shape, dtype.numpy)
-        if nbytes >= pages.RECYCLED_FROM:
-            return lambda: np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
+        return launch.launcher(team.own_team)
 
-        def allocate() -> np.ndarray:
-            memory = np.empty(nbytes + 64, np.uint8)
-            return np.ndarray(shape, dtype.numpy, memory, -self.pointer(memory) % 64, strides)
-
-        return allocate
-
-    def pointer(self, x: np.ndarray) -> int:
-        return _after_header[id(x) // _WORD]
+    def allocator(self, like: np.ndarray) -> Allocate[np.ndarray]:
+        return _allocate
 
 
-@functools.cache
-def _launcher() -> Callable[[Any], Launch]:
-    from xops_backends.cpu import launch, team
-
-    return functools.partial(launch.launcher, team.own_team)
+def _allocate(allocation: tuple[Any, ...], words: Words) -> np.ndarray:
+    shape, dtype, strides, _, nbytes, is_row_major = allocation
+    if nbytes < _ALIGNED_FROM and is_row_major:
+        array = _empty(shape, dtype.numpy)
+    elif nbytes >= pages.RECYCLED_FROM:
+        array = np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
+    else:
+        memory = _empty(nbytes + 64, _BYTE)
+        array = np.ndarray(shape, dtype.numpy, memory, -_after_header[id(memory) // _WORD] % 64, strides)
+    words.append(_after_header[id(array) // _WORD])
+    return array
 
 
 LIBRARY = NumPy()

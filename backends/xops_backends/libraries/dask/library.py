@@ -45,8 +45,8 @@ class DaskElements(NumPyElements):
 
 
 class Dask(Library[da.Array]):
-    def inspect(self, x: da.Array) -> tuple[Hashable, int]:
-        return (x.shape, x.dtype, type(x._meta).__name__), 0
+    def inspect(self, x: da.Array) -> tuple[Hashable, tuple[()], int]:
+        return (x.shape, x.dtype, type(x._meta).__name__), (), 0
 
     def admit(self, x: da.Array) -> da.Array:
         if any(map(math.isnan, x.shape)):

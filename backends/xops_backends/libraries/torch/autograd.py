@@ -14,9 +14,9 @@ from xops._ir.element import Unsupported
 from xops._ir.graph import Routine, Shape, Shortcut
 from xops._runtime.control import current_route, route
 from xops._runtime.dispatch import run
-from xops._runtime.library import Library
+from xops._runtime.library import Library, Words
 from xops._runtime.operands import check_operands, node_for
-from xops._runtime.plans import PortablePlan, Run, Words
+from xops._runtime.plans import PortablePlan, Run
 from xops._runtime.tapes import for_any_shapes
 from xops_backends.libraries.torch.private import plain_apply
 from xops_backends.libraries.torch.training import Outline, Training

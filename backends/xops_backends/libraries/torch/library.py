@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,7 +15,7 @@ from xops._ir.dtypes import bfloat16
 from xops._ir.element import Unsupported
 from xops._ir.program import Task
 from xops._runtime.elements import Elements
-from xops._runtime.library import Dense, Launch
+from xops._runtime.library import Allocate, Launch, Sizes, Words
 from xops_backends import cuda
 from xops_backends.codegen import compiler
 from xops_backends.cpu import pages
@@ -23,7 +23,7 @@ from xops_backends.libraries.compiled import CompiledLibrary
 from xops_backends.libraries.torch.checks import HiddenElements
 from xops_backends.libraries.torch.dialect import dialect_for, operator_of
 from xops_backends.libraries.torch.elements import TorchElements, is_exporting_to_onnx
-from xops_backends.libraries.torch.memory import Layout, layouts, shortfall
+from xops_backends.libraries.torch.memory import extent, shortfall
 from xops_backends.libraries.torch.pools import CHANNELS_LAST
 from xops_backends.libraries.torch.private import (
     empty_on_cpu,
@@ -42,9 +42,8 @@ if TYPE_CHECKING:
     from xops._runtime.plans import PortablePlan
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128])
 _HUGE_BYTES = 4 << 20
-_known_layout = layouts.get
+_is_grad_enabled = torch.is_grad_enabled
 
 
 def _is_always_true(condition: torch.SymBool) -> bool:
@@ -96,12 +95,6 @@ def _address(x: torch.Tensor) -> int:
     return pointer if pointer > x.storage_offset() * x.itemsize else 0
 
 
-def _new_layout(described: tuple[object, ...], x: torch.Tensor) -> Layout:
-    if any(type(size) is not int for size in x.shape):
-        raise RuntimeError("the sizes are a tracer's")
-    return layouts.put(described, Layout(x, described[2:]))
-
-
 def _obstacle(x: torch.Tensor) -> str | None:
     """Why no kernel may touch `x`."""
     if type(x) not in _PLAIN_TYPES:
@@ -119,27 +112,30 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def context(self) -> Hashable:
         return _is_only_compiling() if is_transforming() else self
 
-    def inspect(self, x: torch.Tensor) -> tuple[Hashable, int]:
+    def inspect(self, x: torch.Tensor) -> tuple[Hashable, Sizes, int]:
         try:
             if type(x) in _PLAIN_TYPES:
-                dtype, training = x.dtype, _needs_gradient(x)
-                lazy = x.is_neg() or (dtype in _COMPLEX and x.is_conj())
-                described = (x.shape, x.stride(), dtype, x.is_cpu or x.device, lazy, training)
-                layout = _known_layout(described) or _new_layout(described, x)
-                pointer, start = x.data_ptr(), x.storage_offset() * layout.itemsize
-                if pointer > start and start + layout.extent <= x.untyped_storage().nbytes():
-                    return layout, pointer
-        except RuntimeError:  # it has no shape, strides or memory, or its sizes are a tracer's
+                dtype, sizes, pointer = x.dtype, (*x.shape, *x.stride()), x.data_ptr()
+                start = x.storage_offset()
+                start = start and start * dtype.itemsize
+                end = start + (x.nbytes if x.is_contiguous() else extent(x))
+                # Under `jit.trace` the sizes are tensors.
+                if (
+                    start < pointer
+                    and end <= x.untyped_storage().nbytes()
+                    and (not sizes or type(sizes[0]) is int)
+                ):
+                    is_lazy = x.is_neg() or (dtype.is_complex and x.is_conj())
+                    is_training = x.requires_grad and _is_grad_enabled()
+                    return (dtype, len(sizes), x.is_cpu or x.device, is_lazy, is_training), sizes, pointer
+        except RuntimeError:  # it has no shape, strides or memory, or its sizes are symbols
             pass
         if x.is_nested or x.layout is not torch.strided or shortfall(x):
-            return "refused", 0  # no plan has this key, since `admit` raises
+            return "refused", (), 0  # no plan has this key, since `admit` raises
         if any(map(symbols.is_symbol, (*x.shape, *x.stride()))):
-            return object(), 0  # a plan that holds symbols serves only the trace that they belong to
+            return object(), (), 0  # a plan that holds symbols serves only the trace that they belong to
         shape, strides = tuple(map(int, x.shape)), tuple(map(int, x.stride()))
-        return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), 0
-
-    def split_layout(self, layout: object) -> tuple[Hashable, tuple[int, ...]] | None:
-        return layout.split if type(layout) is Layout else None
+        return (shape, strides, x.dtype, x.device, _obstacle(x), _needs_gradient(x)), (), 0
 
     def is_writable(self, x: torch.Tensor) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
@@ -256,6 +252,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def strides(self, x: torch.Tensor) -> tuple[tuple[int, ...], bool]:
         return tuple([stride * x.itemsize for stride in x.stride()]), False
 
+    def stride_unit(self, x: torch.Tensor) -> int:
+        return x.itemsize
+
     def dialect(self, like: torch.Tensor) -> Dialect:
         is_cuda = like.is_cuda
         return dialect_for(is_cuda, is_cuda and torch.is_autocast_enabled("cuda"), torch.get_default_dtype())
@@ -291,25 +290,36 @@ class Torch(CompiledLibrary[torch.Tensor]):
 
         return launch.compiled(tasks, slots)
 
-    def launcher(self, kernels: Any, like: torch.Tensor) -> Launch:
+    def launcher(self, like: torch.Tensor) -> Launch:
         if like.is_cuda:
-            stream = functools.partial(stream_of, like.get_device())
-            return cuda.launches().launcher(kernels, stream)
-        return _cpu_launcher()(kernels)
+            return cuda.launches().launcher(functools.partial(stream_of, like.get_device()))
+        return _cpu_launcher()
 
-    def allocator(self, allocation: Dense, like: torch.Tensor) -> Callable[[], torch.Tensor]:
-        shape, own, _, strides, nbytes, _ = allocation
-        dtype = getattr(torch, own.name)
-        if not like.is_cpu:
-            return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
-        if nbytes < _HUGE_BYTES:
-            return functools.partial(empty_on_cpu, shape, strides, dtype)
-        return functools.partial(_allocate_large, shape, strides, dtype, nbytes)
-
-    pointer = staticmethod(torch.Tensor.data_ptr)
+    def allocator(self, like: torch.Tensor) -> Allocate[torch.Tensor]:
+        return _allocate_on_cpu if like.is_cpu else functools.partial(_allocate_on, like.device)
 
     def mark_written(self, outs: Sequence[torch.Tensor]) -> None:
         torch.autograd.graph.increment_version(outs)
+
+
+_native = functools.cache(lambda dtype: getattr(torch, dtype.name))
+
+
+def _allocate_on(device: torch.device, allocation: tuple[Any, ...], words: Words) -> torch.Tensor:
+    shape, dtype, _, strides, _, _ = allocation
+    tensor = torch.empty_strided(shape, strides, dtype=_native(dtype), device=device)
+    words.append(tensor.data_ptr())
+    return tensor
+
+
+def _allocate_on_cpu(allocation: tuple[Any, ...], words: Words) -> torch.Tensor:
+    shape, dtype, _, strides, nbytes, _ = allocation
+    if nbytes < _HUGE_BYTES:
+        tensor = empty_on_cpu(shape, strides, _native(dtype))
+    else:
+        tensor = _allocate_large(shape, strides, _native(dtype), nbytes)
+    words.append(tensor.data_ptr())
+    return tensor
 
 
 def _allocate_large(shape: Shape, strides: Shape, dtype: torch.dtype, nbytes: int) -> torch.Tensor:
@@ -325,12 +335,11 @@ def _allocate_large(shape: Shape, strides: Shape, dtype: torch.dtype, nbytes: in
 
 
 @functools.cache
-def _cpu_launcher() -> Callable[[Any], Launch]:
+def _cpu_launcher() -> Launch:
     """torch's OpenMP threads spin after each of its ops, so using them beats competing with them."""
     from xops_backends.cpu import launch, team
 
-    threads = team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads)
-    return functools.partial(launch.launcher, threads)
+    return launch.launcher(team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads))
 
 
 LIBRARY = Torch("torch")

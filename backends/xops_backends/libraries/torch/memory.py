@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import operator
 
 import torch
 
-from xops._runtime.cache import BoundedCache
 from xops_backends.libraries.torch.private import is_transforming, is_wrapper, is_zeros
 
 
-class Layout:
-    """Stands for a layout in a plan's key, so that one look-up serves both the key and the check."""
-
-    __slots__ = ("extent", "itemsize", "split")
-
-    def __init__(self, x: torch.Tensor, rest: Hashable) -> None:
-        """`rest` is all that a plan depends on besides the shape and the strides."""
-        itemsize, shape, strides = x.itemsize, x.shape, x.stride()
-        self.itemsize, self.extent = itemsize, _extent(x)
-        sizes = (*shape, *[stride * itemsize for stride in strides])
-        self.split = (rest, len(shape)), sizes
-
-
-layouts: BoundedCache[Hashable, Layout] = BoundedCache(4096)
-
-
-def _extent(x: torch.Tensor) -> int:
+def extent(x: torch.Tensor) -> int:
     """The bytes from the start of the first element to the end of the last."""
     if not x.numel():
         return 0
-    if x.is_contiguous():
-        return x.nbytes
-    return (sum((size - 1) * stride for size, stride in zip(x.shape, x.stride())) + 1) * x.itemsize
+    strides = x.stride()
+    return (sum(map(operator.mul, x.shape, strides)) - sum(strides) + 1) * x.itemsize
 
 
 def shortfall(x: torch.Tensor) -> str | None:
@@ -47,7 +29,7 @@ def shortfall(x: torch.Tensor) -> str | None:
     has_own_dispatch = type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if has_own_dispatch or not (x.is_cpu or x.is_cuda) or is_wrapper(x) or is_zeros(x):
         return None
-    needed, held = x.storage_offset() * x.itemsize + _extent(x), x.untyped_storage().nbytes()
+    needed, held = x.storage_offset() * x.itemsize + extent(x), x.untyped_storage().nbytes()
     if needed <= held or not x.numel():
         return None
     return f"the storage of a tensor was shrunk or freed: it has {held} bytes, but the tensor needs {needed}"

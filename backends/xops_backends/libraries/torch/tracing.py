@@ -17,7 +17,8 @@ from xops._broadcast.steps import Recorded
 from xops._ir import graph, shortcuts
 from xops._ir.graph import Node
 from xops._ir.symbols import is_symbol
-from xops._runtime.plans import PortablePlan, Words
+from xops._runtime.library import Words
+from xops._runtime.plans import PortablePlan
 
 # `jit.trace` drops an op whose result is unused, but never a call of a scripted function.
 _scripted = functools.cache(torch.jit.script)
