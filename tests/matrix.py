@@ -194,7 +194,7 @@ class Torch(Backend):
     def download(self, array):
         tensor = array.detach().cpu().resolve_conj().resolve_neg()
         name = str(tensor.dtype).removeprefix("torch.")
-        if name in FLOATS:  # torch hands bfloat16 and the 8-bit floats to NumPy only as bits
+        if "float" in name:  # torch hands bfloat16 and the 8-bit floats to NumPy only as bits
             tensor = tensor.view(getattr(self.xp, f"int{8 * tensor.itemsize}"))
         return tensor.numpy().view(name)
 

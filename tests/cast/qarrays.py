@@ -8,7 +8,7 @@ from tests import draw, oracle
 from tests.matrix import FLOAT8
 from tests.oracle.quantized import PACKED
 
-INTEGER_STORAGE = ("int8", "uint8", "int16", "uint16", "int32", "int4", "uint4")
+INTEGER_STORAGE = ("int8", "uint8", "int16", "uint16", "int32", "int4", "uint4", "int2", "uint2", "uint1")
 STORAGE = (*INTEGER_STORAGE, *FLOAT8, "float4_e2m1fn")
 
 
@@ -17,9 +17,8 @@ def make_qtype(backend, quantization):
         return backend.asarray(parameter) if isinstance(parameter, np.ndarray) else parameter
 
     scale, zero_point = place(quantization.scale), place(quantization.zero_point)
-    return xops.QType(
-        quantization.storage, scale, zero_point, axis=quantization.axis, block=quantization.block
-    )
+    options = {name: getattr(quantization, name) for name in ("axis", "block", "scale_dtype", "nodata")}
+    return xops.QType(quantization.storage, scale, zero_point, offset=place(quantization.offset), **options)
 
 
 def stored(backend, codes, quantization):
@@ -45,14 +44,16 @@ def draw_quantization(rng, storage, shape, axis=None, block=None):
     if axis is None:
         entries = ()
     elif block is None:
-        entries = (shape[axis],)
+        entries = [shape[each] for each in np.atleast_1d(axis)]
     else:
         entries = list(shape)
-        entries[axis] = -(-shape[axis] // block)
-    scale = np.asarray(rng.choice([0.02, 0.1, 0.25, 0.5, 1.0, 3.0, 7.0], entries), "float32")
+        for each, size in np.broadcast(axis, block):
+            entries[each] = -(-shape[each] // size)
+    scale = np.asarray(rng.choice([0.02, 0.1, 0.25, 0.5, 1.0, 3.0, 7.0, -0.3, -2.0, 0.0], entries), "float32")
     zero_point = np.zeros(entries, "int32")
     if storage in INTEGER_STORAGE:
-        zero_point = rng.integers(0 if storage.startswith("u") else -7, 8, entries, "int32")
+        info = ml_dtypes.iinfo(storage)
+        zero_point = rng.integers(max(int(info.min), -7), min(int(info.max), 7) + 1, entries, "int32")
     if axis is None:
         scale, zero_point = scale.item(), zero_point.item()
     return oracle.Quantization(storage, scale, zero_point, axis, block)

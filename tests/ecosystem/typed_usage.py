@@ -37,6 +37,7 @@ def a_result_has_the_type_of_its_input(x: Foreign, array: NDArray[np.float32]) -
 
 def quantized_results(x: Foreign) -> None:
     q = assert_type(xops.cast(x, xops.calibrate(x, "int8")), xops.QArray)
+    assert_type(xops.cast(x, "mxfp4"), xops.QArray)
     assert_type(xops.cast(q, "float32"), Any)
     assert_type(xops.pool(q, "sum", 2), Any)
     assert_type(xops.gather_reduce(q, x, "sum"), Any)

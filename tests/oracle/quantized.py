@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.oracle.casts import cast, from_numbers, is_float, numbers, to_integer
 
-PACKED = ("int4", "uint4", "float4_e2m1fn")
+PACKED = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2, "uint1": 1}
 WIDE = ("float64", "int32", "uint32", "int64", "uint64")
 
 
@@ -16,8 +16,11 @@ class Quantization:
     storage: str
     scale: object
     zero_point: object = 0
-    axis: int | None = None
-    block: int | None = None
+    axis: int | tuple | None = None
+    block: int | tuple | None = None
+    scale_dtype: str = "float32"
+    offset: object = None
+    nodata: int | None = None
 
     def spread(self, parameter, shape):
         """The scale or zero point of each element of an array of `shape`."""
@@ -26,15 +29,19 @@ class Quantization:
             if parameter.ndim == 0:
                 entry = ()
             elif self.block is None:
-                entry = (position[self.axis],)
+                entry = [position[axis] for axis in np.atleast_1d(self.axis)]
             else:
                 entry = list(position)
-                entry[self.axis] //= self.block
+                for axis, block in np.broadcast(self.axis, self.block):
+                    entry[axis] //= block
             cells[position] = parameter[tuple(entry)]
         return cells
 
     def scales(self, shape):
-        return self.spread(np.asarray(self.scale, "float32"), shape)
+        return self.spread(np.asarray(self.scale).astype(self.scale_dtype).astype("float32"), shape)
+
+    def offsets(self, shape, precision):
+        return self.spread(np.asarray(self.offset, precision), shape)
 
     def zero_points(self, shape):
         return self.spread(np.asarray(self.zero_point, "int64"), shape)
@@ -42,10 +49,11 @@ class Quantization:
     def pack(self, codes):
         if self.storage not in PACKED:
             return codes
-        nibbles = codes.view("uint8") & 15
-        packed = np.zeros((*codes.shape[:-1], (codes.shape[-1] + 1) // 2), "uint8")
+        bits = PACKED[self.storage]
+        fields, count = codes.view("uint8") & (2**bits - 1), 8 // bits
+        packed = np.zeros((*codes.shape[:-1], -(-codes.shape[-1] // count)), "uint8")
         for column in range(codes.shape[-1]):
-            packed[..., column // 2] |= nibbles[..., column] << (4 * (column % 2))
+            packed[..., column // count] |= fields[..., column] << (bits * (column % count))
         return packed
 
 
@@ -60,7 +68,12 @@ def real_values(codes, source, precision):
     else:
         steps = cast(codes.astype("int64") - source.zero_points(codes.shape), precision)
     with np.errstate(all="ignore"):
-        return np.asarray(steps * source.scales(codes.shape).astype(precision))
+        values = np.asarray(steps * source.scales(codes.shape).astype(precision))
+    if source.offset is not None:
+        values += source.offsets(codes.shape, precision)
+    if source.nodata is not None:
+        values[codes.astype("int64") == source.nodata] = np.nan
+    return values
 
 
 def dequantize(codes, source, dtype="float32", **rules):
@@ -74,11 +87,19 @@ def quantize(x, target, *, source=None, rounding=None, overflow=None):
     else:
         real = real_values(x, source, arithmetic(target.storage))
     with np.errstate(all="ignore"):
-        steps = numbers(np.asarray(real / target.scales(x.shape).astype(real.dtype)))
+        real = real if target.offset is None else real - target.offsets(x.shape, real.dtype)
+        scales = target.scales(x.shape).astype(real.dtype)
+        steps = numbers(np.where(scales == 0, 0, real / scales))
     if is_float(target.storage):
         return from_numbers(steps, x.shape, target.storage, overflow=overflow)
     info = ml_dtypes.iinfo(target.storage)
     rule = int(info.min), int(info.max), rounding or "half_even", overflow or "saturate"
     zero_points = numbers(target.zero_points(x.shape))
     codes = [to_integer(step, *rule, zero_point) for step, zero_point in zip(steps, zero_points)]
+    for place, value in enumerate(numbers(np.asarray(real)) if target.nodata is not None else ()):
+        if value != value:
+            codes[place] = target.nodata
+        elif codes[place] == target.nodata:
+            lower = target.nodata == rule[1] or steps[place] + zero_points[place] < target.nodata
+            codes[place] += -1 if lower and target.nodata > rule[0] else 1
     return np.array(codes, "int64").astype(target.storage).reshape(x.shape)

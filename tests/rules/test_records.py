@@ -88,6 +88,8 @@ def test_a_reducer_that_claims_to_be_idempotent_is(name):
 def test_every_format_holds_its_codes(backend, name):
     assert isinstance(FORMATS[name], Format)
     x = np.array([[0, 0.5, 1], [2, 1.5, 3]], "float32")
+    if FORMATS[name].dtype.max < 6:  # it has just these two values in common with the others
+        x = np.array([[0, 0, 0.5], [0, 0.5, 0.5]], "float32")
     q = xops.cast(backend.asarray(x), xops.QType(name, 0.5))
     backend.check(xops.cast(xops.pool(q, "max", (2, 1)), "float32"), x[1:])
 

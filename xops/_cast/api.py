@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Literal, overload
 
-from xops._cast.calls import quantize
+from xops._cast.calls import quantize, quantize_named
 from xops._cast.definitions import Cast
+from xops._cast.named import NAMED_FORMATS, FormatName
 from xops._cast.qarray import QArray
 from xops._cast.qtype import QType
 from xops._ir import dtypes
@@ -24,7 +25,7 @@ _casts: BoundedCache[tuple[object, ...], Cast] = BoundedCache(256)  # quicker th
 @overload
 def cast(
     x: object,
-    dtype: QType,
+    dtype: QType | FormatName,
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
@@ -58,7 +59,9 @@ def cast(
     ----------
     x : array or QArray
     dtype : dtype, str or QType
-        A `QType` gives ``saturate(round(x / scale) + zero_point)``, by true division.
+        A `QType` gives ``saturate(round(x / scale) + zero_point)``, by true division. The formats
+        ``"mxfp4"``, ``"mxfp8"``, ``"nvfp4"``, ``"nf4"``, ``"q8_0"`` and ``"q4_0"`` take their scales
+        from `x`, in blocks along its last axis, and give a `QArray` too.
     rounding : {"trunc", "floor", "ceil", "half_even", "half_away"}, optional
         For integer targets: ``"trunc"`` by default, ``"half_even"`` for a `QType`. Float targets
         always round once, to nearest even.
@@ -90,6 +93,8 @@ def cast(
     try:  # with the type, since some libraries warn when their dtype is compared with another's
         definition = _casts[type(dtype), dtype, rounding, overflow]
     except (KeyError, TypeError):
+        if isinstance(dtype, str) and dtype in NAMED_FORMATS:
+            return quantize_named(x, dtype, rounding, overflow, out)
         definition = Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow)
         with contextlib.suppress(TypeError):  # an option is no string, which planning will say
             _casts.put((type(dtype), dtype, rounding, overflow), definition)

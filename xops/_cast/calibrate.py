@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 
-from xops._cast.qtype import QType, assembled, checked_form
-from xops._cast.quantized import Form
-from xops._ir import arguments, graph
+from xops._cast.qtype import QType, assembled
+from xops._cast.quantized import Axes, Form, bits_dtype, checked_form
+from xops._cast.scales import narrowed, zero_point_rule
+from xops._ir import arguments, cast_rules, dtypes, graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, bool_, float32, float64, int32
 from xops._ir.element import by_library, element
 from xops._ir.extremes import MAX, MIN, Extreme
 from xops._ir.folds import Folding
-from xops._ir.functions import call, where
-from xops._ir.graph import Along, Node
+from xops._ir.functions import call, detached, where
+from xops._ir.graph import Node
+from xops._ir.minifloat import widen
 from xops._ir.namespace import Namespace, Value
 from xops._ir.symbols import is_symbol
 from xops._ir.windows import Window, dividing, sliding
@@ -29,7 +31,13 @@ _MARGIN = 2.0**-22  # more than the roundings of a scale, a code and their produ
 
 @public()
 def calibrate(
-    x: object, storage: object, *, symmetric: bool = False, axis: int | None = None, block: int | None = None
+    x: object,
+    storage: object,
+    *,
+    symmetric: bool = False,
+    axis: Axes = None,
+    block: Axes = None,
+    scale_dtype: object = "float32",
 ) -> QType:
     """The `QType` that covers the finite values of `x`, and zero.
 
@@ -41,8 +49,11 @@ def calibrate(
     symmetric : bool, default False
         Put zero in the middle of the codes: the zero point is 0, or half the range if unsigned.
         Float storage is always symmetric.
-    axis, block : int, optional
+    axis, block : int or tuple of int, optional
         Calibrate each position along `axis`, or each `block` elements along it, separately.
+    scale_dtype : dtype or str, default "float32"
+        As for `QType`. A narrower scale is rounded up, so that it still covers the values, unless it
+        would exceed the dtype.
 
     Returns
     -------
@@ -57,55 +68,54 @@ def calibrate(
     """
     with naming("calibrate"):
         library = None if isinstance(x, Symbolic) else library_for(x)
-        form = checked_form(storage, axis, block)
-        symmetric = arguments.flag(symmetric, "symmetric")
-    scale, zero = run(_Covering.of(form, symmetric), (x,))
-    if axis is None and library and library.is_concrete(scale):
+        form = checked_form(storage, axis, block, scale_dtype)
+        symmetric = arguments.flag(symmetric, "symmetric") or form.format.dtype.is_float
+        if symmetric and form.format.dtype.bits == 1:
+            raise ValueError(f"symmetric needs a code on each side of zero, which {form.storage} lacks")
+    scale, *rest = run(_Covering.of(form, symmetric), (x,))
+    zero = rest[0] if rest else _middle(form.format.dtype)
+    if form.axis is None and library and library.is_concrete(scale):
         scale, zero = library.elements([scale]).number(scale), int(zero)
     return assembled(form, scale, zero)
 
 
 class _Covering(Op):
-    """Gives the scale and the zero point."""
+    """Gives the scale, and the zero point unless it is `symmetric`."""
 
     name = "calibrate"
     form: Form
     symmetric: bool
 
-    def define(self, x: Node) -> tuple[Node, Node]:
+    def define(self, x: Node) -> tuple[Node, ...]:
         if x.dtype.kind == "c":
             raise TypeError(f"x must hold real numbers, not {x.dtype}")
-        storage, shape = self.form.format.dtype, self.form.scale_shape(x.shape)
+        storage, scale_dtype = self.form.format.dtype, dtypes.named(self.form.scale_dtype)
         largest = x.dtype.max if x.dtype.is_float else math.inf  # casts to integers saturate
         x = convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
-        if self.symmetric or storage.is_float:
-            (size,) = _finite_extremes(call("abs", x.dtype, x), (MAX,), self.form, shape)
-            steps = storage.max - _middle(storage)
-            scale = graph.apply(_symmetric_scale, float32, size, options=(storage, steps, largest))
-            return scale, graph.broadcast(graph.constant(_middle(storage), int32), shape)
-        ends = _finite_extremes(x, (MIN, MAX), self.form, shape)
-        scale, zero = (
-            graph.apply(_asymmetric, dtype, *ends, options=(storage, largest, part))
-            for part, dtype in enumerate((float32, int32))
-        )
-        return scale, zero
+        x, options = x if scale_dtype is float32 else detached(x), (storage, scale_dtype, largest)
+        if self.symmetric:
+            (size,) = _finite_extremes(call("abs", x.dtype, x), (MAX,), self.form)
+            scale, zero = graph.apply(_symmetric_scale, float32, size, options=options), []
+        else:
+            ends = _finite_extremes(x, (MIN, MAX), self.form)
+            scale = graph.apply(_asymmetric, float32, *ends, options=(*options, 0))
+            code = graph.apply(_asymmetric, int32, *ends, options=(*options, 1))
+            zero = [convert(code, zero_point_rule(storage.name).dtype)]
+        return scale if scale_dtype is float32 else narrowed(scale, scale_dtype), *zero
 
 
-def _finite_extremes(x: Node, extremes: tuple[Extreme, ...], form: Form, shape: graph.Shape) -> list[Node]:
-    _, axis, block = form
+def _finite_extremes(x: Node, extremes: tuple[Extreme, ...], form: Form) -> list[Node]:
+    shape, blocks = form.scale_shape(x.shape), form.blocks(x.ndim)
     if 0 in x.shape:
         return [graph.broadcast(graph.constant(0.0, float64), shape)] * len(extremes)
     x = where(call("isfinite", bool_, x), x, graph.constant(0.0, x.dtype))
-    along = None if axis is None else axis % x.ndim
-    windows = [
-        _blocks(n, block) if block and i == along else None if block or i == along else dividing(n, 1)
-        for i, n in enumerate(x.shape)
-    ]
+    if form.block is None:
+        windows = [None if i in blocks else dividing(n, 1) for i, n in enumerate(x.shape)]
+    else:
+        windows = [_blocks(n, blocks[i]) if i in blocks else None for i, n in enumerate(x.shape)]
     folded = Folding(extremes, (x.dtype,) * len(extremes)).over_windows([x] * len(extremes), windows)
     ends = [convert(end, float64) for end in folded]
-    if block:
-        return ends
-    return [graph.view(end, [Along(0 if i == along else None) for i in range(x.ndim)], shape) for end in ends]
+    return ends if form.block else list(map(form.compact, ends))
 
 
 def _blocks(length: int, block: int) -> Window:
@@ -119,17 +129,25 @@ def _middle(storage: DType) -> int:
 
 
 @element(by_library)
-def _symmetric_scale(xp: Namespace, size: Value, storage: DType, steps: float, largest: float) -> Value:
-    scale = _scale(xp, size, storage, steps)
-    return xp.where(size * (1 + _MARGIN) > largest, _scale_within(xp, size / steps), scale)
+def _symmetric_scale(xp: Namespace, size: Value, storage: DType, scale_dtype: DType, largest: float) -> Value:
+    steps = storage.max - _middle(storage)
+    scale = _scale(xp, size, storage, scale_dtype, steps)
+    if scale_dtype is float32:
+        return xp.where(size * (1 + _MARGIN) > largest, _scale_within(xp, size / steps, float32), scale)
+    step = xp.astype(scale, float64)
+    reach = size * 1.25 if storage.is_float else size + step / 2  # of the code that `size` rounds to
+    within = _scale_within(xp, size / (steps + storage.is_integer), scale_dtype)
+    return xp.where((reach > largest) & (step * steps * (1 + _MARGIN) > largest), within, scale)
 
 
 @element(by_library)
-def _asymmetric(xp: Namespace, low: Value, high: Value, storage: DType, largest: float, part: int) -> Value:
+def _asymmetric(
+    xp: Namespace, low: Value, high: Value, storage: DType, scale_dtype: DType, largest: float, part: int
+) -> Value:
     """The scale (part 0) or the zero point (part 1) for values from `low` to `high`."""
     zero, steps = xp.constant(0, float64), float(storage.max - storage.min)
     below, above = -xp.minimum(low, zero), xp.maximum(high, zero)
-    scale = _scale(xp, above + below, storage, steps)
+    scale = _scale(xp, above + below, storage, scale_dtype, steps)
     step = xp.astype(scale, float64)
     steps_below = xp.minimum(xp.round(below / step), xp.constant(steps, float64))
 
@@ -140,23 +158,35 @@ def _asymmetric(xp: Namespace, low: Value, high: Value, storage: DType, largest:
     whole_steps = xp.floor(
         xp.where(overflows, farthest, step) / xp.where(overflows, above + below, step) * steps
     )
+    if scale_dtype is not float32 or storage.bits == 1:  # the other end may then reach its last code too
+        whole_steps = xp.maximum(whole_steps, steps - whole_steps)
     if part == 0:
-        return xp.where(overflows, _scale_within(xp, farthest / whole_steps), scale)
+        return xp.where(overflows, _scale_within(xp, farthest / whole_steps, scale_dtype), scale)
     steps_below = xp.where(overflows, xp.where(below > above, whole_steps, steps - whole_steps), steps_below)
     return xp.astype(steps_below + storage.min, int32)
 
 
-def _scale_within(xp: Namespace, step: Value) -> Value:
+def _scale_within(xp: Namespace, step: Value, scale_dtype: DType) -> Value:
     """A scale whose multiples stay below those of `step`, however they are rounded."""
-    return xp.astype(step * (1 - _MARGIN), float32)
+    return _rounded(xp, xp.astype(step * (1 - _MARGIN), float32), scale_dtype, up=False)
 
 
-def _scale(xp: Namespace, span: Value, storage: DType, steps: float) -> Value:
-    limits = (xp.constant(end, float64) for end in (2.0**-126, float32.max))
+def _scale(xp: Namespace, span: Value, storage: DType, scale_dtype: DType, steps: float) -> Value:
+    limits = (xp.constant(end, float64) for end in (2.0**-126, scale_dtype.max))
     step = xp.divide(span, xp.constant(steps, float64))
     exact = xp.where(span == 0, xp.constant(1, float64), xp.clip(step, *limits))
     scale = xp.astype(exact, float32)
-    if storage is not int32:
+    if storage is int32:  # with this many codes, rounding the scale down would leave the ends uncovered
+        scale = xp.where(xp.astype(scale, float64) < exact, scale * (1 + math.ldexp(1, -23)), scale)
+    return _rounded(xp, scale, scale_dtype, up=True)
+
+
+def _rounded(xp: Namespace, scale: Value, dtype: DType, up: bool) -> Value:
+    """The float32 of the first number of `dtype` from positive `scale` on, upwards or downwards."""
+    if dtype is float32:
         return scale
-    # With this many codes, rounding the scale down would leave the ends of the range uncovered.
-    return xp.where(xp.astype(scale, float64) < exact, scale * (1 + math.ldexp(1, -23)), scale)
+    nearest = cast_rules.convert(xp, scale, float32, dtype, "trunc", "saturate")
+    value, carrier = widen(xp, nearest, dtype), bits_dtype(dtype)
+    code = xp.astype(xp.bitcast(nearest, carrier), int32)
+    code = xp.where(value < scale, code + 1, code) if up else xp.where(value > scale, code - 1, code)
+    return widen(xp, xp.bitcast(xp.astype(code, carrier), dtype), dtype)

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 from xops._cast import straight_through
 from xops._cast.definitions import TO_FLOAT32, OnQArray, Quantize, QuantizedResult, TakesQArray
+from xops._cast.named import NAMED_FORMATS, QuantizeNamed
 from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of, spare_codes
-from xops._cast.qtype import QType, assembled
+from xops._cast.qtype import QType, assembled, numbers_of
 from xops._cast.quantized import Form
 from xops._ir import symbols
 from xops._ir.dtypes import FLOAT8
-from xops._ir.graph import Shape
+from xops._ir.graph import Node, Shape
 from xops._runtime.adapters import library_of
-from xops._runtime.definitions import Definition
+from xops._runtime.definitions import Definition, Op
 from xops._runtime.dispatch import COMPOUND_VALUES, run
 from xops._runtime.naming import naming
 from xops._runtime.operands import HostData, is_plain, library_for, shape_of
@@ -46,7 +47,7 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
     """The quantized result, or None if no QType can describe it."""
     qtype, length = q._qtype, q._length
     form = qtype._form
-    if form.axis is not None or length is not None:  # else the result has this QType, whatever the sizes
+    if form.axis is not None or length is not None or form.has_offset:  # else the result has this QType
         with naming(op.name):
             others = [
                 x if isinstance(x, Symbolic) or library_of(x) or is_plain(x) else HostData(x) for x in others
@@ -57,8 +58,8 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
         if result is None:
             return None
         if form.axis is not None and op.define_numbers is not None:
-            numbers = run(_on_qarray(op, form, spare_codes(q), result.form), (*operands_of(q), *others))
-            qtype = assembled(result.form, *numbers)
+            moved = iter(run(_on_qarray(op, form, spare_codes(q), result.form), (*operands_of(q), *others)))
+            qtype = assembled(result.form, *[next(moved) if shape_of(x) else x for x in numbers_of(qtype)])
         length = None if length is None else result.shape[-1]
     written = out if out is None else data_of_out(op.name, out, qtype, length)
     data = run(_on_qarray(op, form, spare_codes(q), "data"), (*operands_of(q), *others), written)
@@ -81,9 +82,35 @@ def quantize(x: object, qtype: QType, rounding: object, overflow: object, out: o
     qtype = qtype._settled("cast")
     origin = straight_through.origin_of(x, qtype)  # read first, since `out` may be `x`
     as_bits = storage.dtype in FLOAT8 and _lacks(data_of(x), form)
-    data = run(Quantize.of(form, as_bits, rounding, overflow), (x, qtype._scale, qtype._zero), written)
+    operands = (x, qtype._scale, qtype._zero, *qtype._more)
+    data = run(Quantize.of(form, as_bits, rounding, overflow), operands, written)
     q = finished(out, data, qtype, length)
     return q if origin is None else straight_through.made_from(q, origin)
+
+
+def quantize_named(x: object, name: str, rounding: object, overflow: object, out: object) -> QArray:
+    if rounding is not None or overflow is not None:
+        raise ValueError(f"cast: {name} has its own rules, and takes neither rounding nor overflow")
+    form, zero = NAMED_FORMATS[name].form, NAMED_FORMATS[name].zero_point
+    storage = form.format
+    length = symbols.plain(shape[-1]) if storage.is_packed and (shape := shape_of(x)) else None
+    as_bits = storage.dtype in FLOAT8 and _lacks(data_of(x), form)
+    data, scale, *more = run(QuantizeNamed.of(name, as_bits), (x,))
+    qtype = assembled(form, scale, zero, *more)
+    origin = straight_through.origin_of(x, qtype)
+    if out is not None:
+        data = run(_Copy.of(), (data,), data_of_out("cast", out, qtype, length, takes_numbers=True))
+    q = finished(out, data, qtype, length)
+    if origin is not None:  # the scales follow the values, so none is out of range
+        straight_through.with_gradient_of(q, origin, None)
+    return q
+
+
+class _Copy(Op):
+    name = "cast"
+
+    def define(self, x: Node) -> Node:
+        return x
 
 
 def real_values(x: HasDType | QArray) -> HasDType:

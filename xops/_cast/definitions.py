@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from xops._cast.quantized import Form, Numbers, Quantized
 from xops._ir import formats
@@ -27,8 +27,8 @@ class TakesQArray(Op):
     # The rules take the QArray as a `Quantized` or as its form and shape, and then the other operands.
     quantized_result: ClassVar[Callable[..., QuantizedResult | None]]  # None if no QType can describe it
     define_data: ClassVar[Callable[..., Results]]  # the result's data, followed by any other results
-    # The result's scale and zero point, if the op moves them.
-    define_numbers: ClassVar[Callable[..., tuple[Node, Node]] | None] = None
+    # Those of the result's numbers that vary in the QArray, if the op moves them.
+    define_numbers: ClassVar[Callable[..., tuple[Node, ...]] | None] = None
 
     @property
     def keeps_codes(self) -> bool:
@@ -46,7 +46,7 @@ class TakesQArray(Op):
 
 
 class OnQArray(Op):
-    """A `part` of the op on a QArray, whose data, scale and zero point are the first three operands."""
+    """A `part` of the op on a QArray, whose data and `Form.numbers` are the first operands."""
 
     op: TakesQArray
     form: Form
@@ -57,8 +57,9 @@ class OnQArray(Op):
     def name(self) -> str:  # type: ignore[override]
         return self.op.name
 
-    def define(self, data: Node, scale: Node, zero: Node, *others: Node | None) -> Results:
-        op, q = self.op, Quantized.opened(data, Numbers(self.form, scale, zero), self.spare)
+    def define(self, data: Node, *rest: Any) -> Results:
+        op, count = self.op, len(self.form.numbers)
+        q, others = Quantized.opened(data, Numbers(self.form, rest[:count]), self.spare), rest[count:]
         if self.part == "real":
             return op.define(q.real(op.working_dtype), *others)
         if self.part == "data":
@@ -98,10 +99,10 @@ class Quantize(TakesQArray):
     rounding: object
     overflow: object
 
-    def define(self, x: Node, scale: Node, zero: Node) -> Node:
+    def define(self, x: Node, *numbers: Node) -> Node:
         source = x.dtype if x.dtype.kind == "c" else float32  # integers are quantized as real numbers too
         rules = checked_rules(source, self.form.format.dtype, self.rounding, self.overflow)
-        codes = Numbers(self.form, scale, zero).over(x.shape).encode(x, *rules)
+        codes = Numbers(self.form, numbers).over(x.shape).encode(x, *rules)
         return self.form.format.packed(codes, self.as_bits)
 
     @property

@@ -53,6 +53,8 @@ class QArray:
                 raise TypeError(f"qtype must be a QType, not {qtype!r}")
             if not isinstance(data, Symbolic):
                 data = library_for(data, argument="data").admit(data)
+                if str(data.dtype).endswith("_x2"):  # torch's float4, which has no arithmetic
+                    data = data.view(library_for(data).elements([data]).native(dtypes.uint8))
             storage, stored = qtype._form.format, tuple(data.shape)
             real = storage.shape_held_by(stored) if shape is None else arguments.shape(shape)
             storage.check_data(dtypes.resolve(data.dtype, "the dtype of data"), stored, real)
@@ -153,8 +155,8 @@ def with_arrays(q: QArray, change: Callable[[Any], object]) -> QArray:
     return unflattened(change(q._data), q._qtype, q._length, real)
 
 
-def operands_of(q: QArray) -> tuple[object, object, object]:
-    return q._data, q._qtype._scale, q._qtype._zero
+def operands_of(q: QArray) -> tuple[object, ...]:
+    return q._data, q._qtype._scale, q._qtype._zero, *q._qtype._more
 
 
 def spare_codes(q: QArray) -> int:
@@ -165,7 +167,7 @@ def spare_codes(q: QArray) -> int:
     spare = storage.shape_held_by(stored)[-1] - q._length if stored else -1
     if symbols.is_symbol(spare):
         return spare
-    if spare not in (0, 1):  # the data was reshaped in place
+    if not 0 <= spare < storage.per_byte:  # the data was reshaped in place
         storage.check_data(storage.dtype, stored, q.shape)
     return int(spare)
 
@@ -175,12 +177,14 @@ def data_of(x: object) -> Any:
     return x._data if type(x) is QArray else x
 
 
-def data_of_out(op: str, out: object, qtype: QType, length: int | None) -> object:
+def data_of_out(
+    op: str, out: object, qtype: QType, length: int | None, takes_numbers: bool = False
+) -> object:
     """The array to write, where the result is quantized and `out` may be a QArray."""
     if type(out) is not QArray:
         return out
     # Learned numbers have moved since `out` was made, and `finished` gives it the new ones.
-    if out._qtype._form != qtype._form if qtype._is_learned else out._qtype != qtype:
+    if out._qtype._form != qtype._form if takes_numbers or qtype._is_learned else out._qtype != qtype:
         raise ValueError(f"{op}: out has {out._qtype!r}, but the result has {qtype!r}")
     if out._length != length:  # an odd length and the next are packed into the same bytes
         raise ValueError(f"{op}: out has shape {out.shape}, but the result's last axis has size {length}")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from xops._cast import scales
 from xops._cast.definitions import TO_FLOAT32, Cast
-from xops._cast.quantized import Form
-from xops._ir import arguments, dtypes, formats
+from xops._cast.quantized import Axes, Form, checked_form
+from xops._ir import dtypes
+from xops._ir.graph import Node
+from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
 from xops._runtime.operands import HostData, library_for
@@ -21,37 +23,52 @@ _TO_INT32 = Cast.of(dtypes.int32, None, None)
 
 
 class QType:
-    """A quantized type: the code ``q`` stands for ``(q - zero_point) * scale``.
+    """A quantized type: the code ``q`` stands for ``(q - zero_point) * scale + offset``.
 
     Parameters
     ----------
     storage : dtype or str
-        int8, uint8, int16, uint16, int32, an 8-bit float, or one of ``"int4"``, ``"uint4"`` and
-        ``"float4_e2m1fn"``, which are packed two to a byte along the last axis, low nibble first.
+        int8, uint8, int16, uint16, int32, a signed 8-bit float, or one of ``"int4"``, ``"uint4"``,
+        ``"int2"``, ``"uint2"``, ``"uint1"``, ``"float4_e2m1fn"`` and ``"nf4"``, which are packed
+        along the last axis, from the low bits of each byte.
     scale : float, list or array
-        Finite and positive; held as float32. A list suits arrays of any library and device.
-        An array is copied, unless it is learned: a torch ``Parameter``, or a tensor that requires
-        gradients. Each `cast` then uses its current values, and the result keeps those.
+        Finite. Under a zero scale every value gets the zero point. A list suits arrays of any library
+        and device. An array is copied, unless it is learned: a torch ``Parameter``, or a tensor that
+        requires gradients. Each `cast` then uses its current values, which must be positive, and the
+        result keeps those.
     zero_point : int, list or array, default 0
         Within the range of `storage`; 0 for float storage. One number, or of the shape of `scale`.
-    axis : int, optional
-        Give each position along this axis its own scale, which is then 1-D.
-    block : int, optional
+    axis : int or tuple of int, optional
+        Give each position along these axes its own scale, which then has just those axes.
+    block : int or tuple of int, optional
         Give each `block` elements along `axis` their own scale, which then has the array's rank.
-        The last block may be short.
+        The last block may be short. A tuple with no `axis` is for the last axes.
+    scale_dtype : dtype or str, default "float32"
+        Or float16, bfloat16, float8_e4m3fn or float8_e8m0fnu. The scale is rounded to it, and held so.
+        Only a float32 scale has a gradient.
+    offset : float, list or array, optional
+        One number, or of the shape of `scale`.
+    nodata : int, optional
+        The code that stands for NaN, and that no other value gets. For integer storage.
+    tensor_scale : float or 0-d array, optional
+        A float32 factor of every scale, as NVFP4 has. The attribute `scale` is their product.
 
     Examples
     --------
     >>> xops.QType("uint8", 0.5, 128)
     QType('uint8', 0.5, 128)
+    >>> kelvin = xops.QType("int16", 0.25, offset=273.0, nodata=-32768)
+    >>> xops.cast(np.asarray([274.0, np.nan]), kelvin).data
+    array([     4, -32768], dtype=int16)
     """
 
-    __slots__ = ("_form", "_scale", "_zero")
+    __slots__ = ("_form", "_more", "_scale", "_zero")
     _form: Form
     # A Python number, `HostData` or an array. A learned tensor is in a tuple of one, so that it cannot
     # pass for an operand, and stays marked on its way through torch.compile. `_settled` removes those.
-    _scale: object
+    _scale: object  # narrow scales that vary are held as their bits, since not every library has the dtype
     _zero: object
+    _more: tuple[object, ...]  # the rest of `Form.numbers`, which are never learned
 
     @public(stand_in="construct")
     def __init__(
@@ -60,21 +77,21 @@ class QType:
         scale: object,
         zero_point: object = 0,
         *,
-        axis: int | None = None,
-        block: int | None = None,
+        axis: Axes = None,
+        block: Axes = None,
+        scale_dtype: object = "float32",
+        offset: object = None,
+        nodata: int | None = None,
+        tensor_scale: object = None,
     ) -> None:
         with naming("QType"):
-            self._form = checked_form(storage, axis, block)
-            self._scale = _checked(scale, scales.SCALE)
-            self._zero = _checked(zero_point, scales.zero_point_rule(self._form.storage))
-            shape, zero_shape = _shape(self._scale), _shape(self._zero)
-            if bool(shape) != (axis is not None) or (block is None and len(shape) > 1):
-                wanted = "one number" if axis is None else "1-D" if block is None else "of the array's rank"
-                raise ValueError(
-                    f"scale has shape {shape}, but with axis={axis}, block={block} it must be {wanted}"
-                )
-            if zero_shape not in ((), shape):
-                raise ValueError(f"zero_point has shape {zero_shape}, but scale has shape {shape}")
+            has = offset is not None, tensor_scale is not None
+            self._form = form = checked_form(storage, axis, block, scale_dtype, nodata, *has)
+            self._scale = scales.checked(scale, scales.scale_rule(form.scale_dtype))
+            self._zero = scales.checked(zero_point, scales.zero_point_rule(form.storage))
+            more = (offset, scales.OFFSET), (tensor_scale, scales.TENSOR_SCALE)
+            self._more = tuple([scales.checked(*pair) for pair in more if pair[0] is not None])
+            form.check_numbers([*map(_shape, numbers_of(self))])
 
     @property
     def _is_learned(self) -> bool:
@@ -87,10 +104,11 @@ class QType:
         scale, zero = self._scale, self._zero
         return assembled(
             self._form,
-            scales.snapshot(op, scale[0], scales.SCALE) if type(scale) is tuple else scale,
+            scales.snapshot(op, scale[0], scales.LEARNED_SCALE) if type(scale) is tuple else scale,
             scales.snapshot(op, zero[0], scales.zero_point_rule(self.storage))
             if type(zero) is tuple
             else zero,
+            *self._more,
         )
 
     @property
@@ -101,22 +119,46 @@ class QType:
     @property
     def scale(self) -> Any:
         """A float, or a float32 array."""
-        return _plain(self._scale, TO_FLOAT32)
+        form = self._form
+        if form.scale_dtype == "float32" and not form.has_tensor_scale:
+            return _plain(self._scale, TO_FLOAT32)
+        return _widened(form, self._scale, self._more[-1] if form.has_tensor_scale else None)
 
     @property
     def zero_point(self) -> Any:
         """An int, or an int32 array."""
-        return _plain(self._zero, _TO_INT32)
+        zero = _plain(self._zero, _TO_INT32)
+        return zero if isinstance(zero, int) else run(_TO_INT32, (zero,))
 
     @property
-    def axis(self) -> int | None:
-        """The axis along which the scale varies, if it does."""
+    def axis(self) -> Axes:
+        """The axis or axes along which the scale varies, if it does."""
         return self._form.axis
 
     @property
-    def block(self) -> int | None:
-        """How many elements along `axis` share a scale, if it is blocked."""
+    def block(self) -> Axes:
+        """How many elements along each `axis` share a scale, if it is blocked."""
         return self._form.block
+
+    @property
+    def scale_dtype(self) -> str:
+        """The name of the dtype that the scales are held in."""
+        return self._form.scale_dtype
+
+    @property
+    def offset(self) -> Any:
+        """A float, a float32 array or None."""
+        return _plain(self._more[0], TO_FLOAT32) if self._form.has_offset else None
+
+    @property
+    def nodata(self) -> int | None:
+        """The code that stands for NaN, if any does."""
+        return self._form.nodata
+
+    @property
+    def tensor_scale(self) -> Any:
+        """The factor that all scales have in common: a float, a 0-d float32 array or None."""
+        return self._more[-1] if self._form.has_tensor_scale else None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, QType):
@@ -124,103 +166,105 @@ class QType:
         return self is other or (
             self._form == other._form
             and _shape(self._scale) == _shape(other._scale)
-            and _equal(self.scale, other.scale)
-            and _equal(self.zero_point, other.zero_point)
+            and all(_equal(getattr(self, name), getattr(other, name)) for name in self._form.numbers)
         )
 
     def __hash__(self) -> int:
         return hash((self._form, _shape(self._scale)))
 
     def __repr__(self) -> str:
-        parts = [repr(self.storage), _text(self._scale)]
+        form, scale = self._form, self._scale
+        scale = HostData(_widened(form, scale, None)) if _is_brief(scale) else scale
+        parts = [repr(self.storage), _text(scale)]
         parts += [] if isinstance(self._zero, int) and not self._zero else [_text(self._zero)]
-        parts += [
-            f"{name}={value}" for name, value in zip(("axis", "block"), self._form[1:]) if value is not None
-        ]
+        usual = {"axis": None, "block": None, "scale_dtype": "float32", "nodata": None}
+        parts += [f"{name}={getattr(form, name)!r}" for name in usual if getattr(form, name) != usual[name]]
+        parts += [f"{name}={_text(numbers)}" for name, numbers in zip(form.numbers[2:], self._more)]
         return f"QType({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        # The public constructor and plain values, so that a pickle outlives changes to this class.
-        return _rebuild, (self.storage, _stored(self._scale), _stored(self._zero), self.axis, self.block)
+        # Names and plain values, so that a pickle outlives changes to this class.
+        return _restore, (self._form._asdict(), *map(_stored, numbers_of(self)))
 
     def __copy__(self) -> QType:
         return self  # it is immutable, and a copy by way of `__reduce__` would lose its gradient
 
 
 def _rebuild(storage: str, scale: object, zero_point: object, axis: int | None, block: int | None) -> QType:
+    """The first release's pickles call this."""
     return QType(storage, scale, zero_point, axis=axis, block=block)
 
 
-def parts_of(qtype: QType) -> tuple[Form, object, object]:
-    return qtype._form, qtype._scale, qtype._zero
+def _restore(options: dict[str, Any], *stored: object) -> QType:
+    """Pickles call this. It checks no values, since a named format marks a block with a NaN scale."""
+    form = checked_form(**options)
+    numbers = [HostData(np.array(x["values"], x["dtype"])) if type(x) is dict else x for x in stored]
+    form.check_numbers([*map(_shape, numbers)])
+    return assembled(form, *numbers)
 
 
-def assembled(form: Form, scale: object, zero: object) -> QType:
+def form_of(qtype: QType) -> Form:
+    return qtype._form
+
+
+def numbers_of(qtype: QType) -> tuple[object, ...]:
+    """Those that `Form.numbers` names, as they are held. They are operands once the type is settled."""
+    return qtype._scale, qtype._zero, *qtype._more
+
+
+def parts_of(qtype: QType) -> tuple[Form, *tuple[object, ...]]:
+    return qtype._form, *numbers_of(qtype)
+
+
+def assembled(form: Form, scale: object, zero: object, *more: object) -> QType:
     """A QType of parts that need no checks. Looking at its numbers would wait for a GPU."""
     qtype = object.__new__(QType)
-    qtype._form, qtype._scale, qtype._zero = form, scale, zero
+    qtype._form, qtype._scale, qtype._zero, qtype._more = form, scale, zero, more
     return qtype
 
 
 def arrays_of(qtype: QType) -> tuple[object, ...]:
-    """Its scale and zero point, if they vary along an axis."""
-    return () if qtype._form.axis is None else (qtype._scale, qtype._zero)
+    """Its numbers, if they vary along an axis."""
+    return () if qtype._form.axis is None else numbers_of(qtype)
 
 
 def stand_ins_of(qtype: QType) -> list[object]:
-    """Those of its scale and zero point that a fused function computed."""
-    return [x for x in (qtype._scale, qtype._zero) if isinstance(x, Symbolic)]
+    """Those of its numbers that a fused function computed."""
+    return [x for x in numbers_of(qtype) if isinstance(x, Symbolic)]
 
 
 def with_computed(qtype: QType, arrays: Iterator[Any]) -> QType:
     """`qtype`, with the next of `arrays` in place of each of `stand_ins_of` it."""
-
-    def held(numbers: object, kind: type) -> object:
-        if not isinstance(numbers, Symbolic):
-            return numbers
-        library = library_for(array := next(arrays))
-        is_number = not array.shape and library.is_concrete(array) and not library.is_differentiated(array)
-        return kind(library.elements([array]).number(array)) if is_number else array
-
     if not stand_ins_of(qtype):
         return qtype
-    return assembled(qtype._form, held(qtype._scale, float), held(qtype._zero, int))
+    numbers = [as_number(next(arrays)) if isinstance(x, Symbolic) else x for x in numbers_of(qtype)]
+    return assembled(qtype._form, *numbers)
 
 
-def checked_form(storage: object, axis: object, block: object) -> Form:
-    name = formats.resolve(storage).name
-    if axis is None and block is not None:
-        raise ValueError(f"block={block!r} needs an axis")
-    axis = None if axis is None else arguments.integer(axis, "axis")
-    return Form(name, axis, None if block is None else arguments.integer(block, "block", least=1))
+def as_number(array: Any) -> object:
+    """`array`, or its one number where that can be read and has no gradient."""
+    library = library_for(array)
+    if array.shape or not library.is_concrete(array) or library.is_differentiated(array):
+        return array
+    return library.elements([array]).number(array)
 
 
-def _checked(given: Any, rule: scales.Rule) -> object:
-    """`given` as a QType holds it: a private copy, unless it is learned."""
-    if type(given) is rule.number and rule.accepts(given):  # calls often make their type on the spot
-        return rule.held(cast(float, given))
-    argument = rule.argument
-    if isinstance(given, Symbolic):  # its values are checked when the fused function runs
-        return scales.snapshot("QType", given, rule)
-    from_python = isinstance(given, int | float | list | tuple | np.generic)
-    values = HostData(given).array if from_python else given
-    library = library_for(values, argument=argument)
-    values = library.admit(values)
-    if dtypes.resolve(values.dtype, f"the dtype of {argument}").kind not in "iuf":
-        raise TypeError(f"{argument} must hold real numbers, not {values.dtype}")
-    xp = library.elements([values])
-    with xp.quietly():
-        values = xp.astype(xp.operand(values), dtypes.float64)
-        if library.is_concrete(values) and not bool(xp.all(valid := rule.accepts(values, xp.trunc))):
-            raise ValueError(
-                f"{argument} must be {rule.wanted}, not {xp.first_failure(valid, values)[1][0]!r}"
-            )
-        if library.is_learned(given):
-            return (given,)
-        held = xp.result(xp.astype(values, rule.dtype), copy=True)
-    if isinstance(held, np.ndarray) and held.ndim == 0:
-        return held.item()
-    return HostData(held) if from_python else held
+def _widened(form: Form, scale: object, tensor_scale: object) -> object:
+    """The scale as float32, times any `tensor_scale`."""
+    if isinstance(scale, float) and tensor_scale is None:
+        return scale
+    if isinstance(scale, HostData | float) and isinstance(tensor_scale, float | None):
+        values = np.asarray(getattr(scale, "array", scale))
+        return as_number(run(_Scale.of(form), (values, tensor_scale)))
+    return run(_Scale.of(form), (scale, tensor_scale))
+
+
+class _Scale(Op):
+    name = "QType"
+    form: Form
+
+    def define(self, scale: Node, tensor_scale: Node | None) -> Node:
+        return self.form.real_scale(scale, tensor_scale)
 
 
 def _shape(numbers: object) -> tuple[int, ...]:
@@ -235,21 +279,23 @@ def _plain(numbers: object, definition: Cast) -> object:
 
 def _stored(numbers: object) -> object:
     """A learned tensor is itself, so that a copy of a model learns the copy of its parameter."""
-    if type(numbers) is tuple:
-        return numbers[0]
     if isinstance(numbers, HostData):
-        return numbers.array.tolist()
+        return {"values": numbers.array.tolist(), "dtype": numbers.dtype.name}
     return numbers.detach() if hasattr(numbers, "detach") else numbers
 
 
 def _equal(a: object, b: object) -> bool:
-    a, b = (x.tolist() if hasattr(x, "tolist") else x for x in (a, b))
-    return bool(np.all(np.asarray(a) == np.asarray(b)))
+    x, y = (np.asarray(x.tolist() if hasattr(x, "tolist") else x) for x in (a, b))
+    return bool(np.all((x == y) | (np.isnan(x) & np.isnan(y))))
+
+
+def _is_brief(numbers: object) -> TypeGuard[HostData]:
+    return isinstance(numbers, HostData) and numbers.array.size <= 8
 
 
 def _text(numbers: object) -> str:
     if isinstance(numbers, int | float):
         return str(np.float32(numbers) if isinstance(numbers, float) else numbers)
-    if isinstance(numbers, HostData) and numbers.array.size <= 8:
+    if _is_brief(numbers):
         return np.array2string(numbers.array, separator=", ").replace("\n", "")
     return f"<array of shape {_shape(numbers)}>"

@@ -89,10 +89,10 @@ class _RealValues(Op):
 
     sizes = ("spare",)
 
-    def define(self, data: Node, scale: Node, zero: Node, x: Node) -> Node:
-        codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, scale, zero), self.spare)
+    def define(self, data: Node, *rest: Node) -> Node:
+        codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, rest[:-1]), self.spare)
         value = scales.decode(detached(codes))
-        args = (value, convert(x, float32), scales.scale, scales.zero)
+        args = (value, scales.less_offset(convert(rest[-1], float32)), scales.scale, scales.zero)
         return graph.apply(_pass_through, float32, *args, options=(scales.format,))
 
 

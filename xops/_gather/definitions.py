@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from xops._cast.definitions import QuantizedResult, TakesQArray
-from xops._cast.quantized import Form, Quantized, Scales
+from xops._cast.quantized import Form, Quantized
 from xops._gather import selections
 from xops._gather.selections import Selection, needed
 from xops._ir import graph
 from xops._ir.conversions import stored
 from xops._ir.dtypes import float32, int64
-from xops._ir.graph import Along, Node, Shape
+from xops._ir.graph import Node, Shape
 from xops._ir.symbols import pinned
 
 
@@ -33,16 +33,18 @@ class _Gather(TakesQArray):
 
     def define_data(self, q: Quantized, indices: Node | None) -> Node:
         selection = self.select(q.codes.shape, needed(indices))
-        scales = _gathered_scales(q.scales, selection)
+        scales = q.scales.moved(lambda numbers: graph.take(numbers, selection.axis, selection.positions))
 
         def fill(_: Shape) -> Node:
             return scales.encode(stored(self.fill_value, float32, "fill_value"))
 
         return q.data_for(selection.read(q.codes, fill))
 
-    def define_numbers(self, q: Quantized, form: Form, indices: Node | None) -> tuple[Node, Node]:
-        _, scale, zero = _gathered_scales(q.scales, self.select(q.codes.shape, needed(indices)))
-        return _compact(scale, form), _compact(graph.broadcast(zero, scale.shape), form)
+    def define_numbers(self, q: Quantized, form: Form, indices: Node | None) -> tuple[Node, ...]:
+        shape = q.codes.shape
+        selection = self.select(shape, needed(indices))
+        laid = [q.numbers.form.laid(numbers, shape) for numbers in q.numbers.held if numbers.shape]
+        return tuple([form.compact(graph.take(x, selection.axis, selection.positions)) for x in laid])
 
 
 class Gather(_Gather):
@@ -70,31 +72,27 @@ class GatherNd(_Gather):
         return selections.by_tuple(shape, indices, self.batch_dims, self.mode)
 
 
-def _gathered_scales(scales: Scales, selection: Selection) -> Scales:
-    def gathered(node: Node) -> Node:
-        return graph.take(node, selection.axis, selection.positions) if node.shape else node
-
-    return Scales(scales.format, gathered(scales.scale), gathered(scales.zero))
-
-
 def _gathered_form(form: Form, source: Shape, selection: Selection, shape: Shape) -> Form | None:
     """The form of the gathered scales, or None if they would differ from element to element."""
-    storage, axis, block = form
     if form.format.is_packed and not shape:
         return None
-    if axis is None:
+    if form.axis is None:
         return form
-    varying = [_axes_followed(selection, i, len(shape) - len(source)) for i in range(len(source))]
-    along = varying[axis % len(source)]
     if 0 in source or 0 in shape:
         return None
-    if block is not None:
-        others = set().union(*(axes for i, axes in enumerate(varying) if i != axis % len(source)))
-        is_read_in_order = len(along) == 1 and _is_kept(selection, axis % len(source))
-        return Form(storage, min(along), block) if is_read_in_order and not along & others else None
-    if len(along) <= 1:
-        return Form(storage, min(along, default=None), None)
-    return None if len(shape) - 1 in along else Form(storage, len(shape) - 1, pinned(shape[-1]))
+    varying = [_axes_followed(selection, i, len(shape) - len(source)) for i in range(len(source))]
+    blocks = form.blocks(len(source))
+    if form.block is not None:
+        kept = {}
+        for axis, block in blocks.items():
+            along, others = varying[axis], set[int]().union(*varying[:axis], *varying[axis + 1 :])
+            if len(along) == 1 and _is_kept(selection, axis) and not along & others:
+                kept[min(along)] = block
+        return form.along(kept.keys(), kept.values()) if kept else None
+    along = set[int]().union(*[varying[axis] for axis in blocks])
+    if len(along) <= 1 or (len(blocks) > 1 and len(along) <= len(shape) - (len(blocks) < len(source))):
+        return form.along(sorted(along))
+    return None if len(shape) - 1 in along else form.along([len(shape) - 1], [pinned(shape[-1])])
 
 
 def _is_kept(selection: Selection, axis: int) -> bool:
@@ -114,13 +112,3 @@ def _axes_followed(selection: Selection, axis: int, growth: int) -> set[int]:
     if type(position.op) is graph.View:
         return {first + along.axis for along in position.op.coordinates if along.axis is not None}
     return set(range(first, first + position.ndim))
-
-
-def _compact(numbers: Node, form: Form) -> Node:
-    """A QType's array, from one that repeats its numbers for every element."""
-    _, axis, block = form
-    if block is None:
-        coordinates = [Along(0 if i == axis else None) for i in range(numbers.ndim)]
-    else:
-        coordinates = [Along(i, block if i == axis else 1) for i in range(numbers.ndim)]
-    return graph.view(numbers, coordinates, form.scale_shape(numbers.shape))

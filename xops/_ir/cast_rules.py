@@ -89,7 +89,7 @@ def quantize(
     xp: Namespace, x: Value, scale: Value, zero: Value, working: DType, storage: DType, rounding: str
 ) -> Value:
     """The integer code of `x`."""
-    shift, carrier = xp.astype(zero, working), storage.carrier
+    shift, carrier, scale = xp.astype(zero, working), storage.carrier, divisor(xp, scale, working)
     ends = float(storage.min) - shift, float(storage.max) - shift
     if rounding.startswith("half"):
         steps = xp.divide_for_rounding(x, scale, *ends)
@@ -97,6 +97,11 @@ def quantize(
         steps = xp.clip(_unflushed_quotient(xp, x, scale, working), *ends)
     code = _as_integer(xp, steps, working, int64 if storage is int32 else carrier, rounding)
     return xp.add(xp.astype(code, carrier), xp.astype(zero, carrier))  # what wraps here wraps back
+
+
+def divisor(xp: Namespace, scale: Value, dtype: DType) -> Value:
+    """`scale`, or infinity in place of zero, so that every value gets the zero point."""
+    return xp.where(scale == 0, xp.constant(math.inf, dtype), scale)
 
 
 def _unflushed_quotient(xp: Namespace, x: Value, scale: Value, dtype: DType) -> Value:

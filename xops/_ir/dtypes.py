@@ -61,13 +61,13 @@ float16, float32, float64 = (DType(f"float{bits}", "f", bits) for bits in (16, 3
 bfloat16 = DType("bfloat16", "f", 16, largest=(2 - 2**-7) * 2.0**127)
 _FLOAT8_LARGEST = {"e4m3fn": 448.0, "e4m3fnuz": 240.0, "e5m2": 57344.0, "e5m2fnuz": 57344.0}
 FLOAT8 = tuple(DType(f"float8_{form}", "f", 8, largest) for form, largest in _FLOAT8_LARGEST.items())
+e8m0 = DType("float8_e8m0fnu", "f", 8, largest=2.0**127)  # only powers of two, for scales
+e8m0.min = 2.0**-127
 complex64, complex128 = DType("complex64", "c", 64), DType("complex128", "c", 128)
-# Storage of quantized arrays only, two to a byte.
-int4, uint4, float4 = (
-    DType("int4", "i", 4),
-    DType("uint4", "u", 4),
-    DType("float4_e2m1fn", "f", 4, largest=6.0),
-)
+# Storage of quantized arrays only, several to a byte.
+int4, int2 = (DType(f"int{bits}", "i", bits) for bits in (4, 2))
+uint4, uint2, uint1 = (DType(f"uint{bits}", "u", bits) for bits in (4, 2, 1))
+float4, nf4 = DType("float4_e2m1fn", "f", 4, largest=6.0), DType("nf4", "f", 4, largest=1.0)
 
 # Keyed with the type too: some libraries warn when their dtype is compared with another's.
 _known: dict[tuple[type, object], DType] = {(str, name): dtype for name, dtype in BY_NAME.items()}
@@ -104,4 +104,5 @@ def _name_of(dtype: object) -> str:
         return np.dtype(dtype).name
     if isinstance(dtype, str) or "dtype" not in type(dtype).__name__.lower():
         return ""
-    return str(dtype).rpartition(".")[2]  # torch.float32, array_api_strict.float32
+    # torch.float32, array_api_strict.float32; torch.float4_e2m1fn_x2 is packed as xops packs it
+    return str(dtype).rpartition(".")[2].removesuffix("_x2")

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
 
 from xops._ir import cast_rules, dtypes, graph, minifloat
 from xops._ir.conversions import convert, require_fit
@@ -21,7 +25,8 @@ class Format(ABC):
         self.dtype = dtype
         self.name = dtype.name
         self.carrier = dtype.carrier
-        self.is_packed = dtype.is_packed  # two codes to a byte along the last axis, the first in the low half
+        self.is_packed = dtype.is_packed
+        self.per_byte = max(8 // dtype.bits, 1)  # along the last axis, the first in the lowest bits
 
     def __repr__(self) -> str:
         return self.name
@@ -46,55 +51,59 @@ class Format(ABC):
     def covers(self, xp: Namespace, steps: Value, zero: Value) -> Value:
         """Whether float32 `steps` of the scale get a code without saturating."""
 
-    @abstractmethod
-    def as_numbers(self, codes: Node) -> Node:
-        """`codes` in a dtype that has arithmetic, and is ordered as their values are."""
-
-    @abstractmethod
-    def from_numbers(self, numbers: Node) -> Node:
-        """The reverse of `as_numbers`."""
-
     def check_data(self, dtype: DType, stored: Shape, shape: Shape) -> None:
         """Refuse data of `dtype` and shape `stored`, unless it holds codes for an array of `shape`."""
         if dtype is not self.dtype and not (dtype is uint8 and (self.dtype.is_float or self.is_packed)):
             raise TypeError(f"data has dtype {dtype}, which does not hold {self} codes")
         if self.is_packed and not stored:
             raise ValueError(f"{self} is packed along the last axis, which 0-d data lacks")
-        if stored != self._data_shape(shape):
+        if stored != self.data_shape(shape):
             raise ValueError(f"shape {shape} does not match {self} data of shape {stored}")
 
     def shape_held_by(self, stored: Shape) -> Shape:
         """That of the most codes that data of shape `stored` holds."""
-        return (*stored[:-1], 2 * stored[-1]) if self.is_packed and stored else stored
+        return (*stored[:-1], self.per_byte * stored[-1]) if self.is_packed and stored else stored
 
     def unpacked(self, data: Node, shape: Shape) -> Node:
         self.check_data(data.dtype, data.shape, shape)
         if not self.is_packed:
-            return _as_bits_of(data, self.dtype)
+            return same_bits(data, self.dtype)
         last = data.ndim - 1
-        pairs = graph.view(data, [Along(i, repeat=2 if i == last else 1) for i in range(data.ndim)], shape)
-        return graph.apply(
-            _nibble, self.carrier, pairs, graph.coordinate(shape, last, int32), options=(self.dtype,)
-        )
+        repeated = [Along(i, repeat=self.per_byte if i == last else 1) for i in range(data.ndim)]
+        args = graph.view(data, repeated, shape), graph.coordinate(shape, last, int32)
+        return graph.apply(_field, self.carrier, *args, options=(self.dtype,))
 
     def packed(self, codes: Node, as_bits: bool) -> Node:
         """The data for `codes`. `as_bits` is for a library that lacks their dtype."""
         if not self.is_packed:
-            return _as_bits_of(codes, uint8) if as_bits else codes
+            return same_bits(codes, uint8) if as_bits else codes
         if not codes.shape:
             raise ValueError(f"{self} is packed along the last axis, which a 0-d array lacks")
-        last, length, shape = codes.ndim - 1, codes.shape[-1], self._data_shape(codes.shape)
-        kept = [Along(i) for i in range(last)]
-        low = graph.view(codes, [*kept, Along(last, 2)], shape)
-        if surely(length % 2 == 0):
-            return graph.apply(_byte, uint8, low, graph.view(codes, [*kept, Along(last, 2, 1)], shape))
-        second = call("add", int64, graph.ramp(shape[-1:], (2,)), graph.constant(1))
-        present = call("less", bool_, second, graph.constant(length))
-        high = graph.take(codes, last, [where(present, second, graph.constant(0))])
-        return graph.apply(_byte, uint8, low, where(present, high, graph.constant(0, codes.dtype)))
+        return self.bytes_of([self.column(codes, place) for place in range(self.per_byte)])
 
-    def _data_shape(self, shape: Shape) -> Shape:
-        return (*shape[:-1], (shape[-1] + 1) // 2) if self.is_packed and shape else shape
+    def column(self, x: Node, place: int) -> Node:
+        """For each byte of the data, the element of `x` that has this `place` in it, or else zero."""
+        last, length, shape = x.ndim - 1, x.shape[-1], self.data_shape(x.shape)
+        if not place or surely(length % self.per_byte == 0):
+            return graph.view(x, [*map(Along, range(last)), Along(last, self.per_byte, place)], shape)
+        position = call("add", int64, graph.ramp(shape[-1:], (self.per_byte,)), graph.constant(place))
+        present = call("less", bool_, position, graph.constant(length))
+        taken = graph.take(x, last, [where(present, position, graph.constant(0))])
+        return where(present, taken, graph.constant(0, x.dtype))
+
+    def bytes_of(self, columns: Sequence[Node]) -> Node:
+        """Packed data, from the codes of each `column`."""
+        byte = columns[-1]
+        for low in reversed(columns[:-1]):
+            byte = graph.apply(_shifted_in, uint8, byte, low, options=(self.dtype.bits,))
+        return byte
+
+    def data_shape(self, shape: Shape) -> Shape:
+        return (
+            (*shape[:-1], (shape[-1] + self.per_byte - 1) // self.per_byte)
+            if self.is_packed and shape
+            else shape
+        )
 
 
 class IntegerFormat(Format):
@@ -110,7 +119,7 @@ class IntegerFormat(Format):
         if overflow != "raise":
             return codes
         fits = graph.apply(
-            cast_rules.quantize_fits, bool_, call("divide", working, *fraction), zero, options=options
+            cast_rules.quantize_fits, bool_, steps_of(x, scale, working), zero, options=options
         )
         return require_fit(codes, fits, x, self.dtype)
 
@@ -120,39 +129,70 @@ class IntegerFormat(Format):
     def covers(self, xp: Namespace, steps: Value, zero: Value) -> Value:
         return cast_rules.quantize_fits(xp, steps, zero, float32, self.dtype, "half_even")
 
-    def as_numbers(self, codes: Node) -> Node:
-        return codes
-
-    def from_numbers(self, numbers: Node) -> Node:
-        return numbers
-
 
 class FloatFormat(Format):
     zero_points = (0, 0)
 
     def encode(self, x: Node, scale: Node, zero: Node, rounding: str | None, overflow: str | None) -> Node:
-        working = working_dtype(x.dtype)
-        return convert(
-            call("divide", working, convert(x, working), convert(scale, working)), self.dtype, None, overflow
-        )
+        return self.nearest(steps_of(x, scale, working_dtype(x.dtype)), overflow)
+
+    def nearest(self, steps: Node, overflow: str | None = None) -> Node:
+        """The codes for `steps` of the scale."""
+        return convert(steps, self.dtype, None, overflow)
 
     def decode(self, codes: Node, scale: Node, zero: Node) -> Node:
-        return graph.apply(_float_value, scale.dtype, codes, scale, options=(self.dtype, scale.dtype))
+        return graph.apply(_float_value, scale.dtype, codes, scale, options=(self, scale.dtype))
+
+    def level(self, xp: Namespace, code: Value) -> Value:
+        """The float32 that `code` stands for at a scale of 1."""
+        return minifloat.widen(xp, code, self.dtype)
 
     def covers(self, xp: Namespace, steps: Value, zero: Value) -> Value:
         return xp.abs(steps) <= self.dtype.max
 
-    def as_numbers(self, codes: Node) -> Node:
-        return graph.apply(_widened, float32, codes, options=(self.dtype,))
 
-    def from_numbers(self, numbers: Node) -> Node:
-        return convert(numbers, self.dtype, overflow="ieee")
+class TableFormat(FloatFormat):
+    """A float with so few codes that their `levels` fit in a register."""
+
+    def __init__(self, dtype: DType, levels: Sequence[float]) -> None:
+        super().__init__(dtype)
+        self.levels = tuple(np.array(levels, np.float32).tolist())
+
+    def level(self, xp: Namespace, code: Value) -> Value:
+        return xp.look_up(self.levels, xp.astype(code, int32))
 
 
-_INTEGERS = (int8, uint8, dtypes.int16, dtypes.uint16, int32, dtypes.int4, dtypes.uint4)
+class SortedTableFormat(TableFormat):
+    """Its levels rise, and follow no formula. A tie takes the lower one, and NaN that of zero."""
+
+    def nearest(self, steps: Node, overflow: str | None = None) -> Node:
+        middles = np.array([(a + b) / 2 for a, b in itertools.pairwise(self.levels)])
+        bounds = middles.astype(np.float32)
+        bounds = np.where(bounds > middles, np.nextafter(bounds, -np.inf), bounds)
+        codes = graph.apply(_rank, uint8, convert(steps, float32), options=(tuple(bounds.tolist()),))
+        if overflow != "raise":
+            return codes
+        size, largest = call("abs", steps.dtype, steps), graph.constant(self.dtype.max, steps.dtype)
+        return require_fit(codes, call("less_equal", bool_, size, largest), steps, self.dtype)
+
+
+_E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+# Dettmers, Pagnoni, Holtzman and Zettlemoyer, "QLoRA" (2023).
+_NF4 = (
+    *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635),
+    *(-0.18477343022823334, -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725),
+    *(0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941),
+    *(0.7229568362236023, 1.0),
+)
+_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "int4", "uint4", "int2", "uint2", "uint1")
 FORMATS: dict[str, Format] = {
-    **{dtype.name: IntegerFormat(dtype) for dtype in _INTEGERS},
-    **{dtype.name: FloatFormat(dtype) for dtype in (dtypes.float4, *dtypes.FLOAT8)},
+    storage.name: storage
+    for storage in (
+        *[IntegerFormat(dtypes.named(name)) for name in _INTEGERS],
+        *map(FloatFormat, dtypes.FLOAT8),
+        TableFormat(dtypes.float4, (*_E2M1, *[-level for level in _E2M1])),
+        SortedTableFormat(dtypes.nf4, _NF4),
+    )
 }
 
 
@@ -173,7 +213,7 @@ def working_dtype(*involved: DType) -> DType:
     return float64 if any(d is float64 or (d.is_integer and d.bits >= 32) for d in involved) else float32
 
 
-def _as_bits_of(x: Node, dtype: DType) -> Node:
+def same_bits(x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else graph.apply(_same_bits, dtype, x, options=(dtype,))
 
 
@@ -182,21 +222,33 @@ def _same_bits(xp: Namespace, x: Value, dtype: DType) -> Value:
     return xp.bitcast(x, dtype)
 
 
+def steps_of(x: Node, scale: Node, working: DType) -> Node:
+    """``x / scale``, and 0 under a zero scale."""
+    x, scale, zero = convert(x, working), convert(scale, working), graph.constant(0.0, working)
+    return where(call("equal", bool_, scale, zero), zero, call("divide", working, x, scale))
+
+
 @element(flat)
-def _nibble(xp: Namespace, pair: Value, position: Value, storage: DType) -> Value:
+def _field(xp: Namespace, byte: Value, position: Value, storage: DType) -> Value:
     # To the top of an int32 and back, which extends the sign and suits every device's vectors.
-    code = (xp.astype(pair, int32) << (28 - ((position & 1) << 2))) >> 28
-    return xp.astype(code, int8) if storage.kind == "i" else xp.astype(code & 15, uint8)
+    bits = storage.bits
+    code = (xp.astype(byte, int32) << (32 - bits - (position & 8 // bits - 1) * bits)) >> 32 - bits
+    return xp.astype(code, int8) if storage.kind == "i" else xp.astype(code & (1 << bits) - 1, uint8)
 
 
 @element(flat)
-def _byte(xp: Namespace, low: Value, high: Value) -> Value:
-    return (xp.astype(low, uint8) & 15) | (xp.astype(high, uint8) << 4)
+def _shifted_in(xp: Namespace, high: Value, low: Value, bits: int) -> Value:
+    return (xp.astype(low, uint8) & (1 << bits) - 1) | (xp.astype(high, uint8) << bits)
 
 
-@element(by_library)
-def _widened(xp: Namespace, code: Value, storage: DType) -> Value:
-    return minifloat.widen(xp, code, storage)
+@element(flat)
+def _rank(xp: Namespace, x: Value, bounds: tuple[float, ...]) -> Value:
+    """How many of the rising `bounds` are below `x`, by bisection. NaN counts as zero."""
+    x, rank, step = xp.where(xp.isnan(x), xp.constant(0, float32), x), xp.constant(0, int32), len(bounds) + 1
+    while step := step // 2:
+        bound = xp.look_up(bounds[step - 1 :: 2 * step], rank)
+        rank = xp.where(x > bound, rank + rank + 1, rank + rank)
+    return xp.astype(rank, uint8)
 
 
 def _in_the_scale(node: Node, number: int, gradient: Node) -> Node:
@@ -210,8 +262,8 @@ def _in_the_scale(node: Node, number: int, gradient: Node) -> Node:
 
 
 @element(_in_the_scale)
-def _float_value(xp: Namespace, code: Value, scale: Value, storage: DType, working: DType) -> Value:
-    return xp.astype(minifloat.widen(xp, code, storage), working) * scale
+def _float_value(xp: Namespace, code: Value, scale: Value, storage: FloatFormat, working: DType) -> Value:
+    return xp.astype(storage.level(xp, code), working) * scale
 
 
 @element(_in_the_scale)

@@ -27,6 +27,7 @@ LAYOUTS = {
     # In these two, the code that would be -0.0 is the only NaN.
     "float8_e4m3fnuz": Layout(3, 8, 0x80, 0x80),
     "float8_e5m2fnuz": Layout(2, 16, 0x80, 0x80),
+    "float8_e8m0fnu": Layout(0, 127, 0xFF, 0xFF),  # with no sign and no zero
     "float4_e2m1fn": Layout(1, 1, 0x7, 0),
 }
 _INFINITY = 0x7F800000
@@ -38,6 +39,8 @@ def _carrier(dtype: DType) -> DType:
 
 def narrow(xp: Namespace, x: Value, target: DType) -> Value:
     """float32 `x` as `target`, rounded to nearest even. Overflow gives infinity, or NaN if it has none."""
+    if target is dtypes.e8m0:
+        return _nearest_power(xp, x)
     if xp.converts(target):
         return xp.astype(x, target)
     mantissa, bias, overflow, nan, _ = LAYOUTS[target.name]
@@ -62,6 +65,8 @@ def narrow(xp: Namespace, x: Value, target: DType) -> Value:
 
 def widen(xp: Namespace, x: Value, source: DType) -> Value:
     """`x` as float32, exactly."""
+    if source is dtypes.e8m0:
+        return _power_of_two(xp, x)
     if xp.converts(source):
         return xp.astype(x, float32)
     mantissa, bias, overflow, nan, has_infinity = LAYOUTS[source.name]
@@ -90,3 +95,19 @@ def _as_float16(xp: Namespace, x: Value, source: DType) -> Value:
         is_nan = (code & (0xFF if nan == 0x80 else nan)) == nan
         bits = xp.where(is_nan, xp.constant(LAYOUTS["float16"].nan, int16), bits & ~0x4000)
     return xp.bitcast(bits, float16)
+
+
+def _nearest_power(xp: Namespace, x: Value) -> Value:
+    """float32 `x` as e8m0. A tie goes up, zero becomes the least power, and a negative number NaN."""
+    bits = xp.bitcast(x, int32)
+    size = xp.minimum(bits & 0x7FFFFFFF, xp.constant(_INFINITY, int32))
+    code = xp.where(size < 0x600000, xp.constant(0, int32), (size + 0x400000) >> 23)
+    code = xp.where((bits < 0) & (size != 0), xp.constant(0xFF, int32), code)
+    return xp.bitcast(xp.astype(code, dtypes.uint8), dtypes.e8m0)
+
+
+def _power_of_two(xp: Namespace, x: Value) -> Value:
+    code = xp.astype(xp.bitcast(x, dtypes.uint8), int32)
+    bits = code << 23
+    # The top bit of the mantissa makes the first code a subnormal, and the last NaN.
+    return xp.bitcast(xp.where((code + 1 & 0xFE) == 0, bits | 0x400000, bits), float32)

@@ -122,8 +122,11 @@ class Namespace(Protocol):
     def divide_for_rounding(self, x: Value, scale: Value, low: Value, high: Value) -> Value:
         """A value whose nearest whole number is that of ``clip(x / scale, low, high)``.
 
-        `scale` is a positive float32 value, and the bounds are whole.
+        `scale` is a float32 value or infinite, and the bounds are whole.
         """
+
+    def look_up(self, table: tuple[float, ...], index: Value) -> Value:
+        """The float32 at int32 `index`, which wraps round a `table` of at most 16, a power of two."""
 
     def where_rare(self, condition: Value, compute: Callable[[], Value], otherwise: Value) -> Value:
         """``where(condition, compute(), otherwise)``, which kernels skip when no lane needs it."""

@@ -102,21 +102,26 @@ class _Reducing(_Op):
             mask = graph.constant(True, bool_)
         return self._reduced(x, mask and spread_mask(mask, x), self.dtype, self.clamp)
 
+    def quantized_result(self, form: Form, shape: Shape) -> QuantizedResult | None:
+        if form.has_offset and arguments.flag(self.count_include_pad, "count_include_pad"):
+            return None  # padding is a real zero, which may lie far from every code
+        return super().quantized_result(form, shape)
+
     def define_data(self, q: Quantized) -> Node:
-        storage, shape = q.scales.format, self.around(q.codes.shape).result_shape(q.codes.shape)
-        after, x = q.numbers.over(shape), storage.as_numbers(q.codes)
+        after = q.numbers.over(self.around(q.codes.shape).result_shape(q.codes.shape))
+        x = q.scales.in_order(q.codes)
         if self.reduction.divides_by_count and x.dtype.is_integer:
             # Padding is a real zero, and a tie rounds as `cast` rounds it, so the zero point comes off first.
             wide = {1: int16, 2: int32, 4: int64}[x.dtype.itemsize]
-            steps = call("subtract", wide, convert(x, wide), convert(q.scales.zero, wide))
+            steps = call("subtract", wide, convert(q.codes, wide), convert(q.scales.zero, wide))
             mean = self._reduced(steps, None, wide, None)
-            values = convert(call("add", wide, mean, convert(after.zero, wide)), x.dtype)
+            values = after.in_order(convert(call("add", wide, mean, convert(after.zero, wide)), x.dtype))
         else:
             values = self._reduced(x, None, None, None)
         if self.clamp is not None:
             ends = map(after.encode, float_limits(self.clamp, float32))
-            values = call("clip", values.dtype, values, *map(storage.as_numbers, ends))
-        return q.data_for(storage.from_numbers(values))
+            values = call("clip", values.dtype, values, *map(after.in_order, ends))
+        return q.data_for(after.from_order(values))
 
     def _reduced(self, x: Node, mask: Node | None, dtype: DType | None, clamp: object) -> Node:
         around, reduction, numbers = self._around_values(x, mask), self.reduction, self._numbers()
@@ -233,8 +238,8 @@ class ArgmaxPool(_Sliding):
         return first_maxima(x, self.around(x.shape).windows)
 
     def define_data(self, q: Quantized) -> tuple[Node, Node]:
-        values, positions = self.define(q.scales.format.as_numbers(q.codes))
-        return q.data_for(q.scales.format.from_numbers(values)), positions
+        values, positions = self.define(q.scales.in_order(q.codes, keeps_ties=True))
+        return q.data_for(q.numbers.over(values.shape).from_order(values)), positions
 
 
 def _may_be_empty(around: Neighbourhoods) -> bool:
@@ -247,10 +252,8 @@ def _may_be_empty(around: Neighbourhoods) -> bool:
 
 
 def _has_one_scale(form: Form, windows: Windows) -> bool:
-    _, axis, block = form
-    if axis is None:
-        return True
+    blocks = form.blocks(len(windows))
     moving = {i: w for i, w in enumerate(windows) if w and not w.is_trivial}
-    if block is None:
-        return axis % len(windows) not in moving
-    return all(i == axis % len(windows) and max(w.length, w.outputs) <= block for i, w in moving.items())
+    if form.block is None:
+        return blocks.keys().isdisjoint(moving)
+    return all(i in blocks and max(w.length, w.outputs) <= blocks[i] for i, w in moving.items())

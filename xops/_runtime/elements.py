@@ -126,6 +126,11 @@ class Elements(Generic[Native]):
     def below(self, x: Native, limit: Native) -> Native:
         return (x >= 0) & (x < limit)
 
+    def look_up(self, table: tuple[float, ...], index: Native) -> Native:
+        entries = self.xp.asarray(table, dtype=self.native(dtypes.float32), device=self.device)
+        positions = self.astype(self.xp.reshape(index & len(table) - 1, (-1,)), dtypes.int64)
+        return self.xp.reshape(self.take(entries, positions, 0), index.shape)
+
     def where_rare(self, condition: Native, compute: Callable[[], Native], otherwise: Native) -> Native:
         return self.where(condition, compute(), otherwise)
 

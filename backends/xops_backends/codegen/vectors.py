@@ -21,6 +21,9 @@ from xops_backends.codegen.builder import (
 )
 from xops_backends.codegen.maths import division
 
+# By the lanes of a register, the instruction that picks any of them for each.
+_PERMUTES = {8: "llvm.x86.avx2.permps", 16: "llvm.x86.avx512.permvar.sf.512"}
+
 
 class Vectors:
     differentiated = False
@@ -112,6 +115,18 @@ class Vectors:
         with self.builder.when(condition.any()):
             result.set(self.where(condition, compute(), otherwise))
         return result.get()
+
+    def look_up(self, table: tuple[float, ...], index: Vec) -> Vec:
+        b, lanes = self.builder, self.builder.machine.vector_bytes // 4
+        if len(table) == 1:
+            return self.constant(table[0], float32)
+        if index.lanes == 1 or len(table) > lanes or lanes not in _PERMUTES:
+            half = len(table) // 2
+            low, high = self.look_up(table[:half], index), self.look_up(table[half:], index)
+            return self.where(index & half == 0, low, high)
+        entries = b.constants(table * (lanes // len(table)), float32)
+        parts = [b.call(_PERMUTES[lanes], entries.type, entries, part) for part in index.split(4 * lanes)]
+        return concatenated([Vec(b, part, float32, lanes) for part in parts])._shuffled(range(index.lanes))
 
     def below(self, x: Vec, limit: Scalar) -> Vec:
         return self.bitcast(x, uint64) < self.bitcast(self.constant(limit, int64), uint64)

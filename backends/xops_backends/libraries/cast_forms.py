@@ -43,7 +43,7 @@ def quantize(node: Node) -> Node | None:
         return None
 
     def codes(xp: Xp, x: Array, scale: Array, zero: Array) -> Array:
-        steps = _rounded(xp, xp.without_nan(x / scale))
+        steps = _rounded(xp, xp.without_nan(x / cast_rules.divisor(xp, scale, working)))
         if xp.may_be_nonzero(zero):
             steps += zero
         ends = float(storage.min), float(storage.max)

@@ -15,7 +15,7 @@ import torch
 
 from xops._cast import quantized
 from xops._cast.qarray import QArray, flattened, unflattened
-from xops._cast.qtype import QType, assembled, parts_of
+from xops._cast.qtype import QType, assembled, form_of, parts_of
 from xops._ir import dtypes
 from xops._peek.tensor import Tensor
 from xops._runtime.definitions import Op
@@ -69,8 +69,8 @@ def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
     if isinstance(x, Sizes):
         tensors.append(torch.empty((0, *x.sizes), device="meta"))
         return "sizes", len(tensors) - 1
-    if isinstance(x, QType) and isinstance(parts_of(x)[1], Reference):
-        return encoded(parts_of(x)[1], tensors)  # the step that makes it
+    if isinstance(x, QType) and isinstance(form_of(x), Reference):
+        return encoded(form_of(x), tensors)  # the step that makes it
     if isinstance(x, Reference):
         return "step", x.number
     if x is None or isinstance(
@@ -101,8 +101,7 @@ def _opened(x: object) -> tuple[str, Sequence[object]]:
     if isinstance(x, QArray):
         return "QArray", flattened(x)
     if isinstance(x, QType):
-        form, scale, zero = parts_of(x)
-        return "QType", (*form, scale, zero)
+        return "QType", parts_of(x)
     if isinstance(x, Op):
         return "Op", (f"{type(x).__module__}:{type(x).__qualname__}", *x.options)
     raise NotEncodable
@@ -125,7 +124,7 @@ def decoded(form: Form, tensors: Sequence[torch.Tensor], steps: Sequence[object]
         data, qtype, length, real = parts
         return unflattened(data, qtype, length[0] if type(length) is tuple else length, real)
     if kind == "QType":
-        return assembled(quantized.Form(*map(_pinned, parts[:3])), *map(_pinned, parts[3:]))
+        return assembled(*map(_pinned, parts))
     if kind == "Form":
         return quantized.Form(*map(_pinned, parts))
     if kind == "Op":
@@ -147,4 +146,6 @@ def _specialised(x: object) -> object:
 
 def _pinned(x: Any) -> Any:
     """Asking a symbol for its value makes the compiled code guard on it."""
+    if type(x) is tuple:
+        return tuple([_pinned(item) for item in x])
     return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x
