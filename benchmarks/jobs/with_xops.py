@@ -4,12 +4,15 @@ from functools import partial
 
 import xops
 from benchmarks.jobs.pyramids import repeated
-from benchmarks.peers.base import Peer
+from benchmarks.jobs.quantization import Quantizer
 
 _centred = partial(xops.pool, axes=(0, 1), stride=1, padding="same")
 
 
-class Xops(Peer):
+class Xops(Quantizer):
+    def codec(self, name):
+        return lambda x: xops.cast(x, name), lambda q: xops.cast(q, "float32")
+
     def label_pyramid(self, levels):
         block = (2,) * len(self.shape)
         return repeated(lambda x: xops.pool(x, "mode", block), levels)

@@ -12,6 +12,9 @@ PEERS = {
     "scipy": "with_scipy:SciPy",
     "bottleneck": "with_bottleneck:Bottleneck",
     "tinybrain": "with_tinybrain:Tinybrain",
+    "torchao": "with_torchao:Torchao",
+    "torchao-compiled": "with_torchao:CompiledTorchao",
+    "gguf": "with_gguf:Gguf",
 }
 
 

@@ -43,5 +43,5 @@ def test_a_scale_for_each_token_is_one_kernel(backend, name):
 
 @pytest.mark.rows("numpy", "torch")
 def test_a_computed_scale_is_checked(backend):
-    with refused(ValueError, "scale must be finite and positive"):
-        xops.broadcast(by_largest, backend.asarray(X * 0))
+    with refused(ValueError, "scale must be finite"):
+        xops.broadcast(by_largest, backend.asarray(X + np.inf))

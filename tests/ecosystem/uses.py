@@ -44,5 +44,6 @@ USES = {
     "cast": lambda x, i: xops.cast(xops.cast(x * 300, "float16"), "int8", rounding="half_away"),
     "quantized": lambda x, i: xops.cast(xops.pool(xops.cast(x, INT8), "max", (2, 2)), "float32"),
     "packed": lambda x, i: xops.gather_reduce(xops.cast(x, PER_CHANNEL), i, "max"),
+    "named": lambda x, i: xops.gather_reduce(xops.cast(x, "q4_0"), i, "max"),
     "calibrated": lambda x, i: xops.cast(x, xops.calibrate(x, "int8", axis=1)).data,
 }

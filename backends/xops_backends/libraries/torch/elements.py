@@ -149,7 +149,8 @@ class TorchElements(Elements[torch.Tensor]):
         return x.detach()
 
     def bitcast(self, x: torch.Tensor, dtype: DType) -> torch.Tensor:
-        return x.detach().view(self.native(dtype))
+        view = torch.view_copy if torch.jit.is_tracing() else torch.Tensor.view  # which it cannot record
+        return view(x.detach(), self.native(dtype))
 
     def take(self, x: torch.Tensor, positions: torch.Tensor, axis: int) -> torch.Tensor:
         if x.dtype in _SIGNED:

@@ -124,7 +124,7 @@ def decoded(form: Form, tensors: Sequence[torch.Tensor], steps: Sequence[object]
         data, qtype, length, real = parts
         return unflattened(data, qtype, length[0] if type(length) is tuple else length, real)
     if kind == "QType":
-        return assembled(*map(_pinned, parts))
+        return assembled(parts[0], *map(_pinned, parts[1:]))
     if kind == "Form":
         return quantized.Form(*map(_pinned, parts))
     if kind == "Op":
@@ -146,6 +146,6 @@ def _specialised(x: object) -> object:
 
 def _pinned(x: Any) -> Any:
     """Asking a symbol for its value makes the compiled code guard on it."""
-    if type(x) is tuple:
+    if isinstance(x, tuple):
         return tuple([_pinned(item) for item in x])
     return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x
