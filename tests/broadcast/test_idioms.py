@@ -10,6 +10,7 @@ import pytest
 from array_api_compat import array_namespace
 
 import xops
+from tests import draw
 from tests.broadcast import idioms
 from tests.calls import described, refused
 
@@ -22,10 +23,10 @@ def mostly_slow(cases, every, first):
     ]
 
 
-def inputs():
+def inputs(shape=(4, 6, 8), image=(5, 6, 3)):
     rng = np.random.default_rng(0)
-    x, y, w = (rng.integers(-4, 5, shape).astype("float32") / 2 for shape in [(4, 6, 8), (4, 6, 8), (8,)])
-    return x, y, w, rng.integers(0, 5, (4, 6, 8)), rng.integers(0, 256, (5, 6, 3)).astype("uint8")
+    x, y, w = (rng.integers(-4, 5, own).astype("float32") / 2 for own in [shape, shape, shape[-1:]])
+    return x, y, w, rng.integers(0, 5, shape), rng.integers(0, 256, image).astype("uint8")
 
 
 def function_of(idiom):
@@ -62,6 +63,26 @@ def check(backend, actual, expected):
 def check_idiom(backend, idiom):
     fn, arrays = function_of(idiom), list(map(backend.asarray, inputs()))
     check(backend, results_of(xops.fuse(fn), arrays), results_of(fn, arrays))
+
+
+@pytest.mark.rows("numpy-kernel", "torch-kernel")
+def test_idioms_on_changing_sizes(backend, seeds):
+    """A memo that serves new sizes must give their own answer, or their own error."""
+    for seed in seeds:
+        rng = draw.generator(seed, "idioms")
+        idiom = draw.pick(rng, idioms.NUMPY if "numpy" in backend.name else idioms.TORCH)
+        fn = function_of(idiom)
+        for _ in range(12):
+            sizes = [draw.pick(rng, (n, n, n, n, 1, n + 2, 2 * n, n + 1)) for n in (4, 6, 8, 5, 6)]
+            arrays = list(map(backend.asarray, inputs(sizes[:3], (*sizes[3:], 3))))
+            with described(f"{idiom} on {sizes}"), xops.route("portable"):
+                try:
+                    expected = results_of(fn, arrays)
+                except (ValueError, IndexError, RuntimeError):
+                    with pytest.raises((ValueError, IndexError, RuntimeError, TypeError)):
+                        results_of(xops.fuse(fn), arrays)
+                else:
+                    check(backend, results_of(xops.fuse(fn), arrays), expected)
 
 
 @on_numpy

@@ -32,7 +32,7 @@ def broadcast(
     fn : callable
         Ordinary NumPy, torch or array API code: elementwise functions, reductions, movement, indexing,
         and xops' casts, gathers and pools. The manual lists them. It returns an array or a tuple of
-        them. It runs on stand-ins at every call, so what it captures is never stale.
+        them. It runs on stand-ins, and what it captures is never stale.
     *args
         Arrays, QArrays, and anything else, which `fn` receives as it is.
     out : array or tuple of arrays, optional

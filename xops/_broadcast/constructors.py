@@ -41,15 +41,15 @@ def rebound(fn: Any) -> Any:
     return twin
 
 
-def _within(code: CodeType) -> Iterator[CodeType]:
+def within(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _within(constant)
+            yield from within(constant)
 
 
 def _needs_view(code: object) -> bool:
-    codes = list(_within(code)) if isinstance(code, CodeType) else []
+    codes = list(within(code)) if isinstance(code, CodeType) else []
     if not any(_CONSTRUCTORS.intersection(each.co_names) and _calls(each) for each in codes):
         return False
     return not any(  # what they write would go to the view
@@ -80,10 +80,10 @@ class _Globals(dict[str, Any]):
         self._real = real
 
     def __missing__(self, name: str) -> object:
-        return _NUMPY if (value := self._real[name]) is np and _is_for_a_call() else value
+        return NUMPY if (value := self._real[name]) is np and is_for_a_call() else value
 
 
-def _is_for_a_call() -> bool:
+def is_for_a_call() -> bool:
     """Whether the global that the caller's caller is reading is among `_calls`."""
     frame = sys._getframe(2)
     return frame.f_lasti in _calls(frame.f_code)
@@ -94,7 +94,7 @@ class _NumPy:
         return functools.partial(_constructed, name)
 
 
-_NUMPY = _NumPy()
+NUMPY = _NumPy()
 
 
 def _constructed(name: str, /, *args: Any, **kwargs: Any) -> object:

@@ -64,12 +64,11 @@ class Traced(Symbolic):
     def concrete(self, argument: str) -> HasDType:
         if self._step.slot is None:
             raise TypeError(f"{argument} cannot be computed inside a fused function; pass it in")
-        return self._trace.operands[self._step.slot]
+        return self._trace.concrete(self._step.slot)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        self._trace.read_sizes = True
-        return self._shape
+        return self._trace.shown(self._shape)
 
     @property
     def ndim(self) -> int:

@@ -1,4 +1,4 @@
-"""Tracing: a fused function runs on stand-ins on every call, so nothing that it captured goes stale.
+"""Tracing: a fused function runs on stand-ins at every call that has no memo, so nothing goes stale.
 
 That is cheap because steps are interned. Each operation is one look-up from its operands' steps to its
 result's, so the same function arrives at the same definition on any sizes. Numbers and captured arrays
@@ -8,6 +8,7 @@ become operands of the call.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 
 from xops._broadcast import sharing, steps
 from xops._broadcast.captured import SMALL_BYTES, Captured
-from xops._broadcast.refusals import NotTraceable
+from xops._broadcast.refusals import NotTraceable, unknown
 from xops._broadcast.sharing import ARGUMENT
 from xops._broadcast.stand_in import Traced, spellings, traced
 from xops._broadcast.steps import Recorded, Step
@@ -46,6 +47,7 @@ _known = _steps.get
 _numbers: BoundedCache[tuple[object, ...], Traced] = BoundedCache(4096)  # stand-ins that all traces share
 _known_number = _numbers.get
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
+_enter, _leave = current_trace.set, current_trace.reset
 
 
 class Trace:
@@ -65,6 +67,30 @@ class Trace:
 
     def __init__(self) -> None:
         self.operands: list[Any] = []
+
+    def call(
+        self, fn: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any], by_numpy: bool
+    ) -> Any:
+        """Run the fused function, whose arrays are stand-ins by now."""
+        own = self.own_dialect
+        if not by_numpy:
+            self.dialect = own
+        if own.records_gradients and own.records_gradients():
+            self.records_gradients = own.records_gradients
+        token = _enter(self)
+        try:
+            returned = fn(*args, **kwargs)
+        except AttributeError as error:  # a `__getattr__` on the stand-ins would slow all their attributes
+            if type(error.obj) is Traced and not isinstance(error, TypeError):
+                raise unknown(f"the array attribute {error.name!r}", str(error.name)) from error
+            raise
+        finally:
+            _leave(token)
+        if self.refusal:
+            raise self.refusal
+        if self.captured and self.captured.has_changed():
+            raise NotTraceable("changing a captured array after reading it", "change a copy of it instead")
+        return returned
 
     def speaking(self, dialect: Dialect, function: Callable[..., Answer], *args: object) -> Answer:
         """``function(*args)`` in another dialect."""
@@ -94,26 +120,34 @@ class Trace:
         slot = len(self.operands)
         try:
             shape = x.shape
-        except RuntimeError:  # a nested tensor has no shape, which its library says more clearly
-            with naming("broadcast"):
+        except RuntimeError:  # a nested tensor has none
+            shape = (math.nan,)
+        if type(x) is not np.ndarray and type(shape) is tuple and float in map(type, shape):
+            with naming("broadcast"):  # a size is not known, and the library says why
                 library_for(x).admit(x)
-            raise
         self.operands.append(x)
         key = (slot, type(x), len(shape), x.dtype, getattr(x, "weak_type", False))
         step = _known(key) or _steps.put(key, _operand_step(slot, x, x))
-        if type(x) is np.ndarray:
-            return traced(self, step, shape, ARGUMENT)
-        if type(shape) is tuple and float in map(type, shape):  # a size that is not known yet is a NaN
-            with naming("broadcast"):
-                library_for(x).admit(x)
-        return traced(self, step, _plain_shape(x), ARGUMENT)
+        return traced(self, step, shape if type(x) is np.ndarray else _plain_shape(x), ARGUMENT)
+
+    def shape_in(self, slot: int) -> Shape:
+        return _plain_shape(self.operands[slot])
+
+    def shown(self, shape: Shape) -> Shape:
+        """The shape of a stand-in, for the function itself."""
+        self.read_sizes = True
+        return shape
+
+    def concrete(self, slot: int) -> HasDType:
+        """An operand whose values are needed now."""
+        return self.operands[slot]
 
     def operand_with(self, size: int) -> tuple[Traced, int] | None:
         """The first array among the operands that has an axis of `size`, and that axis."""
         self.searches += 1
         for slot, x in enumerate(self.operands):
             if type(x) in LIBRARY_BY_TYPE:
-                shape = _plain_shape(x)
+                shape = self.shape_in(slot)
                 for axis, own in enumerate(shape):
                     if symbols.surely(own == size):
                         key = ("sizes", slot, type(x), len(shape), x.dtype)
@@ -310,17 +344,8 @@ class Trace:
             return [traced(self, x._step, x._shape) for x in map(self.argument, self.computed(values))]
         return values
 
-    def computed(
-        self, values: Sequence[Traced], outs: tuple[object, ...] | None = None
-    ) -> Sequence[HasDType]:
-        return run(Recorded((tuple([x._step for x in values]), self.read_sizes)), self.operands, outs)
-
-    def check(self) -> None:
-        """Raise if the function, which has returned, did something that could not be refused at once."""
-        if self.refusal:
-            raise self.refusal
-        if self.captured and self.captured.has_changed():
-            raise NotTraceable("changing a captured array after reading it", "change a copy of it instead")
+    def computed(self, values: Sequence[Traced]) -> Sequence[HasDType]:
+        return run(Recorded((tuple([x._step for x in values]), self.read_sizes)), self.operands)
 
 
 _NO_TRACE = Trace()

@@ -167,6 +167,11 @@ def arrays_of(qtype: QType) -> tuple[object, ...]:
     return () if qtype._form.axis is None else (qtype._scale, qtype._zero)
 
 
+def is_constant(qtype: QType) -> bool:
+    """Whether it holds only Python numbers."""
+    return all(isinstance(x, int | float) for x in (qtype._scale, qtype._zero))
+
+
 def stand_ins_of(qtype: QType) -> list[object]:
     """Those of its scale and zero point that a fused function computed."""
     return [x for x in (qtype._scale, qtype._zero) if isinstance(x, Symbolic)]

@@ -37,6 +37,11 @@ LIBRARY_BY_TYPE: dict[type, Library] = {}
 _foreign: dict[str, Library] = {}
 
 
+def library_of_plain(x: object) -> Library | None:
+    """`library_of`, but None too for an array that needs `admit`."""
+    return LIBRARY_BY_TYPE.get(type(x)) or (library_of(x) and LIBRARY_BY_TYPE.get(type(x)))
+
+
 def library_of(x: Any) -> Library | None:
     """The library that `x` belongs to, or None if it is no array."""
     library = LIBRARY_BY_TYPE.get(type(x))

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, dataclass_transform
 
-from xops._ir import graph, symbols
+from xops._ir import graph, sizes, symbols
 from xops._ir.graph import Node
 from xops._runtime.cache import BoundedCache
 from xops._runtime.options import equality_suffices, holds_symbol, is_immutable, key_of, key_of_all, snapshot
@@ -77,6 +77,8 @@ _records: BoundedCache[object, Op] = BoundedCache(2048)
 
 
 def _by_value(kind: type[Record], options: Sequence[object]) -> Record:
+    if sizes.is_recording.get():  # a record outlives the tape
+        options = sizes.plain(tuple(options))
     key = key_of_all(kind, options)
     if (record := _records.get(key)) is None and symbols.TYPES and any(map(holds_symbol, options)):
         fields = zip(kind.__match_args__, options)

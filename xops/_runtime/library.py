@@ -149,6 +149,10 @@ class Library(Generic[Native]):
             self._dialect = Dialect(array_api_compat.array_namespace(like))
         return self._dialect
 
+    def fused_context(self, like: Native) -> Hashable | None:
+        """The state that a function's trace depends on. None if the function has to run at every call."""
+        return None
+
     def operator_of(self, function: object) -> str | None:
         """The operator, such as "add" or "iadd", for which the library hands an override this `function`."""
         return None

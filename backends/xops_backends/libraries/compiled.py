@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from xops._runtime.library import Device, Library
 from xops._runtime.typing import Native
@@ -14,6 +14,9 @@ class CompiledLibrary(Library[Native], Device[Native]):
         compiler.check()  # first, since removing any other obstacle would not help
         self.check_arrays(arrays, forced)
         return self
+
+    def fused_context(self, like: Native) -> Hashable | None:
+        return self.dialect(like)
 
     def check_arrays(self, arrays: Sequence[Native], forced: bool) -> None:
         """Raise `Unsupported` unless kernels may touch `arrays`."""

@@ -19,11 +19,14 @@ from xops._broadcast.spellings.sizes import with_sizes
 from xops._broadcast.stand_in import Traced
 from xops._ir import graph, symbols
 from xops._ir.graph import Node, Shape
+from xops._ir.sizes import Free
 from xops._runtime.dialects import Scalar
 
 
 def integers(given: Given) -> tuple[Any, ...]:
-    return tuple([n if type(n) is int or symbols.is_symbol(n) else operator.index(n) for n in listed(given)])
+    return tuple(
+        [n if type(n) in (int, Free) or symbols.is_symbol(n) else operator.index(n) for n in listed(given)]
+    )
 
 
 def permuted(x: Traced, axes: Sequence[int]) -> Traced:
@@ -60,7 +63,7 @@ def _reshape(x: Node, shape: Shape) -> Node:
 
 
 def reshaped(x: Traced, shape: Sequence[int]) -> Traced:
-    is_whole = all(type(n) is int and n > 0 for n in (*shape, *x._shape))
+    is_whole = all(not symbols.is_symbol(n) and n > 0 for n in (*shape, *x._shape))
     return with_sizes(_reshape, x, shape, infers_one=is_whole and math.prod(shape) == math.prod(x._shape))
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from xops._broadcast.stand_in import Traced
 from xops._ir import symbols
 from xops._ir.graph import Node
+from xops._ir.sizes import Free
 from xops._runtime.definitions import Op
 
 Build = Callable[..., Node]  # of the node, the sizes, and any settings
@@ -46,7 +47,7 @@ def with_sizes(
             if type(entries[place]) is _Axis or not symbols.surely(entries[place] == x._shape[place]):
                 break
             entries[place] = _Axis(0, place)
-    written = [place for place, size in enumerate(entries) if type(size) is int and size > 1]
+    written = [place for place, size in enumerate(entries) if type(size) in (int, Free) and size > 1]
     for place in written[:] if trace.read_sizes else ():  # else they are constants
         if found := trace.operand_with(entries[place]):
             entries[place] = _Axis(len(operands), found[1])

@@ -28,6 +28,7 @@ from xops_backends.libraries.torch.pools import CHANNELS_LAST
 from xops_backends.libraries.torch.private import (
     empty_on_cpu,
     is_functional,
+    is_intercepting,
     is_transforming,
     is_wrapper,
     stream_of,
@@ -258,6 +259,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def dialect(self, like: torch.Tensor) -> Dialect:
         is_cuda = like.is_cuda
         return dialect_for(is_cuda, is_cuda and torch.is_autocast_enabled("cuda"), torch.get_default_dtype())
+
+    def fused_context(self, like: torch.Tensor) -> Hashable | None:
+        return None if is_intercepting() else self.dialect(like)
 
     def operator_of(self, function: object) -> str | None:
         return operator_of(function)

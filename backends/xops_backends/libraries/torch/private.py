@@ -43,6 +43,11 @@ def is_transforming() -> bool:
     return _function_modes() and _pre_dispatch_modes() > 0
 
 
+def is_intercepting() -> bool:
+    """Whether a mode sees each call of torch's functions, as that of a default device does."""
+    return _is_blind or _function_modes()
+
+
 def is_functional() -> bool:
     """Whether a transform is active."""
     return _is_blind or _transformed() or _forward_ad._current_level >= 0

@@ -1,0 +1,193 @@
+"""Makes the `memos` of a fused function, by running it in a sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from xops._broadcast.memos import UNKNOWN, History, Memo, Memos, Variant
+from xops._broadcast.reads import ARRAY, Read, arrays_found
+from xops._broadcast.returns import Returned
+from xops._broadcast.sandbox import Escapes, Sandbox, Sealed
+from xops._broadcast.stand_in import Traced
+from xops._broadcast.trace import Trace
+from xops._ir.graph import Shape
+from xops._ir.sizes import plain
+from xops._runtime import forks
+from xops._runtime.adapters import library_of_plain
+from xops._runtime.cache import BoundedCache
+from xops._runtime.dispatch import identify
+from xops._runtime.library import Library, Words
+from xops._runtime.operands import is_plain, unify
+
+_MOST_VARIANTS = 4
+_MOST_TAPES = 12
+# In traces: what a memo costs, how far a function may get into debt, and what each plain trace pays back.
+_COST, _MOST_DEBT, _REPAYMENT = 8, 128, 0.25
+
+
+class _Call(NamedTuple):
+    library: Library
+    fn: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    by_numpy: bool
+
+    def arrays_found(self, reads: Sequence[Read]) -> list[Any] | None:
+        return arrays_found(reads, [self.fn, self.args, self.kwargs])
+
+
+class _Run(NamedTuple):
+    reads: list[Read]
+    arrays: list[Any]  # that it read
+    trace: Trace
+    returned: Returned
+
+
+def learned_call(
+    history: History,
+    library: Library,
+    fn: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    out: object,
+    by_numpy: bool,
+) -> Any:
+    """The result of a call that has no memo, or `UNKNOWN`."""
+    call = _Call(library, fn, args, kwargs, by_numpy)
+    given = [x for x in (*args, *kwargs.values()) if library_of_plain(x) is library]
+    # Work on captured arrays alone is fused here but not in a plain trace, which may round it otherwise.
+    captures = any(sum(read[3] is ARRAY for read in known.reads) > len(given) for known in history.variants)
+    if history.credit < -_MOST_DEBT and not captures:
+        history.credit += _REPAYMENT
+        return UNKNOWN
+    history.credit -= _COST
+    found = filter(None, [call.arrays_found(known.reads) for known in history.variants])
+    expected = next(found, given)
+    try:
+        run = _sandboxed(call, expected)
+        if list(map(id, run.arrays)) != list(map(id, expected)):  # they must be the first operands
+            run = _sandboxed(call, run.arrays)
+        library, operands, _ = unify(run.trace.operands, ())
+    except Escapes:
+        history.escapes = True
+        return UNKNOWN
+    except Exception:  # a plain trace gives the error, or needs no twin to do without it
+        history.credit -= _COST
+        return UNKNOWN
+    result = run.returned.computed(operands, out)
+    _remember(history, call, run, operands[len(run.arrays) :])
+    return result
+
+
+def _sandboxed(call: _Call, expected: Sequence[Any], shapes: Sequence[Shape] | None = None) -> _Run:
+    """The `expected` arrays get the first slots. They count as having a tape's `shapes`, if given."""
+    arrays: list[Any] = []
+
+    def stand_in(x: Any) -> Traced:
+        place = len(arrays)
+        arrays.append(x)
+        return ready[place] if place < len(ready) and expected[place] is x else trace.argument(x)
+
+    sandbox = Sandbox(call.library, stand_in)
+    trace = _SandboxedTrace(sandbox, shapes)
+    ready = list(map(trace.argument, expected))
+    for x, shape in zip(ready, shapes or ()):
+        x._shape = shape
+    with contextlib.closing(sandbox):
+        twin, args, kwargs = sandbox.entered(call.fn, tuple(call.args), call.kwargs)
+        returned = Returned.of(trace, trace.call(twin, args, kwargs, call.by_numpy))
+        sandbox.check()
+        return _Run(sandbox.reads, arrays, trace, returned)
+
+
+class _SandboxedTrace(Trace):
+    """It depends on no array's values, and on its `shapes`, if it has any, only as a tape can see."""
+
+    def __init__(self, sandbox: Sandbox, shapes: Sequence[Shape] | None) -> None:
+        super().__init__()
+        self._sandbox, self._shapes = sandbox, shapes
+
+    def shown(self, shape: Shape) -> Any:
+        self.read_sizes = True
+        return shape if self._shapes is None else _Shown(self._sandbox, shape)
+
+    def shape_in(self, slot: int) -> Shape:
+        return self._shapes[slot] if slot < len(self._shapes or ()) else super().shape_in(slot)  # type: ignore[index]
+
+    def concrete(self, slot: int) -> Any:
+        self._sandbox.escape()
+
+    def _protect(self, library: Library, x: Any, nbytes: int) -> None:
+        super()._protect(library, x, nbytes)
+        if self.captured or library.is_differentiated(x):  # a memo would keep too much
+            self._sandbox.escape()
+
+
+class _Shown(Sealed):
+    """A tape's shape, as the function sees it. Each size that it reads is pinned, and no other."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self._subject_)
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return bool(self._subject_)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        return plain(self._subject_[key])
+
+    def __iter__(self) -> Iterator[int]:  # type: ignore[override]
+        return iter(plain(self._subject_))
+
+
+def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]) -> None:
+    library, arrays = call.library, run.arrays
+    run.trace.operands = []  # a QArray's parts still refer to the trace
+    kinds, sizes = identify(library, arrays, (), [])
+    # A copy that is made this way serves under any mode of the library.
+    constants = [x if is_plain(x) else library.from_host(library.to_host(x), x) for x in constants]
+    words: Words = []
+    all_kinds, all_sizes = identify(library, [*arrays, *constants], (), words)
+    if kinds is None or all_kinds is None or len(sizes) != sum([2 * x.ndim for x in arrays]):
+        return
+    memo = Memo(
+        run.returned, constants, all_kinds[len(kinds) :], all_sizes[len(sizes) :], words[len(arrays) :]
+    )
+    variant = next((known for known in history.variants if _are_same(known.reads, run.reads)), None)
+    if variant is None:
+        variant = Variant(run.reads, library, BoundedCache(16))
+        history.variants = [variant, *history.variants[: _MOST_VARIANTS - 1]]
+    starts = itertools.accumulate([2 * x.ndim for x in arrays], initial=0)
+    spans = [range(start, start + x.ndim) for start, x in zip(starts, arrays)]  # of the shapes in the sizes
+    key = (library.fused_context(arrays[0]), kinds)
+    memos = variant.by_kinds.get(key) or variant.by_kinds.put(key, Memos([n for span in spans for n in span]))
+
+    def on_tape(free: Sequence[int]) -> Memo:
+        try:
+            other = _sandboxed(call, arrays, [tuple(free[span.start : span.stop]) for span in spans])
+        except Escapes:
+            raise TypeError("it uses a shape as a whole") from None
+        if _outline(other.returned) != _outline(run.returned) or not _are_same(other.reads, run.reads):
+            raise TypeError("its steps depend on the sizes")
+        return memo
+
+    if memos.exact and memos.attempts < _MOST_TAPES:
+        memos.attempts += 1
+        with forks.lock:
+            memos.tapes.add(sizes, on_tape)
+    memos.exact.put(sizes, (memo,))
+
+
+def _outline(returned: Returned) -> object:
+    return returned.definition, [q and q.length for q in returned.parts or ()]
+
+
+def _are_same(first: list[Read], second: list[Read]) -> bool:
+    return len(first) == len(second) and all(
+        a[:4] == b[:4] and (a[4] is b[4] or (type(a[4]) is type(b[4]) is tuple and a[4][1] == b[4][1]))
+        for a, b in zip(first, second)
+    )

@@ -1,0 +1,311 @@
+"""Runs a twin of a fused function that can change nothing, and notes all that it reads.
+
+The twin has the function's code. What it reaches by an argument, a name or an attribute is *admitted* first:
+
+| Value | The twin gets | A later call must find |
+|---|---|---|
+| an array | a stand-in | one of that type |
+| a number, a string, or a short tuple or list of such | it, or a copy | the same value |
+| a dtype, or a function whose result depends only on its arguments | it | that very object |
+| another Python function | its twin | the same code |
+| anything else | an `_Opaque`, whose attributes and items are admitted in turn | one of that type |
+
+So if a later call finds the same, the function would do the same. Any other use of an `_Opaque`, such as
+calling `print` or `np.random.rand`, ends the attempt.
+"""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import dis
+import functools
+import inspect
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from types import CellType, CodeType, EllipsisType, FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+import array_api_compat
+import numpy as np
+
+from xops._broadcast import constructors
+from xops._broadcast.reads import ARRAY, BY_IDENTITY, BY_TYPE, BY_VALUE, ROOTS, Check, Read
+from xops._broadcast.stand_in import Traced, spellings
+from xops._cast.qtype import QType, is_constant
+from xops._runtime.adapters import library_of_plain
+from xops._runtime.library import Library
+
+_PLAIN = frozenset([type(None), EllipsisType, bool, int, float, complex, str, range])
+_MOST_ITEMS = 64  # of a tuple or list, which each call compares
+# Beside the spellings, and the functions of `math`.
+_PURE_NAMES = {
+    "builtins": "abs all any bool callable divmod enumerate float int isinstance len list map max min pow "
+    "range reversed round slice sorted str sum tuple zip",
+    "numpy": "arange eye finfo full iinfo linspace ndarray ones zeros dtype issubdtype",
+    "torch": "Tensor arange as_tensor eye finfo full iinfo is_tensor linspace ones tensor zeros",
+}
+# They reach outside, or could tell a twin from the function.
+_OPEN_OPCODES: tuple[str, ...] = ("IMPORT_", "MATCH_", "LOAD_BUILD_CLASS", "LOAD_SUPER", "PUSH_EXC_INFO")
+_OPEN_OPCODES += ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR")
+
+
+class Escapes(BaseException):
+    """The function does what no twin can. It is no `Exception`, so that no library takes it for its own."""
+
+
+class Sandbox:
+    """One run of a twin. `stand_in` is called for each array that it reads, in turn."""
+
+    def __init__(self, library: Library, stand_in: Callable[[Any], Traced]) -> None:
+        self.reads: list[Read] = []
+        self.has_escaped = False
+        self._library, self._stand_in = library, stand_in
+        self._values: list[Any] = []  # the roots, and then what each read gave
+        self._admitted: dict[tuple[int, object, object], Any] = {}
+        self._copies: list[tuple[object, str]] = []
+
+    def entered(
+        self, fn: FunctionType | MethodType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
+        """The twin, and its arguments."""
+        self._values = [fn, args, kwargs]
+        own = [self.read(ROOTS.args, operator.getitem, place) for place in range(len(args))]
+        named = {name: self.read(ROOTS.kwargs, operator.getitem, name) for name in kwargs}
+        return self._twin(ROOTS.fn, is_outermost=True), own, named
+
+    def check(self) -> None:
+        """Raise if the twin, which has returned, did something that the function would have done outside."""
+        if self.has_escaped or any(repr(value) != text for value, text in self._copies):
+            raise Escapes
+
+    def close(self) -> None:
+        """Let go of the user's objects, which cycles would keep until the next collection."""
+        vars(self).clear()
+
+    def escape(self) -> NoReturn:
+        self.has_escaped = True  # since C code may clear the error
+        raise Escapes
+
+    def read(self, holder: int, get: Callable[[Any, Any], Any], name: object) -> Any:
+        """What the twin gets for ``get(value, name)``, where `holder` is the number of that value."""
+        if (key := (holder, get, name)) not in self._admitted:
+            self._admitted[key] = self._admit(holder, get, name)
+        return self._admitted[key]
+
+    def read_attribute(self, holder: int, name: str) -> Any:
+        value = self._values[holder]
+        own = inspect.getattr_static(value, name, None)
+        if isinstance(own, property) or name.startswith("__") or not hasattr(value, name):
+            self.escape()
+        return self.read(holder, getattr, name)
+
+    def read_item(self, holder: int, key: object) -> Any:
+        if type(self._values[holder]) not in (dict, tuple, list) or type(key) not in (str, int):
+            self.escape()
+        return self.read(holder, operator.getitem, key)
+
+    def read_global(self, holder: int, name: str) -> Any:
+        if name in self._values[holder]:
+            return self.read(holder, dict.get, name)
+        if (key := (holder, dict.__contains__, name)) not in self._admitted:
+            self._note(*key, BY_IDENTITY)
+            value = getattr(builtins, name)
+            self._admitted[key] = value if _is_pure(value) else self.escape()
+        return self._admitted[key]
+
+    def _note(self, holder: int, get: Callable[[Any, Any], Any], name: object, check: Check) -> int:
+        value = get(self._values[holder], name)
+        if check is BY_VALUE:
+            self.reads.append((holder, get, name, check, (copy.deepcopy(value), repr(value))))
+        else:
+            self.reads.append((holder, get, name, check, value if check is BY_IDENTITY else type(value)))
+        self._values.append(value)
+        return len(self._values) - 1
+
+    def _admit(self, holder: int, get: Callable[[Any, Any], Any], name: object) -> Any:
+        value, note = get(self._values[holder], name), functools.partial(self._note, holder, get, name)
+        if library_of_plain(value) is self._library:
+            note(ARRAY)
+            return self._stand_in(value)
+        if _is_plain(value):
+            note(BY_VALUE)
+            self._copies.append((own := copy.deepcopy(value), repr(value)))
+            return own
+        if _is_pure(value):
+            note(BY_IDENTITY)
+            return value
+        number = note(BY_TYPE)
+        if isinstance(value, FunctionType | MethodType):
+            return _Lazy(self, number)
+        return _Opaque(self, number)
+
+    def _twin(self, number: int, is_outermost: bool = False) -> Callable[..., Any]:
+        fn = self._values[number]
+        if type(fn) is MethodType:
+            twin = self._twin(self._note(number, getattr, "__func__", BY_TYPE), is_outermost)
+            return functools.partial(twin, self.read(number, getattr, "__self__"))
+        if type(fn) is not FunctionType or not _is_closed(fn.__code__):
+            self.escape()
+        if number != ROOTS.fn:  # whose code is a part of the key
+            self._note(number, getattr, "__code__", BY_IDENTITY)
+        names = _Globals(self, self._note(number, getattr, "__globals__", BY_TYPE), is_outermost)
+        names["__name__"] = fn.__globals__.get("__name__", "")
+        cells = [CellType(self.read(number, _in_cell, place)) for place in range(len(fn.__closure__ or ()))]
+        twin = FunctionType(fn.__code__, names, None, None, tuple(cells))
+        if fn.__defaults__:
+            held = self._note(number, getattr, "__defaults__", BY_TYPE)
+            places = range(-len(fn.__defaults__), 0)
+            twin.__defaults__ = tuple([self.read(held, operator.getitem, place) for place in places])
+        if fn.__kwdefaults__:
+            held = self._note(number, getattr, "__kwdefaults__", BY_TYPE)
+            twin.__kwdefaults__ = {
+                name: self.read(held, operator.getitem, name) for name in fn.__kwdefaults__
+            }
+        return twin
+
+
+def _in_cell(fn: Any, place: int) -> object:
+    return fn.__closure__[place].cell_contents
+
+
+class _Globals(dict[str, Any]):
+    def __init__(self, sandbox: Sandbox, number: int, is_outermost: bool) -> None:
+        self._sandbox, self._number, self._is_outermost = sandbox, number, is_outermost
+
+    def __missing__(self, name: str) -> object:
+        value = self._sandbox.read_global(self._number, name)
+        if self._is_outermost and constructors.is_for_a_call():
+            return _Constructors(value)
+        return value
+
+
+class _Constructors:
+    """For the `np` of ``np.asarray(x)``, or whatever else stands there. See `constructors`."""
+
+    def __init__(self, module: object) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> object:
+        function = getattr(self._module, name)
+        return getattr(constructors.NUMPY, name) if function is getattr(np, name) else function
+
+
+class Sealed:
+    """Ends the attempt at any use that a subclass does not allow."""
+
+    __slots__ = ("_sandbox_", "_subject_")
+
+    def __init__(self, sandbox: Sandbox, subject: Any) -> None:
+        self._sandbox_, self._subject_ = sandbox, subject
+
+    def _escape(self, *args: object, **kwargs: object) -> NoReturn:
+        self._sandbox_.escape()
+
+    # Python answers these for any object. Every other operator is an error by itself.
+    __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = __format__ = __iter__ = __getattr__ = _escape
+    __class__ = property(_escape)
+
+
+class _Opaque(Sealed):
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+        return self._sandbox_.read_attribute(self._subject_, name)
+
+    def __getitem__(self, key: object) -> Any:
+        return self._sandbox_.read_item(self._subject_, key)
+
+
+class _Lazy(Sealed):
+    """A Python function, whose twin is made once it is called."""
+
+    __slots__ = ()
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        if type(self._subject_) is int:
+            self._subject_ = self._sandbox_._twin(self._subject_)
+        return self._subject_(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
+        return None if name == "__code__" else self._escape()  # so that `constructors` leaves it alone
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return len(value) <= _MOST_ITEMS and all(map(_is_plain, value))
+    if type(value) is slice:
+        return _is_plain((value.start, value.stop, value.step))
+    return type(value) in _PLAIN or isinstance(value, np.number | np.bool_)
+
+
+def _is_pure(value: Any) -> bool:
+    """Whether `value` never changes, and if it is a function, whether it depends only on its arguments."""
+    if isinstance(value, ModuleType):
+        return False
+    if type(value) is FunctionType and value.__globals__.get("__name__", "").startswith("xops."):
+        return hasattr(value, "_torchdynamo_inline")  # which marks the ops, and what `fuse` calls
+    if type(value) is QType:
+        return is_constant(value)
+    if isinstance(value, type):
+        if value is QType or issubclass(value, np.generic):
+            return True
+    elif isinstance(value, np.ufunc):
+        return "O->O" not in value.types or value is getattr(np, value.__name__, None)
+    elif isinstance(value, np.dtype) or repr(type(value)) in _TORCH_CONSTANTS:
+        return True
+    return id(value) in _pure_functions("torch" in sys.modules)
+
+
+_TORCH_CONSTANTS = frozenset(f"<class 'torch.{name}'>" for name in ("dtype", "device", "memory_format"))
+
+
+@functools.cache
+def _pure_functions(has_torch: bool) -> dict[int, object]:
+    """By their ids. Dropout of a real tensor would be random."""
+    found: list[object] = [array_api_compat.array_namespace, *filter(inspect.isbuiltin, vars(math).values())]
+    for name in ["builtins", "numpy", *["torch"] * has_torch]:
+        found += operator.attrgetter(*_PURE_NAMES[name].split())(sys.modules[name])
+        if name != "builtins":
+            found += [f for f, entry in spellings().entries_of(name).items() if "dropout" not in entry.name]
+    return {id(function): function for function in found}
+
+
+@functools.lru_cache(1024)
+def _is_closed(outermost: CodeType) -> bool:
+    """Whether code reaches outside only by reading what a `Sandbox` sees."""
+    return all(
+        _is_allowed(before, step, outermost.co_freevars)
+        for code in constructors.within(outermost)
+        for before, step in _pairs(dis.get_instructions(code))
+    )
+
+
+def _pairs(steps: Iterable[dis.Instruction]) -> Iterable[tuple[dis.Instruction, dis.Instruction]]:
+    return zip(listed := list(steps), listed[1:])
+
+
+def _is_allowed(before: dis.Instruction, step: dis.Instruction, captured: tuple[str, ...]) -> bool:
+    if step.opname in ("STORE_DEREF", "DELETE_DEREF"):
+        return step.argval not in captured
+    if step.opname == "IS_OP":  # a twin's objects are not the function's
+        return before.opname == "LOAD_CONST" and not step.is_jump_target
+    if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return _is_harmless(step.argval)
+    return not step.opname.startswith(_OPEN_OPCODES)
+
+
+def _is_harmless(attribute: str) -> bool:
+    """On an array that the function makes itself, as `normal_` or `tofile` would not be."""
+    if attribute.startswith("_"):
+        return attribute == "__array_namespace__" or not (attribute[1] == "_" or hasattr(Traced, attribute))
+    arrays = (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", None))
+    return attribute in _known_names() or not any(hasattr(kind, attribute) for kind in arrays)
+
+
+@functools.cache
+def _known_names() -> set[str]:
+    """Those of stand-ins, of the spellings, and of the pair that torch's `max` gives."""
+    return {*[name for _, name in spellings().TABLE], *dir(Traced), "values", "indices"}
