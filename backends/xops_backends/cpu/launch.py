@@ -16,7 +16,7 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.partials import Temporaries
-from xops_backends.cpu import bags, columns, elementwise, jit, rows
+from xops_backends.cpu import bags, columns, elementwise, jit, rows, short_rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.long_folds import in_blocks
 from xops_backends.cpu.pool.schedule import BlockedTask
@@ -55,7 +55,7 @@ def schedule(task: Pass, arguments: Arguments, machine: Machine) -> Scheduled[An
         case BagTask():
             return bags.schedule(task, arguments, machine)
         case RowTask():
-            return rows.schedule(task, arguments, machine)
+            return short_rows.schedule(task, arguments, machine) or rows.schedule(task, arguments, machine)
         case columns.RowsAndColumns():
             return columns.schedule(task, arguments, machine)
         case _:

@@ -72,7 +72,7 @@ def schedule(
     shape, along, program = simplified(task) if block is None else task
     last, length = len(shape) - 1, math.prod([shape[axis] for axis in along])
     is_across = last not in along
-    passes = _passes(program, set(along), saves=len(along) == 1)
+    passes = passes_of(program, set(along), saves=len(along) == 1)
 
     folded = [step.dtype.itemsize for step in program.instructions if step.kind == "Folded"]
     width = machine.vector_bytes // min(max(folded, default=4), 4)
@@ -100,7 +100,7 @@ def _is_past_the_caches(program: Program, shape: Shape, stores: Sequence[int]) -
     return overflows_caches(program, shape) and is_long(shape[-1], _LEAST_UNCACHED_ROW)
 
 
-def _passes(program: Program, along: set[int], saves: bool) -> tuple[Pass, ...]:
+def passes_of(program: Program, along: set[int], saves: bool) -> tuple[Pass, ...]:
     steps = program.instructions
     varies: list[bool] = []
     levels: list[int] = []  # how many passes must come before each instruction
