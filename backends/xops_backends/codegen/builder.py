@@ -56,7 +56,7 @@ class Vec:
     `//` and `%` truncate, so they are for operands that are not negative.
     """
 
-    __slots__ = ("builder", "dtype", "factors", "lanes", "ref")
+    __slots__ = ("builder", "dtype", "factors", "few", "lanes", "ref")
 
     def __init__(self, builder: Builder, ref: str, dtype: DType, lanes: int = 1) -> None:
         self.builder = builder
@@ -64,6 +64,7 @@ class Vec:
         self.dtype = dtype
         self.lanes = lanes
         self.factors: tuple[Vec, ...] = ()  # of a float product, which a sum may take in one step
+        self.few: Vec | None = None  # if runs of lanes are known to hold one value, a lane of each run
 
     @property
     def type(self) -> str:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import assert_never, overload
 
 from xops._ir.dtypes import DType, bool_, int64, uint8
+from xops._ir.graph import Apply
 from xops._ir.program import Access, Instruction, Program
 from xops_backends.codegen.arguments import Argument, Size
 from xops_backends.codegen.builder import Builder, Scalar, Variable, Vec, concatenated, scalar_type
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
+
+_LEAST_REPEATS = 8  # of a lane; with fewer, spreading a result costs more than computing it
 
 Item = Access | Argument | None  # an instruction's entry in `Program.data`, once its numbers are arguments
 
@@ -109,7 +114,7 @@ class Frame:
         kind, dtype, _, detail = instruction
         match kind:
             case "Apply":
-                return detail.function.value(self.xp, *args, *detail.options)
+                return self._apply(detail, args)
             case "Load":
                 return self._load(item, dtype, args, site)
             case "BroadcastLoad":
@@ -125,7 +130,7 @@ class Frame:
                 return args[-1]
             case "Index":
                 assert isinstance(item, Access)
-                where = self.locate(item, site, args)
+                where = self.locate(item, site.with_known_bits(), args)
                 return self.xp.astype(where.base, dtype) + where.beyond_base(self.xp, dtype)
             case "Number":
                 return self.number(detail, dtype)
@@ -141,9 +146,27 @@ class Frame:
             case _:
                 assert_never(kind)
 
+    def _apply(self, op: Apply, args: Sequence[Vec]) -> Vec:
+        """Where lanes repeat, as the scales of blocks do, it works on one of each."""
+        vectors = [x for x in args if x.lanes > 1]
+        if len({None if x.few is None else x.few.lanes for x in vectors}) != 1 or vectors[0].few is None:
+            return op.function.value(self.xp, *args, *op.options)
+        few: Vec = op.function.value(self.xp, *[x if x.few is None else x.few for x in args], *op.options)
+        if few.lanes == 1:
+            return few
+        result = few.shuffle([lane * few.lanes // vectors[0].lanes for lane in range(vectors[0].lanes)])
+        result.few = few
+        return result
+
     def _load(self, item: Item, dtype: DType, indices: Sequence[Vec], site: Site) -> Vec:
         assert isinstance(item, Access)
-        return self.memory(item, dtype, is_input=True).load(self.locate(item, site, indices), site)
+        where = self.locate(item, site, indices)
+        value = self.memory(item, dtype, is_input=True).load(where, site)
+        if where.varying is None and not where.loose and not self.b.machine.is_gpu:
+            repeats = math.gcd(*[len(list(run)) for _, run in itertools.groupby(where.known)])
+            if _LEAST_REPEATS <= repeats < value.lanes:
+                value.few = value.shuffle(range(0, value.lanes, repeats))
+        return value
 
     def _require(self, args: list[Vec], site: Site, watch: str | None) -> Vec:
         for ok in args[1:]:

@@ -39,6 +39,11 @@ class Site(NamedTuple):
             at=at, deltas=deltas, multiples={a: m for a, m in self.multiples.items() if a != axis}
         )
 
+    def with_known_bits(self) -> Site:
+        """The same site, with `multiples` shown to LLVM. A lane's place in its byte is then a constant."""
+        at = [x & -(m & -m) if (m := self.multiples.get(axis)) else x for axis, x in enumerate(self.at)]
+        return self._replace(at=tuple(at))
+
     def first_lane(self) -> Site:
         """The one element at `at`."""
         return Site(self.at, multiples=self.multiples)
