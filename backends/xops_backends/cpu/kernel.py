@@ -164,9 +164,9 @@ class Kernel(Frame):
         if self._watches:
             float_status.clear(self.b)
 
-    def stream(self, program: Program, along: set[int]) -> None:
+    def stream(self, program: Program, along: set[int], ahead: int = _STREAM_AHEAD) -> None:
         """Prefetch the arrays that change `along` all these axes."""
-        self._streams = dict.fromkeys(_widest(program, along), _STREAM_AHEAD)
+        self._streams = dict.fromkeys(_widest(program, along), ahead)
 
     @contextlib.contextmanager
     def fetching_rows(self, program: Program, axis: int, rows: int, otherwise: Size) -> Iterator[None]:

@@ -32,6 +32,7 @@ from xops_backends.cpu.kernel import (
 
 _LENGTHS = (8, 16, 32, 64)
 _FEW_ROWS = 7  # they would leave most of a group empty
+_AHEAD = 8 << 10  # bytes to prefetch, which is a few groups, since only one pass asks
 _TILE_BYTES = 64 << 10
 
 
@@ -72,7 +73,7 @@ def write(k: Kernel, s: ShortRowSchedule) -> None:
         k.evaluate(s.program, [n for n in s.program.results if n not in written], firsts, known)
 
     last = len(s.tiled.axes) - 1
-    k.stream(s.program, {last - 1, last})
+    k.stream(s.program, {last - 1, last}, _AHEAD)
     with k.tiles(s.tiled) as ranges:
         sweep(k.b, ranges[:-1], Lanes(s.width, aligned=True), group)
 
