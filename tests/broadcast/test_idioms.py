@@ -66,6 +66,7 @@ def check_idiom(backend, idiom):
 
 
 @pytest.mark.rows("numpy-kernel", "torch-kernel")
+@pytest.mark.no_kernel  # these rows have memos, but compiling for each size would be slow
 def test_idioms_on_changing_sizes(backend, seeds):
     """A memo that serves new sizes must give their own answer, or their own error."""
     for seed in seeds:

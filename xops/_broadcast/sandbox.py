@@ -253,7 +253,7 @@ def _is_pure(value: Any) -> bool:
         if value is QType or issubclass(value, np.generic):
             return True
     elif isinstance(value, np.ufunc):
-        return "O->O" not in value.types or value is getattr(np, value.__name__, None)
+        return any("O" not in types for types in value.types)  # else it calls a Python function
     elif isinstance(value, np.dtype) or repr(type(value)) in _TORCH_CONSTANTS:
         return True
     return id(value) in _pure_functions("torch" in sys.modules)
