@@ -79,7 +79,7 @@ def identify(
 
 
 def run_identified(
-    definition: Definition, operands: Sequence[object], kinds: Kinds, sizes: Sizes, words: Words
+    definition: Definition, operands: Sequence[object], kinds: Kinds | None, sizes: Sizes, words: Words
 ) -> Any:
     """`run`, for a caller that knows what `identify` would give."""
     key = (definition, kinds, sizes)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from xops._ir.dtypes import DType, int64
+from xops._ir.element import Cost
 from xops._ir.graph import Shape
 from xops._ir.program import Access, Program, Term
 from xops._ir.sizes import greatest, is_long, is_open, is_short, least
@@ -21,6 +22,7 @@ from xops_backends.cpu import float_status
 _STREAM_AHEAD = 1536  # bytes
 _MOST_AHEAD = 16 << 10  # a fetch from further ahead would crowd the first cache
 _UNCACHED_BYTES = 28 << 20  # read and written
+_STEPS = {Cost.STEP: 1, Cost.POLYNOMIAL: 16, Cost.LONG: 48}
 NO_MEMORY = 2  # a status; 1 is a failed check
 
 Schedule = TypeVar("Schedule")
@@ -73,7 +75,8 @@ def bytes_per_element(program: Program) -> int:
         for step, item in zip(program.instructions, program.data)
         if type(item) is Access and item.slot is not None and (item.terms or item.indexed)
     )
-    return max(moved + sum(step.kind == "Apply" for step in program.instructions) // 2, 1)
+    steps = sum(_STEPS[step.detail.function.cost] for step in program.instructions if step.kind == "Apply")
+    return max(moved + steps // 2, 1)
 
 
 def overflows_caches(program: Program, shape: Shape) -> bool:

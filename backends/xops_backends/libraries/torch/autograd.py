@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -13,8 +14,8 @@ from xops._ir import shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.graph import Routine, Shape, Shortcut
 from xops._runtime.control import current_route, route
-from xops._runtime.dispatch import run
-from xops._runtime.library import Library, Words
+from xops._runtime.dispatch import identify, run, run_identified
+from xops._runtime.library import Library, Sizes, Words
 from xops._runtime.operands import check_operands, node_for
 from xops._runtime.plans import PortablePlan, Run
 from xops._runtime.tapes import for_any_shapes
@@ -27,21 +28,41 @@ _training = functools.lru_cache(1024)(Training)
 _outline = for_any_shapes(Training.outline)
 
 
-class _Call(NamedTuple):
+Identity = tuple[Any, Sizes]  # what `identify` gives
+
+
+@dataclasses.dataclass(slots=True)
+class _Call:
+    """The calls of one plan, whose operands all have the same layouts."""
+
     library: Library
     training: Training
+    single: bool
     shapes: tuple[Shape, ...]
     outline: Outline
     dtypes: tuple[torch.dtype | None, ...]  # None for what is no tensor
     orders: dict[int, list[int]]  # of the axes in memory, for each operand that is not contiguous
+    # Each pass's operands as they were once found, which spares later calls the work.
+    forward: Identity | None = None
+    backward: Identity | None = None  # only if that pass is one call, which gives all the gradients
+    blanks: dict[int, torch.Tensor] = dataclasses.field(default_factory=dict)
 
-    def results(self, operands: Sequence[Argument]) -> Sequence[torch.Tensor]:
+    def run(self, operands: Sequence[Any], words: Words | None, outs: Sequence[object] = ()) -> Any:
         try:
-            return _apply(self, *operands)[: self.outline.results]
+            results = _apply((self, words), *operands)
         except shortcuts.ShortcutFailed:
             with route("portable"):
-                results = run(self.training.definition, operands)
-            return results if type(results) is tuple else [results]
+                return run(self.training.definition, operands)
+        return results[0] if self.single else results[: self.outline.results]
+
+    def blank(self, slot: int, like: torch.Tensor) -> torch.Tensor:
+        """For an operand of which only the shape counts. One that a tracer made serves only its trace."""
+        if (blank := self.blanks.get(slot)) is None:
+            shape, dtype = self.shapes[slot], self.dtypes[slot]
+            blank = torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=like.device)
+            if self.library.is_concrete(blank):
+                self.blanks[slot] = blank
+        return blank
 
 
 class TrainingPlan(PortablePlan):
@@ -65,36 +86,32 @@ class TrainingPlan(PortablePlan):
         innermost = steps.index(min(steps)) if steps else 0
         training = _training(self.definition, self._kinds, self._slots, innermost, self._checks)
         orders = {slot: order for slot in self._slots if (order := _unusual_order(operands[slot]))}
-        return _Call(self.library, training, shapes, _outline(training, shapes), self._dtypes, orders)
+        return _Call(
+            self.library, training, self.single, shapes, _outline(training, shapes), self._dtypes, orders
+        )
 
     def run(self, operands: Sequence[Any], words: Words, outs: Sequence[object]) -> object:
         if outs:  # the backward pass may read an input that is about to be replaced
             kept = [x.clone() if any(x is out for out in outs) else x for x in operands]
             return super().run(kept, words, outs)
-        results = self._call.results(operands)
-        return results[0] if self.single else tuple(results)
+        return self._call.run(operands, words)
 
     def compute(self, operands: Sequence[Argument]) -> list[torch.Tensor]:
-        return list(self._call.results(operands))
+        results = self._call.run(operands, None)
+        return [results] if self.single else list(results)
 
     def for_other_sizes(self, operands: Sequence[Argument]) -> Run | None:
         try:
-            call = self._call_on(operands, tuple([tuple(getattr(x, "shape", ())) for x in operands]))
+            return self._call_on(operands, _shapes_of(operands)).run
         except (Unsupported, TypeError, ValueError, IndexError, ArithmeticError):
             return None  # an exact plan says why
-
-        def run_call(operands: Sequence[Argument], words: Words, outs: Sequence[object]) -> object:
-            results = call.results(operands)
-            return results[0] if self.single else tuple(results)
-
-        return run_call
 
     def gradients_alone(
         self, operands: Sequence[Argument], seeds: Sequence[torch.Tensor]
     ) -> list[torch.Tensor] | None:
         """The backward pass for operands of any sizes, or None if it needs the forward pass."""
         try:
-            call = self._call_on(operands, tuple([tuple(getattr(x, "shape", ())) for x in operands]))
+            call = self._call_on(operands, _shapes_of(operands))
         except Unsupported:
             return None
         is_linear = all(x.op.is_linear for x in self.nodes if type(x.op) is Shortcut)
@@ -108,6 +125,10 @@ class TrainingPlan(PortablePlan):
         return "route: kernel (forward and backward, under torch's autograd)"
 
 
+def _shapes_of(operands: Sequence[Argument]) -> tuple[Shape, ...]:
+    return tuple([tuple(getattr(x, "shape", ())) for x in operands])
+
+
 def _unusual_order(x: torch.Tensor) -> list[int] | None:
     if x.is_contiguous() or 0 in x.stride():
         return None
@@ -116,19 +137,27 @@ def _unusual_order(x: torch.Tensor) -> list[int] | None:
 
 class _Kernels(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: _Call, *operands: Any) -> tuple[torch.Tensor, ...]:
-        results, outline = run(call.training.forward, operands), call.outline
+    def forward(ctx: Any, subject: tuple[_Call, Words | None], *operands: Any) -> tuple[torch.Tensor, ...]:
+        """The words are there if the operands have just been matched to the call's plan."""
+        call, words = subject
+        if words is None:
+            results = run(call.training.forward, operands)
+        else:
+            kinds, sizes = call.forward = call.forward or identify(call.library, operands, (), [])
+            results = run_identified(call.training.forward, operands, kinds, sizes, words)
         # What the backward pass does not read may be freed or changed. The graph holds a leaf anyway.
-        ctx.call = (
-            call,
-            [
-                None if dtype and not (x.requires_grad and x.is_leaf) else x
-                for x, dtype in zip(operands, call.dtypes)
-            ],
-        )
-        ctx.save_for_backward(
-            *map(operands.__getitem__, outline.saved), *map(results.__getitem__, outline.winners)
-        )
+        outline, kept, saved = call.outline, list(operands), []
+        for slot, dtype in enumerate(call.dtypes):
+            if dtype:
+                if slot in outline.saved:
+                    saved.append(kept[slot])
+                    kept[slot] = None
+                elif not (kept[slot].requires_grad and kept[slot].is_leaf):
+                    kept[slot] = call.blanks.get(slot)
+        ctx.call = call, kept
+        for number in outline.winners:
+            saved.append(results[number])
+        ctx.save_for_backward(*saved)
         if len(outline.varying) < len(results):
             ctx.mark_non_differentiable(*[x for n, x in enumerate(results) if n not in outline.varying])
         if len(outline.varying) == 1:
@@ -139,30 +168,51 @@ class _Kernels(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *seeds: torch.Tensor) -> tuple[Argument, ...]:
         (call, kept), saved = ctx.call, ctx.saved_tensors
         outline = call.outline
-        gradients: list[Argument] = [None] * len(kept)
+        gradients: list[Argument] = [None] * (1 + len(kept))
         if len(outline.varying) < len(seeds):
             seeds = tuple([seeds[number] for number in outline.varying])
         if seeds[0] is None:
-            return None, *gradients
+            return tuple(gradients)
         operands = [*kept, *seeds, *saved[len(outline.saved) :]]
         for slot, x in zip(outline.saved, saved):
             operands[slot] = x
-        for slot, (x, shape, dtype) in enumerate(zip(operands, call.shapes, call.dtypes)):
-            if dtype and x is not None and (x.shape != shape or x.dtype is not dtype):
-                now = [node_for(*pair) for pair in enumerate(operands)]
-                check_operands(filter(None, call.training.nodes(call.shapes)[slot : slot + 1]), now)
-        # A gradient gets its operand's layout, unless torch has to follow how it is made.
-        is_plain = not torch.is_grad_enabled() and all(map(call.library.is_concrete, seeds))
         token = current_route.set("auto")  # quicker than `route`
         try:
-            for slot, gradient in zip(outline.slots, _gradients(call, operands, is_plain)):
-                gradients[slot] = gradient
+            words: Words = []
+            identity = identify(call.library, operands, (), words)
+            if identity == call.backward or _is_one_call(call, operands, identity):
+                found = run_identified(call.training.step(0), operands, *identity, words)
+            else:
+                found = _gradients(call, operands, _is_plain(call, seeds))
         finally:
             current_route.reset(token)
-        return None, *gradients
+        for slot, gradient in zip(outline.slots, found):
+            gradients[1 + slot] = gradient
+        return tuple(gradients)
 
 
 _apply = plain_apply(_Kernels)
+
+
+def _is_plain(call: _Call, seeds: Sequence[torch.Tensor]) -> bool:
+    """If so a gradient gets its operand's layout. If not, torch has to follow how it is made."""
+    return not torch.is_grad_enabled() and all(map(call.library.is_concrete, seeds))
+
+
+def _is_one_call(call: _Call, operands: Sequence[Any], identity: Identity) -> bool:
+    """Whether the backward pass is. It raises if an operand has changed since the forward pass."""
+    for slot, (x, shape, dtype) in enumerate(zip(operands, call.shapes, call.dtypes)):
+        if dtype and x is not None and (x.shape != shape or x.dtype is not dtype):
+            now = [node_for(*pair) for pair in enumerate(operands)]
+            check_operands(filter(None, call.training.nodes(call.shapes)[slot : slot + 1]), now)
+    (first, *others), seed = call.outline.steps, operands[len(call.shapes)]
+    if others or set(first.sources) != {None} or call.orders or not _is_row_major(seed):
+        return False
+    is_whole = all(x is not None for x, dtype in zip(operands, call.dtypes) if dtype)
+    if identity[0] is None or not is_whole or not _is_plain(call, [seed]):
+        return False
+    call.backward = identity
+    return True
 
 
 def _gradients(call: _Call, operands: list[Argument], keeps_layouts: bool) -> list[Argument]:
@@ -173,11 +223,8 @@ def _gradients(call: _Call, operands: list[Argument], keeps_layouts: bool) -> li
         if None in sources:
             given, outs = list(operands), None
             for slot, dtype in enumerate(call.dtypes):
-                if dtype and slot not in read:  # only its shape counts
-                    shape = call.shapes[slot]
-                    given[slot] = torch.empty_strided(
-                        shape, (0,) * len(shape), dtype=dtype, device=seed.device
-                    )
+                if dtype and slot not in read:
+                    given[slot] = call.blank(slot, seed)
             if keeps_layouts and not external and (call.orders or not _is_row_major(seed)):
                 slots = [slot for slot, source in zip(call.outline.slots, sources) if source is None]
                 outs = tuple([_empty_like(call, slot, seed.device) for slot in slots])
