@@ -81,12 +81,12 @@ def bytes_per_element(program: Program) -> int:
 
 def overflows_caches(program: Program, shape: Shape) -> bool:
     """Whether so much memory passes through that the caches could not keep the results."""
-    moved = sum(
-        step.dtype.itemsize
+    bits = sum(
+        8 * step.dtype.itemsize // math.prod([term.repeat for term in item.terms])
         for step, item in zip(program.instructions, program.data)
         if type(item) is Access and item.slot is not None and len(item.terms) >= len(shape)
     )
-    return is_long(math.prod(shape) * moved, _UNCACHED_BYTES)
+    return is_long(math.prod(shape) * bits, 8 * _UNCACHED_BYTES)
 
 
 def fixed_steps(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xops._ir.dtypes import int64
 from xops._ir.program import WindowTask
@@ -30,6 +30,8 @@ _MOST_BATCHED_ADAPTIVE_VECTORS = 8  # there a batch also shares the divisions th
 @dataclass(frozen=True)
 class AlongWindow(Method):
     width: int  # the lanes of a vector
+    # Whether the window starts at 0, where that matters: each vector then lies in known blocks of scales.
+    is_aligned: bool = field(default=False, kw_only=True)
 
     def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: Scalar) -> Values:
         """The window of `count` taps from `first` on, folded as far as vectors along it go."""
@@ -41,6 +43,8 @@ class AlongWindow(Method):
         def body(sites: list[Site]) -> None:
             for site, variables in zip(sites, totals):
                 taps = site.moved(line, first + site.at[line] * dilation, dilation)
+                if self.is_aligned:
+                    taps = taps._replace(multiples={**taps.multiples, line: lanes.step})
                 values = tile.only_if(site.live(), step.read(taps, masked=dilation > 1))
                 for variable, value in zip(variables, tile.fold([[v.get() for v in variables], values])):
                     variable.set(value)
