@@ -21,17 +21,17 @@ from xops._ir.folds import Folding
 from xops._ir.functions import call, detached, where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
-from xops._ir.symbols import surely
+from xops._ir.symbols import is_symbol, surely
 from xops._ir.windows import dividing
 
 FormatName = Literal["mxfp4", "mxfp8", "nvfp4", "nf4", "q8_0", "q4_0"]
 _INFINITY = 0x7F800000
+_E4M3 = dtypes.named("float8_e4m3fn")
 
 
 class Blocks(NamedTuple):
-    """float32 `x`, in blocks. A column has an element for each byte of data, and a block on its last axis."""
+    """float32 values. A column has one for each byte of data, and a block along its last axis."""
 
-    x: Node
     columns: Sequence[Node]
     storage: formats.Format
 
@@ -50,13 +50,14 @@ class Blocks(NamedTuple):
         return [self.storage.nearest(call(operation, float32, x, operand)) for x in self.columns]
 
 
-Found = tuple[list[Node], Node, *tuple[Node, ...]]  # each column's codes, the scale as held, any tensor scale
+Found = tuple[list[Node], Node]  # the codes of each column, and the scale as it is held
 
 
 class NamedFormat(NamedTuple):
     form: Form
-    quantize: Callable[[Blocks], Found]
+    quantize: Callable[..., Found]  # of the `Blocks`, and of any tensor scale
     zero_point: int = 0
+    tensor_scale: Callable[[Node], Node] | None = None
 
 
 def _microscaling(blocks: Blocks) -> Found:
@@ -67,16 +68,18 @@ def _microscaling(blocks: Blocks) -> Found:
     return codes, convert(exponent, uint8, overflow="wrap")
 
 
-def _nvfp4(blocks: Blocks) -> Found:
+def _nvfp4_overall(x: Node) -> Node:
+    largest = formats.same_bits(_greatest(_magnitude(x), range(x.ndim)), float32)
+    scale = _divided(graph.view(largest, [Along(None)] * x.ndim, ()), _E4M3.max * dtypes.float4.max)
+    return call("maximum", float32, scale, _float(2.0**-120))  # or zeros would come back as NaN
+
+
+def _nvfp4(blocks: Blocks, overall: Node) -> Found:
     """torchao's arithmetic, step for step, since every rounding shows at ties."""
-    e4m3, x = dtypes.named("float8_e4m3fn"), blocks.x
-    overall = formats.same_bits(_greatest(_magnitude(x), range(x.ndim)), float32)
-    overall = _divided(graph.view(overall, [Along(None)] * x.ndim, ()), e4m3.max * dtypes.float4.max)
-    overall = call("maximum", float32, overall, _float(2.0**-120))  # or zeros would come back as NaN
     wanted = call("divide", float32, _divided(blocks.largest(), dtypes.float4.max), overall)
-    scale = convert(call("maximum", float32, wanted, _float(2.0**-6)), e4m3)
+    scale = convert(call("maximum", float32, wanted, _float(2.0**-6)), _E4M3)
     factor = call("divide", float32, call("divide", float32, _float(1), overall), convert(scale, float32))
-    return blocks.nearest("multiply", factor), formats.same_bits(scale, uint8), overall
+    return blocks.nearest("multiply", factor), formats.same_bits(scale, uint8)
 
 
 def _nf4(blocks: Blocks) -> Found:
@@ -109,7 +112,11 @@ def _by_ggml(blocks: Blocks, step: Node, carrier: DType) -> Found:
 NAMED_FORMATS = {
     "mxfp4": NamedFormat(Form("float4_e2m1fn", -1, 32, "float8_e8m0fnu"), _microscaling),
     "mxfp8": NamedFormat(Form("float8_e4m3fn", -1, 32, "float8_e8m0fnu"), _microscaling),
-    "nvfp4": NamedFormat(Form("float4_e2m1fn", -1, 16, "float8_e4m3fn", has_tensor_scale=True), _nvfp4),
+    "nvfp4": NamedFormat(
+        Form("float4_e2m1fn", -1, 16, "float8_e4m3fn", has_tensor_scale=True),
+        _nvfp4,
+        tensor_scale=_nvfp4_overall,
+    ),
     "nf4": NamedFormat(Form("nf4", -1, 64), _nf4),
     "q8_0": NamedFormat(Form("int8", -1, 32, "float16"), _q8_0),
     "q4_0": NamedFormat(Form("uint4", -1, 32, "float16"), _q4_0, zero_point=8),
@@ -128,23 +135,32 @@ class QuantizeNamed(TakesQArray):
             raise TypeError(f"x must hold real numbers, not {x.dtype}")
         if not x.shape:
             raise ValueError(f"{self.format_name} has blocks along the last axis, which a 0-d array lacks")
-        named = NAMED_FORMATS[self.format_name]
-        storage, (*_, block) = named.form.format, named.form.blocks(x.ndim).values()
-        (*outer, length), last, scale_shape = x.shape, x.ndim - 1, named.form.scale_shape(x.shape)
-        x, room = detached(convert(x, float32)), scale_shape[-1] * block
-        is_whole = surely(length % block == 0)
-        padded = (
-            x if is_whole else movement.joined([x, graph.broadcast(_float(0), (*outer, room - length))], last)
-        )
-        split = movement.reshaped(padded, (*scale_shape, block))
-        columns = [storage.column(split, place) for place in range(storage.per_byte)]
-        codes, scale, *more = named.quantize(Blocks(x, columns, storage))
-        if storage.is_packed and not surely(length % storage.per_byte == 0):
-            codes[1] = _cleared(codes[1], length // 2)
-        data = storage.bytes_of(codes) if storage.is_packed else storage.packed(codes[0], self.as_bits)
-        data = movement.reshaped(data, (*outer, room // storage.per_byte))
-        data = data if is_whole else movement.sliced(data, last, 0, storage.data_shape(x.shape)[-1])
-        return data, movement.reshaped(scale, scale_shape), *more
+        named, last, length = NAMED_FORMATS[self.format_name], x.ndim - 1, x.shape[-1]
+        storage, block = named.form.format, named.form.blocks(x.ndim)[last]
+        x = detached(convert(x, float32))
+        more = [named.tensor_scale(x)] if named.tensor_scale else []
+
+        def quantized(part: Node) -> tuple[Node, Node]:
+            scale_shape = named.form.scale_shape(part.shape)
+            room, size = scale_shape[-1] * block, part.shape[-1]
+            if is_short := not surely(size % block == 0):
+                part = movement.joined([part, graph.broadcast(_float(0), (*x.shape[:-1], room - size))], last)
+            split = movement.reshaped(part, (*scale_shape, block))
+            columns = [storage.column(split, place) for place in range(storage.per_byte)]
+            codes, scale = named.quantize(Blocks(columns, storage), *more)
+            if not surely(size % storage.per_byte == 0):
+                codes[1] = _cleared(codes[1], size // 2)
+            data = storage.bytes_of(codes) if storage.is_packed else storage.packed(codes[0], self.as_bits)
+            data = movement.reshaped(data, (*x.shape[:-1], room // storage.per_byte))
+            data = movement.sliced(data, last, 0, *storage.data_shape((size,))) if is_short else data
+            return data, movement.reshaped(scale, scale_shape)
+
+        rest = length % block
+        if is_symbol(rest) or not rest or length < block:
+            return *quantized(x), *more
+        # Only the short blocks are copied to be padded.
+        parts = movement.sliced(x, last, 0, length - rest), movement.sliced(x, last, length - rest, rest)
+        return *[movement.joined(pair, last) for pair in zip(*map(quantized, parts))], *more
 
     @property
     def for_gradient(self) -> None:

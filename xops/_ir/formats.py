@@ -15,7 +15,7 @@ from xops._ir.element import by_library, element, flat
 from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.namespace import Namespace, Value
-from xops._ir.symbols import surely
+from xops._ir.symbols import same_shape, surely
 
 
 class Format(ABC):
@@ -68,10 +68,19 @@ class Format(ABC):
         self.check_data(data.dtype, data.shape, shape)
         if not self.is_packed:
             return same_bits(data, self.dtype)
+        if (codes := self._just_packed(data)) and same_shape(codes.shape, shape):
+            return codes
         last = data.ndim - 1
         repeated = [Along(i, repeat=self.per_byte if i == last else 1) for i in range(data.ndim)]
         args = graph.view(data, repeated, shape), graph.coordinate(shape, last, int32)
         return graph.apply(_field, self.carrier, *args, options=(self.dtype,))
+
+    def _just_packed(self, data: Node) -> Node | None:
+        """The codes that `packed` made `data` of, if it did so in the same fused function."""
+        if data.element is not _shifted_in or data.op.options != (self.dtype.bits,):
+            return None
+        column = data.args[1]
+        return column.args[0] if type(column.op) is graph.View and column.dtype is self.carrier else None
 
     def packed(self, codes: Node, as_bits: bool) -> Node:
         """The data for `codes`. `as_bits` is for a library that lacks their dtype."""

@@ -160,6 +160,31 @@ class Frame:
 
     def _load(self, item: Item, dtype: DType, indices: Sequence[Vec], site: Site) -> Vec:
         assert isinstance(item, Access)
+        if (guess := self._likely_multiple(item, site)) is None:
+            return self._load_lanes(item, dtype, indices, site)
+        (axis, multiple), value = guess, Variable(self.b.constant(0, dtype).splat(site.width))
+        is_aligned = self.b.constant(site.at[axis]) & multiple - 1 == 0
+        with self.b.when(is_aligned):
+            aligned = site._replace(multiples={**site.multiples, axis: multiple})
+            value.set(self._load_lanes(item, dtype, indices, aligned))
+        with self.b.when(~is_aligned):
+            value.set(self._load_lanes(item, dtype, indices, site))
+        return value.get()
+
+    def _likely_multiple(self, access: Access, site: Site) -> tuple[int, int] | None:
+        """An axis with repeats, and what its coordinate must be a multiple of to spare a gather."""
+        for axis, repeat, _ in () if self.b.machine.is_gpu else access.terms:
+            deltas = site.deltas.get(axis, (0,))
+            if (
+                repeat > 1
+                and repeat.bit_count() == 1
+                and axis not in site.multiples
+                and min(deltas) == 0 < max(deltas)
+            ):
+                return axis, min(repeat, 1 << max(deltas).bit_length())
+        return None
+
+    def _load_lanes(self, item: Access, dtype: DType, indices: Sequence[Vec], site: Site) -> Vec:
         where = self.locate(item, site, indices)
         value = self.memory(item, dtype, is_input=True).load(where, site)
         if where.varying is None and not where.loose and not self.b.machine.is_gpu:
