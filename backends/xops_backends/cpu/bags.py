@@ -30,7 +30,8 @@ from xops_backends.cpu.kernel import (
 
 _REGISTERS = 8
 _TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
-_ENTRIES_AHEAD = 32
+_ENTRIES_AHEAD = 32  # and twice as many where rows are short
+_SHORT_ROW = 64
 _LEAST_ENTRIES_AHEAD = 20  # where bags have one length, and whole bags are fetched ahead
 _MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
@@ -84,6 +85,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
     k.before_folding(s.store)
     last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
     length = k.size(s.tiled.axes[last][0])
+    entries_ahead = _ENTRIES_AHEAD * (2 if type(length) is int and length <= _SHORT_ROW else 1)
 
     def add(totals: list[Variable], site: Site) -> None:
         row, before = k.run(s.load, site), [total.get() for total in totals]
@@ -102,7 +104,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
         def add_entries(start: Vec, stop: Vec) -> None:
             with b.loop(start, stop) as entry:
                 if s.bounds:
-                    ahead = Site((*at, xp.minimum(entry + _ENTRIES_AHEAD, entries - 1)))
+                    ahead = Site((*at, xp.minimum(entry + entries_ahead, entries - 1)))
                 else:
                     ahead = Site((*at, entry)).moved(s.bag_axis, later_bag)
                 _prefetch(k, s.load, ahead, last, length if type(length) is int else sites[0].width)

@@ -103,9 +103,17 @@ def launcher(team: Team) -> Launch:
         for (address, with_gil, without_gil, _), sizes, tiles, work in kernels:
             counters.launches += 1
             if work >= _WORK_FOR_TWO and tiles > 1 and (count := team_size()) > 1:
-                count = min(count, work // _WORK_PER_THREAD, tiles, MOST_THREADS)
-                chunk = min(_WORK_PER_CHUNK * tiles // work, -(-tiles // 8)) or 1
-                status = run_together(packed_job(address, tiles, chunk, work), operands + sizes, count)
+                # Python's `min` would take longer than all of this.
+                useful, chunk, eighth = (
+                    work // _WORK_PER_THREAD,
+                    _WORK_PER_CHUNK * tiles // work,
+                    tiles + 7 >> 3,
+                )
+                count = count if count < useful else useful
+                job = packed_job(address, tiles, (chunk if chunk < eighth else eighth) or 1, work)
+                if count > tiles or count > MOST_THREADS:
+                    count = min(tiles, MOST_THREADS)
+                status = run_together(job, operands + sizes, count)
             else:
                 # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
                 alone = with_gil if work <= _MOST_WORK_WITH_GIL else without_gil

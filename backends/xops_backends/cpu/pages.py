@@ -21,6 +21,7 @@ import numpy as np
 from xops_backends.cpu import timers
 
 _HUGE_PAGE = 2 << 20
+_LARGEST_IN_HEAP = 31 << 20
 _MOST_SPARE_BYTES = 1 << 30
 _SPARE_SECONDS = 1.0  # a block is kept for at least this long, and at most twice as long
 _MADV_FREE = 8  # `mmap` lacks it where Python was built against old headers
@@ -43,6 +44,15 @@ else:
 
     def prefer_huge_pages(address: int, nbytes: int) -> None:
         pass
+
+
+@functools.cache
+def warm_up_malloc() -> None:
+    """Has glibc reuse dropped results, rather than give their pages back whenever two are dropped together.
+
+    It keeps up to twice the largest block that the process has freed, so this frees one. No page is touched.
+    """
+    np.empty(_LARGEST_IN_HEAP, np.uint8)
 
 
 def recycled(nbytes: int) -> np.ndarray[tuple[int, ...], np.dtype[np.uint8]]:

@@ -152,6 +152,7 @@ def _allocate(allocation: tuple[Any, ...], words: Words) -> np.ndarray:
     elif nbytes >= pages.RECYCLED_FROM:
         array = np.ndarray(shape, dtype.numpy, pages.recycled(nbytes), 0, strides)
     else:
+        pages.warm_up_malloc()
         memory = _empty(nbytes + 64, _BYTE)
         array = np.ndarray(shape, dtype.numpy, memory, -_after_header[id(memory) // _WORD] % 64, strides)
     words.append(_after_header[id(array) // _WORD])

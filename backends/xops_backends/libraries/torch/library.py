@@ -330,6 +330,7 @@ def _allocate_large(shape: Shape, strides: Shape, dtype: torch.dtype, nbytes: in
     if nbytes >= pages.RECYCLED_FROM:
         storage = torch.from_numpy(pages.recycled(nbytes)).untyped_storage()
         return empty_on_cpu((0,), (1,), dtype).set_(storage, 0, shape, strides)
+    pages.warm_up_malloc()
     try:
         tensor = empty_on_cpu(shape, strides, dtype)
     except RuntimeError:
