@@ -90,6 +90,11 @@ class Program(NamedTuple):
     def accesses(self) -> list[Access]:
         return [item for item in self.data if type(item) is Access]
 
+    @property
+    def repeated_axes(self) -> list[int]:
+        """Those along which neighbours share a read, as packed codes and the scales of blocks do."""
+        return sorted({term.axis for access in self.accesses for term in access.terms if term.repeat > 1})
+
     def needed_by(self, results: Iterable[int], given: Container[int] = ()) -> list[int]:
         """The instructions that `results` depend on, in order, if the values of `given` are at hand."""
         needed = set(results)

@@ -93,7 +93,8 @@ class Frame:
         for number in program.needed_by(wanted, given):
             instruction = program.instructions[number]
             args = [values[arg] for arg in instruction.args]
-            values[number] = self._execute(instruction, program.data[number], args, site)
+            at = site.with_known_bits(program.repeated_axes) if instruction.kind == "Index" else site
+            values[number] = self._execute(instruction, program.data[number], args, at)
         return values
 
     def store_interleaved(self, first: Access, values: Sequence[Vec], site: Site) -> None:
@@ -130,7 +131,7 @@ class Frame:
                 return args[-1]
             case "Index":
                 assert isinstance(item, Access)
-                where = self.locate(item, site.with_known_bits(), args)
+                where = self.locate(item, site, args)
                 return self.xp.astype(where.base, dtype) + where.beyond_base(self.xp, dtype)
             case "Number":
                 return self.number(detail, dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xops._ir.dtypes import int32, uint8
@@ -39,9 +39,12 @@ class Site(NamedTuple):
             at=at, deltas=deltas, multiples={a: m for a, m in self.multiples.items() if a != axis}
         )
 
-    def with_known_bits(self) -> Site:
-        """The same site, with `multiples` shown to LLVM. A lane's place in its byte is then a constant."""
-        at = [x & -(m & -m) if (m := self.multiples.get(axis)) else x for axis, x in enumerate(self.at)]
+    def with_known_bits(self, axes: Iterable[int]) -> Site:
+        """With the `multiples` of `axes` shown to LLVM, which then knows a code's place in its byte."""
+        at = list(self.at)
+        for axis in axes:
+            if axis in self.deltas and (multiple := self.multiples.get(axis)):
+                at[axis] &= -(multiple & -multiple)
         return self._replace(at=tuple(at))
 
     def first_lane(self) -> Site:

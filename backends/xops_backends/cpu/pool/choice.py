@@ -151,9 +151,8 @@ def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_li
             return found
     if is_along_vectors:
         alone = Within.choose(axis, window, lanes, rounds)
-        has_blocks = any(term.repeat > 1 for access in task.load.accesses for term in access.terms)
         method = Batched.choose(alone, window, lanes, task) or alone
-        return dataclasses.replace(method, is_aligned=has_blocks and window.is_global)
+        return dataclasses.replace(method, is_aligned=axis in task.load.repeated_axes and window.is_global)
     return Running.choose(axis, window) or Accumulate((axis,), window.is_whole)
 
 
