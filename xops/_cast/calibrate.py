@@ -17,8 +17,7 @@ from xops._ir.functions import call, detached, where
 from xops._ir.graph import Node
 from xops._ir.minifloat import widen
 from xops._ir.namespace import Namespace, Value
-from xops._ir.symbols import is_symbol
-from xops._ir.windows import Window, dividing, sliding
+from xops._ir.windows import dividing, in_blocks
 from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
@@ -112,16 +111,10 @@ def _finite_extremes(x: Node, extremes: tuple[Extreme, ...], form: Form) -> list
     if form.block is None:
         windows = [None if i in blocks else dividing(n, 1) for i, n in enumerate(x.shape)]
     else:
-        windows = [_blocks(n, blocks[i]) if i in blocks else None for i, n in enumerate(x.shape)]
+        windows = [in_blocks(n, blocks[i]) if i in blocks else None for i, n in enumerate(x.shape)]
     folded = Folding(extremes, (x.dtype,) * len(extremes)).over_windows([x] * len(extremes), windows)
     ends = [convert(end, float64) for end in folded]
     return ends if form.block else list(map(form.compact, ends))
-
-
-def _blocks(length: int, block: int) -> Window:
-    if is_symbol(length):  # which may be less than one block
-        return Window(length, (length + block - 1) // block, block, block)
-    return sliding(length, min(block, length), min(block, length), 1, 0, 0, True)
 
 
 def _middle(storage: DType) -> int:

@@ -1,6 +1,6 @@
 """Named formats, which take their scales from the data, in blocks along the last axis.
 
-A block is a row of the graph, so a CPU finds its scale and its codes while it is in the cache.
+Whole blocks are rows of the graph, so a CPU finds the scale and the codes of each while it is in the cache.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from xops._ir.folds import Folding
 from xops._ir.functions import call, detached, where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
-from xops._ir.symbols import is_symbol, surely
-from xops._ir.windows import dividing
+from xops._ir.symbols import surely
+from xops._ir.windows import dividing, in_blocks
 
 FormatName = Literal["mxfp4", "mxfp8", "nvfp4", "nf4", "q8_0", "q4_0"]
 _INFINITY = 0x7F800000
@@ -30,15 +30,20 @@ _E4M3 = dtypes.named("float8_e4m3fn")
 
 
 class Blocks(NamedTuple):
-    """float32 values. A column has one for each byte of data, and a block along its last axis."""
+    """float32 values. A column has one for each byte of data, and blocks of `size` along its last axis."""
 
     columns: Sequence[Node]
     storage: formats.Format
+    size: int
 
     def greatest(self, keys: Sequence[Node]) -> Node:
         """Of each block's int32 `keys`, which come in columns too."""
         key = functools.reduce(lambda a, b: call("maximum", int32, a, b), keys)
-        return _greatest(key, [key.ndim - 1])
+        return _greatest(key, [*[1] * (key.ndim - 1), self.size])
+
+    def spread(self, x: Node) -> Node:
+        """Each block's value of `x`, for all its places in a column."""
+        return Form(self.storage.name, -1, self.size).laid(x, self.columns[0].shape)
 
     def largest(self) -> Node:
         """The largest magnitude in each block, or NaN."""
@@ -47,7 +52,7 @@ class Blocks(NamedTuple):
     def nearest(self, operation: str, operand: Node) -> list[Node]:
         """The float codes of the columns, once they are multiplied or divided by each block's `operand`."""
         assert isinstance(self.storage, formats.FloatFormat)
-        return [self.storage.nearest(call(operation, float32, x, operand)) for x in self.columns]
+        return [self.storage.nearest(call(operation, float32, x, self.spread(operand))) for x in self.columns]
 
 
 Found = tuple[list[Node], Node]  # the codes of each column, and the scale as it is held
@@ -69,7 +74,7 @@ def _microscaling(blocks: Blocks) -> Found:
 
 
 def _nvfp4_overall(x: Node) -> Node:
-    largest = formats.same_bits(_greatest(_magnitude(x), range(x.ndim)), float32)
+    largest = formats.same_bits(_greatest(_magnitude(x), [None] * x.ndim), float32)
     scale = _divided(graph.view(largest, [Along(None)] * x.ndim, ()), _E4M3.max * dtypes.float4.max)
     return call("maximum", float32, scale, _float(2.0**-120))  # or zeros would come back as NaN
 
@@ -93,9 +98,9 @@ def _q8_0(blocks: Blocks) -> Found:
 
 def _q4_0(blocks: Blocks) -> Found:
     """The first value of the largest magnitude is -8 steps, so half the scales are negative."""
-    largest, (first, *_) = blocks.largest(), blocks.columns
-    place = graph.coordinate(first.shape, first.ndim - 1, int32)
-    keys = [graph.apply(_claim, int32, x, largest, place, options=(n,)) for n, x in enumerate(blocks.columns)]
+    largest = blocks.largest()
+    args = blocks.spread(largest), _places(blocks.columns[0])
+    keys = [graph.apply(_claim, int32, x, *args, options=(n,)) for n, x in enumerate(blocks.columns)]
     extreme = graph.apply(_with_sign_of, float32, largest, blocks.greatest(keys))
     return _by_ggml(blocks, call("multiply", float32, extreme, _float(-1 / 8)), uint8)
 
@@ -104,7 +109,7 @@ def _by_ggml(blocks: Blocks, step: Node, carrier: DType) -> Found:
     """ggml finds the codes before it rounds the scale to float16."""
     is_zero = call("equal", bool_, step, _float(0))
     factor = where(is_zero, _float(0), call("divide", float32, _float(1), step))
-    steps = [call("multiply", float32, x, factor) for x in blocks.columns]
+    steps = [call("multiply", float32, x, blocks.spread(factor)) for x in blocks.columns]
     codes = [graph.apply(_ggml_code, carrier, x, options=(carrier,)) for x in steps]
     return codes, narrowed(step, dtypes.float16)
 
@@ -135,43 +140,32 @@ class QuantizeNamed(TakesQArray):
             raise TypeError(f"x must hold real numbers, not {x.dtype}")
         if not x.shape:
             raise ValueError(f"{self.format_name} has blocks along the last axis, which a 0-d array lacks")
-        named, last, length = NAMED_FORMATS[self.format_name], x.ndim - 1, x.shape[-1]
-        storage, block = named.form.format, named.form.blocks(x.ndim)[last]
-        x = detached(convert(x, float32))
+        named, length = NAMED_FORMATS[self.format_name], x.shape[-1]
+        storage, (block,) = named.form.format, named.form.blocks(x.ndim).values()
+        x, scale_shape = detached(convert(x, float32)), named.form.scale_shape(x.shape)
         more = [named.tensor_scale(x)] if named.tensor_scale else []
-
-        def quantized(part: Node) -> tuple[Node, Node]:
-            scale_shape = named.form.scale_shape(part.shape)
-            room, size = scale_shape[-1] * block, part.shape[-1]
-            if is_short := not surely(size % block == 0):
-                part = movement.joined([part, graph.broadcast(_float(0), (*x.shape[:-1], room - size))], last)
-            split = movement.reshaped(part, (*scale_shape, block))
-            columns = [storage.column(split, place) for place in range(storage.per_byte)]
-            codes, scale = named.quantize(Blocks(columns, storage), *more)
-            if not surely(size % storage.per_byte == 0):
-                codes[1] = _cleared(codes[1], size // 2)
-            data = storage.bytes_of(codes) if storage.is_packed else storage.packed(codes[0], self.as_bits)
-            data = movement.reshaped(data, (*x.shape[:-1], room // storage.per_byte))
-            data = movement.sliced(data, last, 0, *storage.data_shape((size,))) if is_short else data
-            return data, movement.reshaped(scale, scale_shape)
-
-        rest = length % block
-        if is_symbol(rest) or not rest or length < block:
-            return *quantized(x), *more
-        # Only the short blocks are copied to be padded.
-        parts = movement.sliced(x, last, 0, length - rest), movement.sliced(x, last, length - rest, rest)
-        return *[movement.joined(pair, last) for pair in zip(*map(quantized, parts))], *more
+        rows = movement.reshaped(x, (*scale_shape, block)) if surely(length % block == 0) else x
+        columns = [storage.column(rows, place) for place in range(storage.per_byte)]
+        codes, scale = named.quantize(Blocks(columns, storage, block // storage.per_byte), *more)
+        if storage.is_packed and not surely(length % 2 == 0):  # the spare bits of a row must be 0
+            is_there = call("less", bool_, _places(codes[1]), graph.constant(length // 2, int32))
+            codes[1] = where(is_there, codes[1], graph.constant(0, codes[1].dtype))
+        data = storage.bytes_of(codes) if storage.is_packed else storage.packed(codes[0], self.as_bits)
+        if rows is x:
+            return data, scale, *more
+        return (
+            movement.reshaped(data, storage.data_shape(x.shape)),
+            movement.reshaped(scale, scale_shape),
+            *more,
+        )
 
     @property
     def for_gradient(self) -> None:
         return None
 
 
-def _cleared(column: Node, count: int) -> Node:
-    """With 0 after the first `count` codes of each row, as the spare bits of packed data must be."""
-    position = graph.positions_in(column.shape, range(column.ndim)[-2:])
-    is_kept = call("less", bool_, position, graph.constant(count, position.dtype))
-    return where(is_kept, column, graph.constant(0, column.dtype))
+def _places(column: Node) -> Node:
+    return graph.coordinate(column.shape, column.ndim - 1, int32)
 
 
 def _float(value: float) -> Node:
@@ -182,11 +176,19 @@ def _divided(x: Node, divisor: float) -> Node:
     return call("divide", float32, x, _float(divisor))
 
 
-def _greatest(keys: Node, axes: Sequence[int]) -> Node:
-    shape = tuple([1 if axis in axes else size for axis, size in enumerate(keys.shape)])
+def _greatest(keys: Node, blocks: Sequence[int | None]) -> Node:
+    """For each axis, `blocks` has how many keys go together, or None for all."""
     if any(surely(size == 0) for size in keys.shape):
-        return graph.broadcast(graph.constant(0, int32), shape)
-    windows = [dividing(size, 1) if axis in axes else None for axis, size in enumerate(keys.shape)]
+        shape = [1 if block is None else -(-size // block) for size, block in zip(keys.shape, blocks)]
+        return graph.broadcast(graph.constant(0, int32), tuple(shape))
+    windows = [
+        None
+        if block == 1
+        else dividing(size, 1)
+        if block is None or surely(size == block)
+        else in_blocks(size, block)
+        for size, block in zip(keys.shape, blocks)
+    ]
     return Folding((MAX,), (int32,)).over_windows([keys], windows)[0]
 
 
@@ -218,7 +220,7 @@ def _inverse_power(xp: Namespace, exponent: Value) -> Value:
 def _claim(xp: Namespace, x: Value, largest: Value, place: Value, column: int) -> Value:
     """A key that is greatest for the first `x` of the `largest` magnitude. Its lowest bit is the sign."""
     bits = xp.bitcast(x, int32)
-    key = (1 << 8) - (place << 2) - 2 * column - (bits >> 31)
+    key = (1 << 8) - ((place & 15) << 2) - 2 * column - (bits >> 31)
     return xp.where(bits & 0x7FFFFFFF == xp.bitcast(largest, int32), key, xp.constant(0, int32))
 
 

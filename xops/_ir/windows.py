@@ -189,6 +189,13 @@ def centred(
     return sliding(length, size, stride, dilation, before, total - before, False, has_values)
 
 
+def in_blocks(length: int, block: int) -> Window:
+    """Consecutive blocks, of which the last may be short."""
+    if is_symbol(length):  # which may be less than one block
+        return Window(length, (length + block - 1) // block, block, block)
+    return sliding(length, min(block, length), min(block, length), 1, 0, 0, True)
+
+
 def dividing(length: int, outputs: int) -> Window:
     """Adaptive pooling's windows."""
     if not length:
