@@ -204,3 +204,12 @@ def test_ufuncs_beyond_the_standard(backend, name, dtype):
 def test_numpy_scalars_alone_are_arrays(backend):
     result = xops.broadcast(lambda a, b: np.clip(a + b, a_min=0, a_max=2), np.float32(1), 2.0)
     backend.check(result, np.array(2, "float32"))
+
+
+def test_a_table_of_bytes_leaves_no_other_result_unwritten(backend):
+    def both(x, y):
+        return xops.cast(xops.cast(x, "float32") * 0.5, "uint8"), y * 3
+
+    halved, tripled = xops.broadcast(both, backend.asarray([8], "uint8"), backend.asarray(2, "float32"))
+    backend.check(halved, np.uint8([4]))
+    backend.check(tripled, np.float32(6))

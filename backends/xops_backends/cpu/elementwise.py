@@ -60,7 +60,7 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
         groups = [[axis] for axis in (*(a for a in range(last) if a != across), across, last)]
         shape, program, style = axes.sizes_of(groups, shape), axes.regrouped(program, groups), "transposed"
         vector_axes.append(last - 1)
-    elif not whole_rows and lookup.applies(program, machine):
+    elif not whole_rows and len(program.results) == 1 and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(64)
     elif not lanes.channels and (staged := gathers.staging(program, len(shape), bool(ordered))):
         vector_axes.append(staged.axis)
