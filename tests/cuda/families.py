@@ -123,6 +123,7 @@ FAMILIES = {
     "requantize": Family(requantize, (data(9001, dtype="int8"),), "ls"),
     "quantize to int4": Family(cast(xops.QType("int4", 1.5)), (data(40, 64),), "l"),
     "quantize by blocks": Family(by_blocks, (data(40, 96), abs(data(40, 3)) + 1), "l"),
+    "quantize to nf4": Family(cast("nf4"), (data(40, 128),), "l", 3),
     "affine": Family(affine, (data(70, 40), data(40), data(70, 1)), "ls"),
     "pixels": Family(affine, (data(1303, 3), data(3), data(3)), "ls"),
     "transposed": Family(affine, (data(140, 44), data(44, 140).T, data(1)), "ls"),

@@ -12,7 +12,7 @@ from tests.matrix import FLOATS, GAP_BYTE, assert_same
 from tests.rules.ops import unchanged
 from tests.safety import guards
 from tests.safety.large_cases import FAMILIES, strides_for
-from xops_backends.cpu import bags, elementwise, jit, kernel, launch, rows
+from xops_backends.cpu import bags, elementwise, jit, kernel, launch, rows, short_rows
 from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule
 from xops_backends.cpu.pool.taps import Taps
@@ -49,6 +49,8 @@ def paths_of(scheduled):
         found |= {"across" if s.is_across else "along": True, "saved": any(step.saved for step in s.passes)}
         found |= {"several axes": len(s.tiled.axes) - s.first - s.is_across > 1}
         found |= {"several registers": s.width * 4 > jit.host().vector_bytes}
+    elif type(s) is short_rows.ShortRowSchedule:
+        found |= {"short rows": True}
     elif type(s) is bags.BagSchedule:
         whole = type(s.tiled.axes[-1][0]) is int
         found |= {"several vectors": len(s.widths) > 1}

@@ -10,6 +10,8 @@ from tests import draw
 from tests.calls import Call
 from tests.draw import chance, pick
 from tests.matrix import FLOATS, lay_out
+from tests.oracle import named
+from tests.oracle.quantized import PACKED
 
 COMMON = ("float32", "float32", "float32", "uint8", "uint8", "int8", "int16", "int32", "float16", "float64")
 RARE = ("bool", "uint16", "uint32", "int64", "uint64", "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -102,7 +104,10 @@ def map_shape(rng):
     return (*shape_of(rng, rng.integers(1, 4), elements(rng) // row), row)
 
 
-def quantization(rng, shape, storages=("int8", "uint8", "int4", "uint4", "int16", "float4_e2m1fn")):
+STORAGES = ("int8", "uint8", "int4", "uint4", "int16", "float4_e2m1fn", "uint2", "uint1")
+
+
+def quantization(rng, shape, storages=STORAGES):
     """The arguments of a QType for `shape`. Scales are powers of two, which keeps sums exact."""
     storage, axis = pick(rng, storages), pick(rng, (None, 0, len(shape) - 1, len(shape) - 1))
     block = pick(rng, (None, 2, 3, 16, 32, 48, 128)) if axis is not None else None
@@ -110,7 +115,9 @@ def quantization(rng, shape, storages=("int8", "uint8", "int4", "uint4", "int16"
     if block:
         sizes = (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
     scale = np.asarray(2.0 ** rng.integers(-3, 2, sizes), "float32")
-    zero = np.asarray(rng.integers(0, 1 if "float" in storage else 8, sizes), "int32")
+    zero = np.asarray(
+        rng.integers(0, 1 if "float" in storage else min(8, 2 ** PACKED.get(storage, 8)), sizes), "int32"
+    )
     return (
         storage,
         scale.tolist() if axis is None else scale,
@@ -123,8 +130,13 @@ def quantization(rng, shape, storages=("int8", "uint8", "int4", "uint4", "int16"
 def quantized(rng, shape, **choices):
     """The arguments of `as_qarray`."""
     storage, *rest = quantization(rng, shape, **choices)
-    if "4" in storage:
-        return operand(rng, (*shape[:-1], -(-shape[-1] // 2)), "uint8"), shape, storage, *rest
+    if storage in PACKED:
+        return (
+            operand(rng, (*shape[:-1], -(-shape[-1] * PACKED[storage] // 8)), "uint8"),
+            shape,
+            storage,
+            *rest,
+        )
     codes = rng.integers(0 if storage == "uint8" else -128, 128, shape).astype(storage)
     return laid_out(rng, codes), shape, storage, *rest
 
@@ -409,4 +421,33 @@ def rows(rng):
     return Case(xops.broadcast, over_rows, x, a, axes, kind, takes_out=kind not in ("kept", "siblings"))
 
 
-FAMILIES = {family.__name__: family for family in (maps, gathers, pools, stencils, bags, peeks, rows)}
+def through_format(x, name):
+    return xops.cast(xops.cast(x, name), "float32")
+
+
+def block_sums(*source):
+    return xops.adaptive_pool(as_qarray(*source), "sum", 1, axes=-1)
+
+
+def by_extremes(x, a):
+    xp = array_namespace(x)
+    low, high = xp.min(x, axis=-1, keepdims=True), xp.max(x * a, axis=-1, keepdims=True)
+    return xp.where(low < high, x - low, a), xp.argmax(x - low, axis=-1), high
+
+
+def blocks(rng):
+    kind, outer = rng.integers(4), shape_of(rng, rng.integers(1, 3), spread(rng, 8, 3000))
+    if kind == 0:
+        return Case(block_sums, *quantized(rng, map_shape(rng), storages=("int4", "uint2")), takes_out=False)
+    if kind == 1:
+        shape, dtype = (
+            (*outer, pick(rng, (8, 16, 32, 64))),
+            pick(rng, ("uint8", "int32", "float32", "float64")),
+        )
+        x, a = (laid_out(rng, rng.integers(1, 99, size).astype(dtype)) for size in (shape, (*outer, 1)))
+        return Case(xops.broadcast, by_extremes, x, a, takes_out=False)
+    x = operand(rng, (*outer, pick(rng, (64, 64, 128, 192, 70, 101))), pick(rng, ("float32", "float16")))
+    return Case(through_format, x, pick(rng, list(named.RULES)), takes_out=False)
+
+
+FAMILIES = {family.__name__: family for family in (maps, gathers, pools, stencils, bags, peeks, rows, blocks)}

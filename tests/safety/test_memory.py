@@ -26,8 +26,18 @@ PATHS = {
     "stencils": ["rows together", "planes or levels", "by line", "by flat", "by pixels", "by channels"],
     "peeks": [],
     "rows": ["along", "across", "saved", "several axes", "several registers"],
+    "blocks": ["short rows"],
 }
-CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "stencils": 8, "peeks": 3, "rows": 16}
+CASES = {
+    "maps": 30,
+    "gathers": 20,
+    "bags": 12,
+    "pools": 45,
+    "stencils": 8,
+    "peeks": 3,
+    "rows": 16,
+    "blocks": 8,
+}
 
 
 @pytest.mark.parametrize("family", PATHS)
