@@ -164,13 +164,16 @@ def test_objects_are_told_apart(backend):
 BY_SIZE = {
     "no size": (lambda x: x - x.sum(1)[:, None] * 2, False),
     "the last size": (lambda x: x[:, : x.shape[-1] // 2] / x.shape[-1], False),
-    "a branch": (lambda x: x + 1 if len(x) % 3 else x - 1, True),
+    "a power of it": (lambda x: x * x.shape[-1] ** 2, False),
+    "a branch": (lambda x: x + 1 if x.shape[0] % 3 else x - 1, False),
+    "a new shape": (lambda x: x.reshape(x.shape[0], 2, x.shape[1] // 2).sum(1), False),
+    "a type": (lambda x: x + 1 if isinstance(x.shape[0], int) else x - 1, True),
     "a number": (lambda x: x.reshape(x.shape[0] * 6) * math.prod(x.shape), True),
 }
 
 
 @pytest.mark.parametrize("name", BY_SIZE)
-def test_only_sizes_that_it_reads_need_a_trace(backend, name):
+def test_a_new_size_needs_a_trace_only_if_it_becomes_a_number(backend, name):
     fn, reads_rows = BY_SIZE[name]
     for rows in (7, 8, 1, 9, 10, 11, 12):
         x = backend.asarray(np.arange(rows * 6, dtype="float32").reshape(rows, 6))

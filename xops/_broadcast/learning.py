@@ -82,8 +82,13 @@ def learned_call(
     return result
 
 
-def _sandboxed(call: _Call, expected: Sequence[Any], shapes: Sequence[Shape] | None = None) -> _Run:
-    """The `expected` arrays get the first slots. They count as having a tape's `shapes`, if given."""
+def _sandboxed(
+    call: _Call, expected: Sequence[Any], shapes: Sequence[Shape] = (), pins: bool = False
+) -> _Run:
+    """The `expected` arrays get the first slots. They count as having a tape's `shapes`, if given.
+
+    The function then gets the tape's sizes, or if it `pins` them, plain ones.
+    """
     arrays: list[Any] = []
 
     def stand_in(x: Any) -> Traced:
@@ -92,30 +97,32 @@ def _sandboxed(call: _Call, expected: Sequence[Any], shapes: Sequence[Shape] | N
         return ready[place] if place < len(ready) and expected[place] is x else trace.argument(x)
 
     sandbox = Sandbox(call.library, stand_in)
-    trace = _SandboxedTrace(sandbox, shapes)
+    trace = _SandboxedTrace(sandbox, shapes, pins)
     ready = list(map(trace.argument, expected))
-    for x, shape in zip(ready, shapes or ()):
+    for x, shape in zip(ready, shapes):
         x._shape = shape
     with contextlib.closing(sandbox):
         twin, args, kwargs = sandbox.entered(call.fn, tuple(call.args), call.kwargs)
         returned = Returned.of(trace, trace.call(twin, args, kwargs, call.by_numpy))
         sandbox.check()
+        if shapes and not pins and sandbox.asks_for_types:  # it might have seen that a size is no int
+            raise Escapes
         return _Run(sandbox.reads, arrays, trace, returned)
 
 
 class _SandboxedTrace(Trace):
     """It depends on no array's values, and on its `shapes`, if it has any, only as a tape can see."""
 
-    def __init__(self, sandbox: Sandbox, shapes: Sequence[Shape] | None) -> None:
+    def __init__(self, sandbox: Sandbox, shapes: Sequence[Shape], pins: bool) -> None:
         super().__init__()
-        self._sandbox, self._shapes = sandbox, shapes
+        self._sandbox, self._shapes, self._pins = sandbox, shapes, pins
 
     def shown(self, shape: Shape) -> Any:
         self.read_sizes = True
-        return shape if self._shapes is None else _Shown(self._sandbox, shape)
+        return _Pinning(self._sandbox, shape) if self._pins else shape
 
     def shape_in(self, slot: int) -> Shape:
-        return self._shapes[slot] if slot < len(self._shapes or ()) else super().shape_in(slot)  # type: ignore[index]
+        return self._shapes[slot] if slot < len(self._shapes) else super().shape_in(slot)
 
     def concrete(self, slot: int) -> Any:
         self._sandbox.escape()
@@ -126,7 +133,7 @@ class _SandboxedTrace(Trace):
             self._sandbox.escape()
 
 
-class _Shown(Sealed):
+class _Pinning(Sealed):
     """A tape's shape, as the function sees it. Each size that it reads is pinned, and no other."""
 
     __slots__ = ()
@@ -167,13 +174,13 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
     memos = variant.by_kinds.get(key) or variant.by_kinds.put(key, Memos([n for span in spans for n in span]))
 
     def on_tape(free: Sequence[int]) -> Memo:
-        try:
-            other = _sandboxed(call, arrays, [tuple(free[span.start : span.stop]) for span in spans])
-        except Escapes:
-            raise TypeError("it uses a shape as a whole") from None
-        if _outline(other.returned) != _outline(run.returned) or not _are_same(other.reads, run.reads):
-            raise TypeError("its steps depend on the sizes")
-        return memo
+        shapes = [tuple(free[span.start : span.stop]) for span in spans]
+        for pins in (False, True):  # much that takes an int does not take a tape's size
+            with contextlib.suppress(Escapes, Exception):
+                other = _sandboxed(call, arrays, shapes, pins)
+                if _outline(other.returned) == _outline(run.returned) and _are_same(other.reads, run.reads):
+                    return memo
+        raise TypeError("its steps depend on the sizes")
 
     if memos.exact and memos.attempts < _MOST_TAPES:
         memos.attempts += 1

@@ -81,6 +81,10 @@ class Sandbox:
         if self.has_escaped or any(repr(value) != text for value, text in self._copies):
             raise Escapes
 
+    @property
+    def asks_for_types(self) -> bool:
+        return any(value is isinstance for value in self._admitted.values())
+
     def close(self) -> None:
         """Let go of the user's objects, which cycles would keep until the next collection."""
         vars(self).clear()

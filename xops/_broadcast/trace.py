@@ -26,6 +26,7 @@ from xops._ir.conversions import convert
 from xops._ir.functions import CLIP, POW
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import SIMPLE_EXPONENTS, Operand
+from xops._ir.sizes import Free
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.cache import BoundedCache
 from xops._runtime.definitions import Definition, Results
@@ -223,7 +224,7 @@ class Trace:
         """`x` as a Python number if it acts as one, adapting to the dtypes of arrays; else None."""
         if isinstance(x, np.generic):
             return None if self.dialect.types_numpy_scalars else x.item()
-        x = symbols.pinned(x) if symbols.is_symbol(x) else x
+        x = symbols.pinned(x) if symbols.is_symbol(x) else x.pinned() if type(x) is Free else x
         return next((kind(x) for kind in (bool, int, float) if isinstance(x, kind)), None)
 
     def _numbers_among(self, args: Sequence[Any], steps: Sequence[Step | None]) -> list[float | None]:

@@ -289,11 +289,15 @@ def are_alike(a: Sequence[int], b: Sequence[int]) -> bool:
 
 
 def plain(x: Any) -> Any:
-    """`x`, with each size within its tuples and dataclasses pinned and made an int."""
+    """`x`, with each size within its tuples, lists, slices and dataclasses pinned and made an int."""
     if type(x) is Free:
         return x.pinned()
     if isinstance(x, tuple):
         return tuple.__new__(type(x), map(plain, x))
+    if type(x) is list:
+        return list(map(plain, x))
+    if type(x) is slice:
+        return slice(*map(plain, (x.start, x.stop, x.step)))
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
         changed = {name: plain(value) for name, value in vars(x).items() if _holds_free(value)}
         return dataclasses.replace(x, **changed) if changed else x

@@ -22,6 +22,7 @@ from xops._gather.api import gather, gather_elements
 from xops._gather.rule import locate
 from xops._ir import dtypes, graph, symbols
 from xops._ir.graph import Node, Shape
+from xops._ir.sizes import Free
 from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Op
 from xops._runtime.dialects import Scalar
@@ -109,7 +110,9 @@ def _part(x: Traced, key: Items) -> Traced:
     """Basic indexing. A stop that may be a size, as in ``table[:length]``, stays out of the step."""
     if x._trace.read_sizes and (
         places := [
-            n for n, i in enumerate(key) if type(i) is slice and type(i.stop) is int and i == slice(i.stop)
+            n
+            for n, i in enumerate(key)
+            if type(i) is slice and type(i.stop) in (int, Free) and i == slice(i.stop)
         ]
     ):
         rest = tuple([None if n in places else item for n, item in enumerate(key)])
