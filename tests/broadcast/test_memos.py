@@ -152,6 +152,11 @@ def test_values_of_captured_arrays_may_decide(backend):
         agrees(backend, lambda y, w: xops.pool(y, "sum", weights=w, axes=1), x, weights)
 
 
+def test_fused_functions_within(backend):
+    inner = xops.fuse(doubled)
+    assert not agrees(backend, lambda y: inner(y) + xops.broadcast(doubled, y, 3), backend.asarray(X))
+
+
 def test_objects_are_told_apart(backend):
     x, first, second = backend.asarray(X), Options(), Options()
     for other in (first, second, Options(2.0)):
@@ -231,6 +236,35 @@ def test_modules_share_a_memo_and_train_their_own_parameters(backend):
         gradients = [torch.autograd.grad(y.square().sum(), norm.weight) for y in results]
         torch.testing.assert_close(*zip(results, gradients))
     assert not traced.called
+
+
+@on_torch
+def test_calls_of_modules(backend):
+    import torch
+    from torch import nn
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.activation, self.dropout = nn.LayerNorm(6), nn.ReLU(), nn.Dropout()
+
+        def forward(self, x):
+            return x + self.dropout(self.activation(self.norm(x)))
+
+    def is_traced():
+        for _ in range(2):
+            with traces() as traced:
+                torch.testing.assert_close(xops.broadcast(block, x), block(x))
+        return traced.called
+
+    block, x = Block().eval(), backend.asarray(X)
+    assert not is_traced()
+    block.activation, block.norm.eps = nn.Tanh(), 0.5
+    assert not is_traced()
+    with pytest.raises(TypeError, match="dropout in training"):
+        xops.broadcast(block.train(), x)
+    block.eval().norm.register_forward_hook(lambda module, args, y: y * 2)
+    assert is_traced()
 
 
 @on_torch

@@ -7,11 +7,11 @@ The twin has the function's code. What it reaches by an argument, a name or an a
 | an array | a stand-in | one of that type |
 | a number, a string, or a short tuple or list of such | it, or a copy | the same value |
 | a dtype, or a function whose result depends only on its arguments | it | that very object |
-| another Python function | its twin | the same code |
-| anything else | an `_Opaque`, whose attributes and items are admitted in turn | one of that type |
+| anything else | an `_Opaque` | one of that type |
 
-So if a later call finds the same, the function would do the same. Any other use of an `_Opaque`, such as
-calling `print` or `np.random.rand`, ends the attempt.
+The attributes and items of an `_Opaque` are admitted in turn, and calling it runs a twin of its Python code.
+Any other use, such as calling `print` or `np.random.rand`, ends the attempt. So if a later call finds the
+same, the function would do the same.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ import array_api_compat
 import numpy as np
 
 from xops._broadcast import constructors
+from xops._broadcast.api import broadcast
 from xops._broadcast.reads import ARRAY, BY_IDENTITY, BY_TYPE, BY_VALUE, ROOTS, Check, Read
 from xops._broadcast.stand_in import Traced, spellings
 from xops._cast.qtype import QType, is_constant
@@ -42,7 +43,7 @@ _PLAIN = frozenset([type(None), EllipsisType, bool, int, float, complex, str, ra
 _MOST_ITEMS = 64  # of a tuple or list, which each call compares
 # Beside the spellings, and the functions of `math`.
 _PURE_NAMES = {
-    "builtins": "abs all any bool callable divmod enumerate float int isinstance len list map max min pow "
+    "builtins": "abs all any bool divmod enumerate float int isinstance len list map max min pow "
     "range reversed round slice sorted str sum tuple zip",
     "numpy": "arange eye finfo full iinfo linspace ndarray ones zeros dtype issubdtype",
     "torch": "Tensor arange as_tensor eye finfo full iinfo is_tensor linspace ones tensor zeros",
@@ -68,7 +69,7 @@ class Sandbox:
         self._copies: list[tuple[object, str]] = []
 
     def entered(
-        self, fn: FunctionType | MethodType, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         """The twin, and its arguments."""
         self._values = [fn, args, kwargs]
@@ -141,17 +142,27 @@ class Sandbox:
         if _is_pure(value):
             note(BY_IDENTITY)
             return value
-        number = note(BY_TYPE)
-        if isinstance(value, FunctionType | MethodType):
-            return _Lazy(self, number)
-        return _Opaque(self, number)
+        if id(value) in _dropouts("torch" in sys.modules):
+            note(BY_IDENTITY)
+            return lambda x, *args, **kwargs: (
+                value(x, *args, **kwargs) if type(x) is Traced else self.escape()
+            )
+        return _Opaque(self, note(BY_TYPE))
+
+    def call(self, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (key := (number, None, None)) not in self._admitted:
+            self._admitted[key] = self._twin(number)
+        return self._admitted[key](*args, **kwargs)
 
     def _twin(self, number: int, is_outermost: bool = False) -> Callable[..., Any]:
         fn = self._values[number]
         if type(fn) is MethodType:
             twin = self._twin(self._note(number, getattr, "__func__", BY_TYPE), is_outermost)
             return functools.partial(twin, self.read(number, getattr, "__self__"))
-        if type(fn) is not FunctionType or not _is_closed(fn.__code__):
+        if type(fn) is not FunctionType:
+            method = self._note(number, self._library.method_called, "__call__", BY_TYPE)
+            return self._twin(method) if type(self._values[method]) is MethodType else self.escape()
+        if not _is_closed(fn.__code__):
             self.escape()
         if number != ROOTS.fn:  # whose code is a part of the key
             self._note(number, getattr, "__code__", BY_IDENTITY)
@@ -215,6 +226,7 @@ class Sealed:
 
 class _Opaque(Sealed):
     __slots__ = ()
+    __code__ = None  # so that `constructors` and `aliases` leave it alone
 
     def __getattr__(self, name: str) -> Any:  # type: ignore[override]
         return self._sandbox_.read_attribute(self._subject_, name)
@@ -222,19 +234,8 @@ class _Opaque(Sealed):
     def __getitem__(self, key: object) -> Any:
         return self._sandbox_.read_item(self._subject_, key)
 
-
-class _Lazy(Sealed):
-    """A Python function, whose twin is made once it is called."""
-
-    __slots__ = ()
-
-    def __call__(self, *args: object, **kwargs: object) -> Any:
-        if type(self._subject_) is int:
-            self._subject_ = self._sandbox_._twin(self._subject_)
-        return self._subject_(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:  # type: ignore[override]
-        return None if name == "__code__" else self._escape()  # so that `constructors` leaves it alone
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        return self._sandbox_.call(self._subject_, args, kwargs)
 
 
 def _is_plain(value: Any) -> bool:
@@ -250,7 +251,7 @@ def _is_pure(value: Any) -> bool:
     if isinstance(value, ModuleType):
         return False
     if type(value) is FunctionType and value.__globals__.get("__name__", "").startswith("xops."):
-        return hasattr(value, "_torchdynamo_inline")  # which marks the ops, and what `fuse` calls
+        return value is broadcast or hasattr(value, "_torchdynamo_inline")  # the ops, and what `fuse` calls
     if type(value) is QType:
         return is_constant(value)
     if isinstance(value, type):
@@ -268,13 +269,19 @@ _TORCH_CONSTANTS = frozenset(f"<class 'torch.{name}'>" for name in ("dtype", "de
 
 @functools.cache
 def _pure_functions(has_torch: bool) -> dict[int, object]:
-    """By their ids. Dropout of a real tensor would be random."""
+    """By their ids."""
     found: list[object] = [array_api_compat.array_namespace, *filter(inspect.isbuiltin, vars(math).values())]
     for name in ["builtins", "numpy", *["torch"] * has_torch]:
         found += operator.attrgetter(*_PURE_NAMES[name].split())(sys.modules[name])
-        if name != "builtins":
-            found += [f for f, entry in spellings().entries_of(name).items() if "dropout" not in entry.name]
-    return {id(function): function for function in found}
+        found += spellings().entries_of(name) if name != "builtins" else ()
+    return {id(function): function for function in found if id(function) not in _dropouts(has_torch)}
+
+
+@functools.cache
+def _dropouts(has_torch: bool) -> set[int]:
+    """The ids of the spellings that are random, unless they are given a stand-in."""
+    entries = spellings().entries_of("torch") if has_torch else {}
+    return {id(function) for function, entry in entries.items() if "dropout" in entry.name}
 
 
 @functools.lru_cache(1024)

@@ -153,6 +153,10 @@ class Library(Generic[Native]):
         """The state that a function's trace depends on. None if the function has to run at every call."""
         return None
 
+    def method_called(self, x: object, name: str) -> object:
+        """The method `name` of `x`, or one that the library is sure to call in its place."""
+        return getattr(x, name, None)
+
     def operator_of(self, function: object) -> str | None:
         """The operator, such as "add" or "iadd", for which the library hands an override this `function`."""
         return None

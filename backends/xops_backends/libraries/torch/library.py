@@ -31,6 +31,7 @@ from xops_backends.libraries.torch.private import (
     is_intercepting,
     is_transforming,
     is_wrapper,
+    only_calls_forward,
     stream_of,
 )
 
@@ -262,6 +263,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
 
     def fused_context(self, like: torch.Tensor) -> Hashable | None:
         return None if is_intercepting() else self.dialect(like)
+
+    def method_called(self, x: object, name: str) -> object:
+        return x.forward if name == "__call__" and only_calls_forward(x) else getattr(x, name, None)  # type: ignore[attr-defined]
 
     def operator_of(self, function: object) -> str | None:
         return operator_of(function)

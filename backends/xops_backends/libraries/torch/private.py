@@ -48,6 +48,18 @@ def is_intercepting() -> bool:
     return _is_blind or _function_modes()
 
 
+def only_calls_forward(x: Any) -> bool:
+    """Whether `x` is a module that has no hook, and no other way to be called."""
+    modules = torch.nn.modules.module
+    if type(x).__call__ is not modules.Module.__call__:
+        return False
+    try:
+        hooks = x._forward_hooks or x._forward_pre_hooks or x._backward_hooks or x._backward_pre_hooks
+        return not (hooks or x._compiled_call_impl or modules._has_any_global_hook())
+    except AttributeError:
+        return False
+
+
 def is_functional() -> bool:
     """Whether a transform is active."""
     return _is_blind or _transformed() or _forward_ad._current_level >= 0
