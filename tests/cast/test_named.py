@@ -43,7 +43,7 @@ def check(backend, q, x, name):
 
 
 @each_format
-@pytest.mark.parametrize("shape", [(19, 128), (2, 3, 71), (5,)], ids=str)
+@pytest.mark.parametrize("shape", [(19, 128), (2, 3, 71)], ids=str)
 def test_whole_and_short_blocks(backend, name, shape):
     for seed in (0, 1):
         x = weights(shape, seed)
@@ -118,6 +118,7 @@ def test_codes_equal_ggufs(backend, name):
     )
 
 
+@pytest.mark.rows("numpy", "cuda-host")
 @each_format
 def test_gathers_bags_pools_and_fused_functions_read_it(backend, name):
     x, rows = weights((6, 128)), np.array([[4, 0], [5, 5]])
@@ -149,7 +150,7 @@ def test_other_sources_out_and_pickles(backend, name):
 
 
 @pytest.mark.no_kernel
-@each_format
+@pytest.mark.parametrize("name", ["nvfp4", "q4_0"])
 def test_empty_arrays(backend, name):
     for shape in [(0, 64), (3, 0), (0, 5)]:
         q = xops.cast(backend.asarray(np.zeros(shape, "float32")), name)

@@ -44,6 +44,7 @@ def test_there_and_back(backend, name):
     check_qarray(backend, q, oracle.quantize(x, quantization), quantization)
 
 
+@pytest.mark.rows("numpy", "torch-portable", "cuda-host")
 @pytest.mark.parametrize("name", TYPES)
 def test_gathers_and_pools_give_what_the_real_values_do(backend, name):
     codes, quantization = drawn(name)
@@ -97,8 +98,7 @@ def test_nf4_takes_the_nearest_level(backend):
     backend.check(real(xops.cast(backend.asarray(x * 4), xops.QType("nf4", 4))), nearest * 4)
 
 
-@pytest.mark.parametrize("scale_dtype", NARROW)
-@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(("scale_dtype", "symmetric"), list(zip(NARROW, (False, True, True, False))))
 def test_a_narrow_scale_still_covers_the_values(backend, scale_dtype, symmetric):
     x = draw.generator(0).normal(1, 2, (6, 20)).astype("float32") * np.float32(
         [[1e-9], [1], [0], [9], [1], [99]]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import assert_never, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import assert_never, cast, overload
 
 from xops._ir.dtypes import DType, bool_, int64, uint8
 from xops._ir.graph import Apply
@@ -149,10 +149,10 @@ class Frame:
 
     def _apply(self, op: Apply, args: Sequence[Vec]) -> Vec:
         """Where lanes repeat, as the scales of blocks do, it works on one of each."""
-        vectors = [x for x in args if x.lanes > 1]
+        vectors, function = [x for x in args if x.lanes > 1], cast("Callable[..., Vec]", op.function.value)
         if len({None if x.few is None else x.few.lanes for x in vectors}) != 1 or vectors[0].few is None:
-            return op.function.value(self.xp, *args, *op.options)
-        few: Vec = op.function.value(self.xp, *[x if x.few is None else x.few for x in args], *op.options)
+            return function(self.xp, *args, *op.options)
+        few = function(self.xp, *[x if x.few is None else x.few for x in args], *op.options)
         if few.lanes == 1:
             return few
         result = few.shuffle([lane * few.lanes // vectors[0].lanes for lane in range(vectors[0].lanes)])

@@ -125,8 +125,8 @@ def _pass(
 def _halved(k: Kernel, folding: Folding, state: Sequence[Vec], run: int) -> list[Vec]:
     """With the two halves of each `run` of lanes folded together."""
     low = [lane for lane in range(state[0].lanes) if lane % run < run // 2]
-    halves = ([x.shuffle([lane + skip for lane in low]) for x in state] for skip in (0, run // 2))
-    return folding.combine(k.xp, *halves)
+    first, second = ([x.shuffle([lane + skip for lane in low]) for x in state] for skip in (0, run // 2))
+    return folding.combine(k.xp, first, second)
 
 
 class _Slot:
