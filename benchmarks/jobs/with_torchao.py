@@ -1,6 +1,7 @@
 """torchao's microscaling formats, eager and compiled."""
 
 import torch
+from torch._inductor.codegen.cpp_utils import DTYPE_TO_CPP
 from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
 
 from benchmarks.jobs.quantization import Quantizer
@@ -8,6 +9,7 @@ from benchmarks.peers.base import Unsupported
 from benchmarks.peers.with_torch import Compiled, OnTensors
 
 ELEMENTS = {"mxfp4": torch.float4_e2m1fn_x2, "mxfp8": torch.float8_e4m3fn}
+DTYPE_TO_CPP.setdefault(torch.float8_e8m0fnu, "uint8_t")  # or Inductor refuses these scales on a CPU
 
 
 def to_nvfp4(x):
@@ -22,12 +24,10 @@ class Torchao(OnTensors, Quantizer):
         if name not in ELEMENTS:
             raise Unsupported(name)
         dtype = ELEMENTS[name]
-
-        def there(x):  # Inductor cannot compile e8m0 for a CPU
-            scale, data = mx_tensor.to_mx(x, dtype, 32)
-            return data, scale.view(torch.uint8)
-
-        return there, lambda q: mx_tensor.to_dtype(*q, dtype, 32, torch.float32)
+        return (
+            lambda x: mx_tensor.to_mx(x, dtype, 32),
+            lambda q: mx_tensor.to_dtype(q[1], q[0], dtype, 32, torch.float32),
+        )
 
 
 class CompiledTorchao(Torchao):
