@@ -204,3 +204,12 @@ def test_ufuncs_beyond_the_standard(backend, name, dtype):
 def test_numpy_scalars_alone_are_arrays(backend):
     result = xops.broadcast(lambda a, b: np.clip(a + b, a_min=0, a_max=2), np.float32(1), 2.0)
     backend.check(result, np.array(2, "float32"))
+
+
+@pytest.mark.parametrize("length", [5, 70, 600])
+def test_the_first_of_equal_extremes(backend, length):
+    rows = np.full((5, length), -np.inf, "float32")
+    rows[1, [3, -1]], rows[2, [-2, -1]], rows[3, [4, -1]], rows[4] = 7, np.nan, np.nan, 0
+    rows[3, 0] = np.inf
+    found = xops.broadcast(lambda x: array_namespace(x).argmax(x, axis=1), backend.asarray(rows))
+    assert backend.to_numpy(found).tolist() == [0, 3, length - 2, 4, 0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xops._ir.graph import Shape
 from xops._ir.program import MapTask, Program
-from xops._ir.sizes import is_open, is_short, least, plain
+from xops._ir.sizes import greatest, is_open, is_short, least, plain
 from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Vec
@@ -74,7 +74,9 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
         multiples[last] = shape[last] if whole_rows or last in ordered else 16 * lanes.width
         if lanes.channels:
             multiples[last - 1] = lanes.step
-        extents = extents_within(shape, _TILE_BYTES // work, multiples)
+        # Gathered rows are fetched ahead only within a tile, so they get larger ones if enough remain.
+        nbytes = least(greatest(count * work // 8, _TILE_BYTES), 4 * _TILE_BYTES) if staged else _TILE_BYTES
+        extents = extents_within(shape, nbytes // work, multiples)
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
     bypass = machine.is_x86 and style != "transposed" and _is_past_the_caches(program, shape)
     rows = staged.axis if staged and staged.axis != last else None

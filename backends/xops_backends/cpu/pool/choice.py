@@ -121,7 +121,7 @@ def _methods(
     rereads = first.unrolls and window.size > _MOST_COSTLY_READS * window.stride
     if isinstance(first, FromPaddedLine) or (is_costly and rereads):
         methods.insert(0, COPY)
-    elif isinstance(first, (Taps, Shared)):
+    elif isinstance(first, (Taps, Shared, Within)):
         methods[0] = _with_order(first, task)
     elif isinstance(first, Sliding):
         methods[0] = dataclasses.replace(first, block=block)
@@ -150,12 +150,12 @@ def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_li
         ):
             return found
     if is_along_vectors:
-        alone = Within.choose(axis, window, lanes, rounds)
+        alone = Within.choose(axis, window, lanes, task.folding)
         return Batched.choose(alone, window, lanes, task) or alone
     return Running.choose(axis, window) or Accumulate((axis,), window.is_whole)
 
 
-def _with_order(first: Taps | Shared, task: WindowTask) -> Method:
+def _with_order(first: Taps | Shared | Within, task: WindowTask) -> Method:
     """The first pass, told if it meets an argmax's positions in ascending order, which makes ties cheap."""
     load = task.load
     if not task.folding.reducers[0].gains_from_order or not (positions := load.data[load.results[1]]):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xops._ir.dtypes import int64
+from xops._ir.folds import Folding
 from xops._ir.program import WindowTask
 from xops._ir.sizes import is_long, is_short, plain
 from xops._ir.windows import Window
@@ -30,6 +32,7 @@ _MOST_BATCHED_ADAPTIVE_VECTORS = 8  # there a batch also shares the divisions th
 @dataclass(frozen=True)
 class AlongWindow(Method):
     width: int  # the lanes of a vector
+    in_order: bool = field(default=False, kw_only=True)  # the taps' positions ascend
 
     def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: Scalar) -> Values:
         """The window of `count` taps from `first` on, folded as far as vectors along it go."""
@@ -38,14 +41,20 @@ class AlongWindow(Method):
         vectors = range(lanes.step * lanes.channels // lanes.width)  # of one round
         totals = [[Variable(identity.splat(lanes.width)) for identity in tile.identities] for _ in vectors]
 
-        def body(sites: list[Site]) -> None:
+        def body(sites: list[Site], folds: bool = True) -> None:
             for site, variables in zip(sites, totals):
                 taps = site.moved(line, first + site.at[line] * dilation, dilation)
                 values = tile.only_if(site.live(), step.read(taps, masked=dilation > 1))
-                for variable, value in zip(variables, tile.fold([[v.get() for v in variables], values])):
-                    variable.set(value)
+                if folds:
+                    values = tile.fold([[v.get() for v in variables], values], self.in_order)
+                for variable, value in zip(variables, values):
+                    variable.set(value.splat(lanes.width))
 
-        rounds(tile.b, [*step.box(at[:line])[:line], (0, count), (0, lanes.channels)], lanes, body)
+        outer, channels = step.box(at[:line])[:line], (0, lanes.channels)
+        if self.in_order:  # a tie then keeps the earlier value, which must not be the identity
+            head = (0, tile.xp.minimum(tile.b.constant(count), lanes.step))
+            rounds(tile.b, [*outer, head, channels], lanes, functools.partial(body, folds=False))
+        rounds(tile.b, [*outer, (0, count), channels], lanes, body)
         return [concatenated([variable.get() for variable in parts]) for parts in zip(*totals)]
 
 
@@ -54,12 +63,16 @@ class Within(AlongWindow):
     """One window at a time. It suits any window, so it is the last resort along the line."""
 
     @staticmethod
-    def choose(axis: int, window: Window, lanes: Lanes, rounds: bool) -> Within:
+    def choose(axis: int, window: Window, lanes: Lanes, folding: Folding) -> Within:
         """More totals change the order of a sum. Narrower vectors only leave out lanes of the identity."""
         long = _LONG_WINDOW_VECTORS * lanes.width
-        if lanes.channels <= _MOST_CHANNELS_TO_WIDEN and (
-            window.size >= long if rounds else is_long(window.size, long)
-        ):
+        if folding.rounds:
+            is_wide = lanes.channels <= _MOST_CHANNELS_TO_WIDEN and window.size >= long
+        elif folding.reducers[0].gains_from_order and window.is_global:  # each step is slow, so guess long
+            is_wide = not is_short(window.size, _TOTALS * lanes.width)
+        else:
+            is_wide = is_long(window.size, long)
+        if is_wide and lanes.channels <= _MOST_CHANNELS_TO_WIDEN:
             return Within((axis,), window.is_whole, _TOTALS * lanes.width)
         return Within((axis,), window.is_whole, _lanes_for(window.size * lanes.channels, lanes.width))
 
