@@ -68,7 +68,7 @@ class Within(AlongWindow):
         long = _LONG_WINDOW_VECTORS * lanes.width
         if folding.rounds:
             is_wide = lanes.channels <= _MOST_CHANNELS_TO_WIDEN and window.size >= long
-        elif folding.reducers[0].gains_from_order and window.is_global:  # each step is slow, so guess long
+        elif folding.reducers[0].gains_from_order and not window.adaptive:  # each step is slow, so guess long
             is_wide = not is_short(window.size, _TOTALS * lanes.width)
         else:
             is_wide = is_long(window.size, long)
