@@ -19,8 +19,12 @@ class Adapter(NamedTuple):
     backend: str  # the module of `xops_backends.libraries` that holds its `LIBRARY`
 
     def load(self) -> Library:
-        with forks.lock:
-            return importlib.import_module(f"xops_backends.libraries.{self.backend}").LIBRARY
+        return backend_module(f"libraries.{self.backend}").LIBRARY
+
+
+def backend_module(name: str) -> Any:
+    with forks.lock:
+        return importlib.import_module(f"xops_backends.{name}")
 
 
 _NUMPY = Adapter("numpy", "ndarray", "numpy")

@@ -126,6 +126,10 @@ class Library(Generic[Native]):
         """A NumPy array's values, beside `like`."""
         return array_api_compat.array_namespace(like).asarray(values, device=self.device(like))
 
+    def share_host(self, values: np.ndarray, like: Native) -> Native | None:
+        """`from_host` with no copy, if the library can do that."""
+        return None
+
     def to_host(self, x: Any) -> np.ndarray:
         """The values of `x` as a NumPy array, which may share its memory."""
         return np.from_dlpack(x, device="cpu")

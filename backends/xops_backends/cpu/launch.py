@@ -86,11 +86,11 @@ def _compiled(task: Pass, slots: int) -> Compiled:
     if is_recording.get():
         scheduled = scheduled._replace(schedule=plain(scheduled.schedule))
     key = (scheduled.write, scheduled.schedule, machine)
-    loaded = _kernels.get(key) or _kernels.put(key, _loaded(source(scheduled, machine)))
-    return loaded, arguments.packed(), scheduled.tiles, scheduled.work
+    kernel = _kernels.get(key) or _kernels.put(key, loaded(source(scheduled, machine)))
+    return kernel, arguments.packed(), scheduled.tiles, scheduled.work
 
 
-def _loaded(text: str) -> Loaded:
+def loaded(text: str) -> Loaded:
     code = jit.load(text, ("kernel",))
     address = code["kernel"]
     return address, jit.function(address, keeps_gil=True), jit.function(address), code

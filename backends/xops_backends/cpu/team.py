@@ -70,7 +70,7 @@ class _Words:
         return self.b.value(f"extractvalue {{i64, i1}} {pair}, 1", bool_)
 
 
-def _call(b: Builder, function: Vec | str, returns: str, *args: Vec | str) -> str:
+def call_at(b: Builder, function: Vec | str, returns: str, *args: Vec | str) -> str:
     """Call the function at an address, or the one of Python's own with that name."""
     if isinstance(function, str):
         address = b.constant(ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0)
@@ -122,7 +122,7 @@ def _work(b: Builder) -> str:
         start = first + job.update("add", cursor, claim)
         leave_if(start >= stop)
         end = b.intrinsic("smin", start + claim, stop)
-        status = Vec(b, _call(b, job[_KERNEL], "i64", job[_ARGUMENTS], start, end), int64)
+        status = Vec(b, call_at(b, job[_KERNEL], "i64", job[_ARGUMENTS], start, end), int64)
         with b.when(status != 0):
             job.update("or", _STATUS, status)
     b.do("ret void")
@@ -135,7 +135,7 @@ def _worker(b: Builder) -> str:
         for wait in (_spin, _linger):
             wait(b, lambda: line[_STATE] == _OFFERED)
         with b.when(line.replace(_STATE, _IDLE, _ASLEEP)):
-            _call(b, "PyThread_acquire_lock", "i32", line[_LOCK], "i32 1")
+            call_at(b, "PyThread_acquire_lock", "i32", line[_LOCK], "i32 1")
         with b.when(line.replace(_STATE, _OFFERED, _WORKING)):
             b.do(f"call void @work({line[_JOB]}, {line[_NUMBER]})")
             line[_STATE] = _IDLE
@@ -164,13 +164,13 @@ def _run_own(b: Builder) -> str:
     with b.loop(_LINE, stop, _LINE) as line:
         lines[line + _JOB] = job.address
         with b.when(lines.update("xchg", line + _STATE, _OFFERED) == _ASLEEP):
-            _call(b, "PyThread_release_lock", "void", lines[line + _LOCK])
+            call_at(b, "PyThread_release_lock", "void", lines[line + _LOCK])
     b.do(f"call void @work({job.address}, i64 0)")
     with b.loop(_LINE, stop, _LINE) as line, b.when(~lines.replace(line + _STATE, _OFFERED, _IDLE)):
         _spin(b, lambda: lines[line + _STATE] != _WORKING)
         with b.repeat() as leave_if:  # the worker may be waiting for this very core
             leave_if(lines[line + _STATE] != _WORKING)
-            _call(b, "PyThread_acquire_lock_timed", "i32", lines[_LOCK], "i64 20", "i32 0")
+            call_at(b, "PyThread_acquire_lock_timed", "i32", lines[_LOCK], "i64 20", "i32 0")
     with b.when(has_team):
         lines[_STATE] = _IDLE
     b.do(f"ret {job[_STATUS]}")
@@ -179,7 +179,7 @@ def _run_own(b: Builder) -> str:
 
 def _openmp_member(b: Builder) -> str:
     job = _Words(b, *_parameters(b, "job"))
-    number = b.value(f"zext i32 {_call(b, job[_THREAD_NUMBER], 'i32')} to i64", int64)
+    number = b.value(f"zext i32 {call_at(b, job[_THREAD_NUMBER], 'i32')} to i64", int64)
     b.do(f"call void @work({job.address}, {number})\nret void")
     return b.function("internal void @member(i64 %job)")
 
@@ -188,7 +188,7 @@ def _run_openmp(b: Builder) -> str:
     parallel, thread_number = _parameters(b, "parallel thread_number")
     job = _new_job(b)
     job[_THREAD_NUMBER] = thread_number
-    _call(b, parallel, "void", "ptr @member", job.address, "i32 %size", "i32 0")
+    call_at(b, parallel, "void", "ptr @member", job.address, "i32 %size", "i32 0")
     b.do(f"ret {job[_STATUS]}")
     return b.function(f"i64 @run_openmp({_JOB_PARAMETERS}, i64 %parallel, i64 %thread_number, i32 %size)")
 

@@ -243,6 +243,16 @@ class Torch(CompiledLibrary[torch.Tensor]):
                 return torch.tensor(values.view("int16"), device=like.device).view(torch.bfloat16)
             return torch.tensor(values, device=like.device)
 
+    def share_host(self, values: np.ndarray, like: torch.Tensor) -> torch.Tensor | None:
+        if not (like.is_cpu and values.flags.writeable and self.is_concrete(like)):
+            return None
+        if torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):
+                return self.share_host(values, like)
+        if values.dtype.kind == "V":
+            return torch.from_numpy(values.view("int16")).view(torch.bfloat16)
+        return torch.from_numpy(values)
+
     def to_host(self, x: torch.Tensor) -> np.ndarray:
         if x.dtype is torch.bfloat16:
             return x.resolve_neg().view(torch.int16).numpy(force=True).view(bfloat16.numpy)
