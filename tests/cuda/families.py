@@ -136,7 +136,7 @@ FAMILIES = {
     "flat gather": Family(lambda x, i: xops.gather(x, i, mode="wrap"), (data(50), positions(99, 1301)), "l"),
     "gather_elements": Family(xops.gather_elements, (data(9, 64), positions(9, 30, 64)), "l"),
     "gather_nd": Family(xops.gather_nd, (data(9, 9, 16), positions(9, 200, 2)), "ls"),
-    "peek": Family(peek, (data(50, 8), positions(60, 400) * 1001), "ls", 2),
+    "peek": Family(peek, (data(50, 8), positions(60, 400) * 1001), "ls"),
     "bags": Family(bags("mean", padding_index=3), (data(50, 32), positions(50, 40, 7)), "ls", 2),
     "ragged bags": Family(ragged_bags, (data(50, 32), positions(50, 90), np.array([0, 0, 7, 60])), "ls"),
     "quantized bags": Family(

@@ -42,6 +42,11 @@ def quantized_results(x: Foreign) -> None:
     assert_type(xops.gather_reduce(q, x, "sum"), Any)
 
 
+def tables() -> None:
+    t = assert_type(xops.Tensor.load("users.npz", mmap=True), xops.Tensor)
+    assert_type(t.updated({"user": ["ann"]}, [1]).without({"user": "bob"}), xops.Tensor)
+
+
 def a_misspelt_option_is_an_error(x: Foreign) -> None:
     xops.pool(x, "avg", 2)  # type: ignore[arg-type]
     xops.gather(x, x, mode="clamp")  # type: ignore[arg-type]

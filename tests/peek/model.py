@@ -44,6 +44,11 @@ def dtype_of(type):
     return next((dtype for cell, dtype in DTYPES.items() if f"<{cell}>" in type), "float64")
 
 
+def numbered(labels, backend):
+    """A tensor whose cells count up from 1."""
+    return Tensor.from_blocks("tensor(a{})", {"a": labels}, backend.asarray(np.arange(len(labels)) + 1.0))
+
+
 def pick(rng, pool):
     return pool[rng.integers(len(pool))]
 

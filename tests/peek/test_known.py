@@ -15,7 +15,7 @@ import xops
 from tests.matrix import COMPLEX, REAL, assert_same
 from xops import Tensor, peek
 
-from .model import AWKWARD_TEXT
+from .model import AWKWARD_TEXT, numbered
 
 ENTRIES = {"a": 1, "b": 2, "c": 3, "d": 4}
 VESPA_CASES = [
@@ -23,11 +23,6 @@ VESPA_CASES = [
     *(("a{},b{}", names) for names in ("ab", "a")),
     *(("a{},b{},c[8],d[8]", names) for names in ("abcd", "ab", "cd", "abc", "acd")),
 ]
-
-
-def numbered(labels, backend):
-    """A tensor whose cells count up from 1."""
-    return Tensor.from_blocks("tensor(a{})", {"a": labels}, backend.asarray(np.arange(len(labels)) + 1.0))
 
 
 @pytest.mark.parametrize("form", ["verbatim", "float", "array"])
@@ -77,7 +72,6 @@ def test_an_integer_is_its_decimal_text(backend, labels):
 
 
 def test_many_strings(backend):
-    # Enough of them for some hashes to collide. A zero byte at the end never changes a hash.
     numbers = np.random.default_rng(0).integers(2**40, size=120_000).tolist()
     awkward = [*AWKWARD_TEXT, "long" * 99, "long" * 99 + "er"]
     labels = [*awkward, *(f"u{n}" for n in dict.fromkeys(numbers)), "12"]

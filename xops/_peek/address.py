@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import reprlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -11,7 +12,8 @@ import numpy as np
 from xops._ir import dtypes, symbols
 from xops._peek import labels
 from xops._peek.arrays import Indexable, Place
-from xops._peek.tables import MISS
+from xops._peek.arrow import Chunk
+from xops._peek.tables import MISS, Positions
 from xops._peek.tensor_type import TensorType
 from xops._peek.transfer import beside
 from xops._peek.vocabulary import Vocabulary
@@ -92,17 +94,44 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: HasDType) -> 
             raise ValueError(f"{what} was encoded for another tensor or dimension")
         return entry.codes
     if isinstance(entry, np.ndarray) or labels.is_sequence(entry):
-        if chunks := labels.text_chunks(entry):
-            return np.concatenate([code_of(chunk, name, vocabulary, values) for chunk in chunks])
-        entry = labels.query_column(entry, what)
-        if entry.dtype == object:
-            return vocabulary.find(entry)
-    elif library_of(entry) is None:
+        return _host_codes(entry, what, vocabulary)
+    if library_of(entry) is None:
         label = labels.scalar_label(entry, what)
         return MISS if label is None else vocabulary.finders[type(label)](label)
-    else:
-        _check_beside(entry, what, values)
+    check_beside(entry, what, values)
     return vocabulary.find(_numeric(entry, what))
+
+
+def _host_codes(entry: Any, what: str, vocabulary: Vocabulary) -> Positions:
+    if chunks := labels.arrow_chunks(entry, what):
+        parts = [_arrow_codes(chunk, vocabulary) for chunk in chunks]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if pieces := labels.text_chunks(entry):
+        return np.concatenate([_host_codes(piece, what, vocabulary) for piece in pieces])
+    if type(entry) is not list or not entry or type(entry[0]) is not str:
+        entry = labels.host_array(entry, what)
+    if type(entry) is list or (entry.dtype == object and entry.size and type(entry.item(0)) is str):
+        with contextlib.suppress(TypeError):  # it holds more than strings
+            return _string_codes(entry, vocabulary)
+    entry = labels.query_column(entry, what)
+    return (
+        _string_codes(entry, vocabulary) if entry.dtype == object else vocabulary.find(_numeric(entry, what))
+    )
+
+
+def _string_codes(strings: list[object] | labels.Column, vocabulary: Vocabulary) -> Positions:
+    if isinstance(strings, list):
+        return vocabulary.find(strings)
+    return vocabulary.find(strings.ravel().tolist()).reshape(strings.shape)
+
+
+def _arrow_codes(chunk: Chunk, vocabulary: Vocabulary) -> Positions:
+    codes = vocabulary.find(chunk.values)
+    if chunk.indices is not None:
+        codes = codes.take(chunk.indices)
+    if chunk.valid is not None:
+        codes |= chunk.valid.view(np.int8) - 1  # all ones is MISS
+    return codes
 
 
 def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
@@ -117,7 +146,7 @@ def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
     if labels.is_sequence(entry):
         return beside(_numeric(labels.index_column(entry, what), what), values)
     if library_of(entry) is not None:
-        _check_beside(entry, what, values)
+        check_beside(entry, what, values)
         return _numeric(entry, what)
     if isinstance(entry, float | np.floating):
         return index_of(float(entry), name, size, values)
@@ -140,7 +169,7 @@ def _numeric(array: Indexable, what: str) -> Indexable:
     return array
 
 
-def _check_beside(array: HasDType, what: str, values: HasDType) -> None:
+def check_beside(array: HasDType, what: str, values: HasDType) -> None:
     own, other = library_for(values), library_for(array)
     if other is not own:
         raise TypeError(f"{what} is a {other.name} array, but the cells are in a {own.name} array")

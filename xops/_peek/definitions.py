@@ -25,13 +25,7 @@ class FindLabels(Op):
     probe: Callable[..., Node]
 
     def define(self, labels: Node, *table: Node) -> Node:
-        if not labels.dtype.is_float:
-            # Unsigned labels are keyed by their bits.
-            keys = convert(labels, int32, overflow="wrap") if labels.dtype is uint32 else labels
-            return self.probe(convert(keys, int64, overflow="wrap"), *table)
-        is_number = graph.apply(cast_rules.fits, bool_, labels, options=(labels.dtype, int64, "trunc"))
-        codes = self.probe(convert(labels, int64), *table)
-        return where(is_number, codes, graph.constant(MISS, codes.dtype))
+        return _codes(self.probe, labels, table)
 
 
 class FindPairs(Op):
@@ -52,25 +46,78 @@ class Peek(Op):
     default: object
 
     def define(self, x: Node, *indexes: Node) -> Node:
-        axes, fill = self.axes, constant(arguments.element(self.default, x.dtype, "default"), x.dtype)
-        positions, found = _locate(x.shape, axes, indexes)
-        # One address leaves the axes before it where they are; a batch has to move in front of them.
-        first = 0 if found.ndim else axes[0]
-        kept = [axis for axis in range(first, axes[-1]) if axis not in axes]
-        inner, batch = found.shape + tuple(x.shape[axis] for axis in kept), range(found.ndim)
-        along = {axis: graph.coordinate(inner, found.ndim + place) for place, axis in enumerate(kept)}
-        along |= {
-            axis: graph.spread(at, batch[found.ndim - at.ndim :], inner) for axis, at in zip(axes, positions)
-        }
-        return Selection(first, [along[axis] for axis in sorted(along)], found).read(x, lambda _: fill)
+        return _cells(x, self.axes, indexes, _number(self.default, x))
+
+
+class PeekOr(Op):
+    """`Peek` with an array for its default."""
+
+    name = "peek"
+    axes: tuple[int, ...]
+
+    def define(self, x: Node, default: Node, *indexes: Node) -> Node:
+        return _cells(x, self.axes, indexes, default)
+
+
+class PeekLabels(Op):
+    """`FindLabels` and `Peek` in one plan, where each label's code is its block."""
+
+    name = "peek"
+    probe: Callable[..., Node]
+    default: object
+
+    def define(self, x: Node, labels: Node, *table: Node) -> Node:
+        return _cells(x, (0,), [_codes(self.probe, labels, table)], _number(self.default, x))
 
 
 class Contains(Op):
+    """Whether `x` has cells at the indexes, or an `earlier` layer of blocks had."""
+
     name = "contains"
     axes: tuple[int, ...]
 
-    def define(self, x: Node, *indexes: Node) -> Node:
-        return _locate(x.shape, self.axes, indexes)[1]
+    def define(self, x: Node, earlier: Node | None, *indexes: Node) -> Node:
+        found = _locate(x.shape, self.axes, indexes)[1]
+        return found if earlier is None else call("logical_or", bool_, found, earlier)
+
+
+class Find(Op):
+    """The block that the indexes lead to, or its entry in `numbers`. A miss gives `earlier`, or MISS."""
+
+    name = "find"
+    axes: tuple[int, ...]
+
+    def define(self, x: Node, numbers: Node | None, earlier: Node | None, *indexes: Node) -> Node:
+        (block, *_), found = _locate(x.shape, self.axes, indexes)
+        block = block if numbers is None else convert(graph.take(numbers, 0, [block]), int64)
+        return where(found, block, graph.constant(MISS) if earlier is None else convert(earlier, int64))
+
+
+def _codes(probe: Callable[..., Node], labels: Node, table: Sequence[Node]) -> Node:
+    if not labels.dtype.is_float:
+        # Unsigned labels are keyed by their bits.
+        keys = convert(labels, int32, overflow="wrap") if labels.dtype is uint32 else labels
+        return probe(convert(keys, int64, overflow="wrap"), *table)
+    is_number = graph.apply(cast_rules.fits, bool_, labels, options=(labels.dtype, int64, "trunc"))
+    codes = probe(convert(labels, int64), *table)
+    return where(is_number, codes, graph.constant(MISS, codes.dtype))
+
+
+def _number(default: object, x: Node) -> Node:
+    return constant(arguments.element(default, x.dtype, "default"), x.dtype)
+
+
+def _cells(x: Node, axes: Sequence[int], indexes: Sequence[Node], fill: Node) -> Node:
+    positions, found = _locate(x.shape, axes, indexes)
+    # One address leaves the axes before it where they are; a batch has to move in front of them.
+    first = 0 if found.ndim else axes[0]
+    kept = [axis for axis in range(first, axes[-1]) if axis not in axes]
+    inner, batch = found.shape + tuple(x.shape[axis] for axis in kept), range(found.ndim)
+    along = {axis: graph.coordinate(inner, found.ndim + place) for place, axis in enumerate(kept)}
+    along |= {
+        axis: graph.spread(at, batch[found.ndim - at.ndim :], inner) for axis, at in zip(axes, positions)
+    }
+    return Selection(first, [along[axis] for axis in sorted(along)], found).read(x, lambda _: fill)
 
 
 def _locate(shape: Shape, axes: Sequence[int], indexes: Sequence[Node]) -> tuple[list[Node], Node]:

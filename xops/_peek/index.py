@@ -9,8 +9,9 @@ import numpy as np
 
 from xops._peek.arrays import Place
 from xops._peek.definitions import FindPairs
-from xops._peek.labels import Column
+from xops._peek.labels import Column, Labels
 from xops._peek.tables import MISS, IntegerTable, Positions, build_table, distinct
+from xops._peek.texts import Texts
 from xops._peek.vocabulary import Vocabulary, build_vocabulary
 from xops._runtime.dispatch import run
 from xops._runtime.typing import HasDType
@@ -32,14 +33,14 @@ class Grouping:
     ) -> None:
         self.vocabularies = vocabularies
         self.groups = groups
-        self._pairings = pairings
+        self.pairings = pairings
         self._steps = [(len(each.labels), table) for each, table in zip(vocabularies[1:], pairings)]
 
     def refined(self, vocabulary: Vocabulary, blocks: int) -> Grouping:
         """These groups, split by one more dimension."""
         first, second = (np.arange(blocks) if x is None else x for x in (self.groups, vocabulary.codes))
         _, groups, table = distinct(first * len(vocabulary.labels) + second, build_table)
-        return Grouping([*self.vocabularies, vocabulary], [*self._pairings, table], groups)
+        return Grouping([*self.vocabularies, vocabulary], [*self.pairings, table], groups)
 
     def find_one(self, codes: Sequence[int]) -> int:
         group = codes[0]
@@ -70,13 +71,26 @@ class Grouping:
 class BlockIndex:
     """The labels of each block. Each vocabulary and grouping is built when it is first needed."""
 
-    def __init__(self, columns: dict[str, Column], blocks: int) -> None:
-        for column in columns.values():
-            column.setflags(write=False)
-        self.columns = columns
+    def __init__(self, columns: dict[str, Labels], blocks: int) -> None:
+        self._columns = columns
         self.blocks = blocks
         self._vocabularies: dict[str, Vocabulary] = {}
         self._groupings: dict[tuple[str, ...], Grouping] = {}
+
+    @property
+    def columns(self) -> dict[str, Labels]:
+        return self._columns
+
+    @cached_property
+    def arrays(self) -> dict[str, Column]:
+        """The columns as read-only NumPy arrays."""
+        arrays = {
+            name: np.array(x.tolist(), object) if isinstance(x, Texts) else x
+            for name, x in self.columns.items()
+        }
+        for array in arrays.values():
+            array.setflags(write=False)
+        return arrays
 
     def vocabulary(self, name: str) -> Vocabulary:
         if name not in self._vocabularies:  # setdefault, so that threads that race end up with the same
@@ -96,8 +110,16 @@ class BlockIndex:
         groups = self.grouping(tuple(self.columns)).groups if self.columns else None
         if groups is not None:
             first, second = np.flatnonzero(groups == np.bincount(groups).argmax())[:2]
-            address = {name: column.item(first) for name, column in self.columns.items()}
+            address = {name: column[first : first + 1].tolist()[0] for name, column in self.columns.items()}
             raise ValueError(f"labels has the duplicate address {address}, at blocks {first} and {second}")
+
+    def numbers_of(self, other: BlockIndex) -> Positions:
+        """For each block of `other`, the one here that has its address, or MISS."""
+        if not other.columns:
+            return np.zeros(1, np.intp)
+        codes = [self.vocabulary(name).find(column) for name, column in other.columns.items()]
+        numbers = np.asarray(self.grouping(tuple(other.columns)).find(codes, codes[0]), np.intp)
+        return np.where((numbers >= 0) & (numbers < self.blocks), numbers, MISS)
 
     def select(self, names: tuple[str, ...], blocks: Positions) -> BlockIndex:
         return BlockIndex({name: self.columns[name][blocks] for name in names}, len(blocks))

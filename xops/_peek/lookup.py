@@ -10,10 +10,12 @@ import numpy as np
 from xops._ir import arguments, dtypes, graph
 from xops._peek.address import Address, Pattern, code_of, index_of, names_of
 from xops._peek.arrays import Indexable, Place
-from xops._peek.definitions import Peek
+from xops._peek.cells import Default, checked_default
+from xops._peek.definitions import Peek, PeekOr
 from xops._peek.index import BlockIndex
 from xops._peek.tables import MISS, Positions
-from xops._peek.transfer import beside, to_host
+from xops._peek.transfer import beside, handed_over, to_host
+from xops._runtime.adapters import library_of
 from xops._runtime.control import Explanation, current_route
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
@@ -23,19 +25,20 @@ Copy = Callable[[Any], Indexable]  # takes the arrays of just one library
 
 
 def full_address(index: BlockIndex, values: HasDType, pattern: Pattern, address: Address) -> list[Place]:
-    """The block and then the indexes of an address that names every mapped dimension."""
+    """The group and then the indexes of an address. If it names every mapped dimension, that is the block."""
     codes, indexes = _entries(index, values, pattern, address)
     if not codes:
         return [0, *indexes]
     grouping = index.grouping(pattern.mapped)
     arrays = [code for code in codes if type(code) is not int]
     if not arrays:
-        return [grouping.find_one(codes), *indexes]
+        block = grouping.find_one(codes)
+        return [block if 0 <= block < index.blocks else MISS, *indexes]  # a damaged file may say anything
     if len(codes) == 1:
-        return [beside(codes[0], values), *indexes]
+        return [handed_over(codes[0], values), *indexes]
     graph.broadcast_shapes(tuple(code.shape) for code in arrays)  # so that the error is peek's own
     if all(type(code) is np.ndarray for code in arrays):
-        return [beside(grouping.find(codes, arrays[0]), values), *indexes]
+        return [handed_over(grouping.find(codes, arrays[0]), values), *indexes]
     return [grouping.find([beside(code, values) for code in codes], values), *indexes]
 
 
@@ -55,7 +58,7 @@ def partial_address(
             # The size of the result depends on this value, so the host has to see it.
             number = float(to_host(entry))
             entry = index_of(number, "", size, values)
-        numbers.append(entry)
+        numbers.append(entry if 0 <= entry < size else MISS)
     codes, indexes = numbers[: len(codes)], numbers[len(codes) :]
     if MISS in numbers:
         return np.arange(0), [0] * len(indexes)
@@ -65,18 +68,19 @@ def partial_address(
     return grouping.blocks_of(grouping.find_one(codes)), indexes
 
 
-def peek_array(x: Indexable, address: Mapping[int, object], default: complex) -> Indexable:
+def peek_array(x: Indexable, address: Mapping[int, object], default: Any) -> Indexable:
     keys = {arguments.axis(key, x.ndim, "address: axis"): key for key in names_of(address)}
     if len(keys) < len(address):
         raise ValueError(f"address names an axis twice: {list(address)}, for {x.ndim} dimensions")
     axes = tuple(sorted(keys))
     indexes = [index_of(address[keys[axis]], keys[axis], x.shape[axis], x) for axis in axes]
+    default = checked_default(default, x, axes)
     if min(keys.values()) < 0 and library_for(x).is_recorded():  # a slice would not check the rank
-        return run(Peek.of(axes, default), (x, *indexes))
+        return _run_peek(x, axes, indexes, default)
     return read_cells(x, axes, indexes, default)
 
 
-def read_cells(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], default: complex) -> Indexable:
+def read_cells(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], default: Default) -> Indexable:
     """`x` at one int or array for each of `axes`."""
     key: list[int | slice] = [slice(None)] * (axes[-1] + 1)
     for axis, index in zip(axes, indexes):
@@ -85,8 +89,16 @@ def read_cells(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], de
         key[axis] = index
     else:
         if (copy := copier(x)) and _may_slice():
-            arguments.element(default, dtypes.resolve(x.dtype, "the array dtype"), "default")
+            dtype = dtypes.resolve(x.dtype, "the array dtype")
+            if type(default) is int or library_of(default) is None:
+                arguments.element(default, dtype, "default")
             return copy(x[(*key, ...)])
+    return _run_peek(x, axes, indexes, default)
+
+
+def _run_peek(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], default: Default) -> Indexable:
+    if library_of(default) is not None:
+        return run(PeekOr.of(axes), (x, default, *indexes))
     return run(Peek.of(axes, default), (x, *indexes))
 
 

@@ -2,13 +2,12 @@
 
 Keys that lie close together get a direct table. Others get a cuckoo hash table, where a key is in
 one of two slots. So a look-up is a fixed number of reads with no loop. Tables are built on the
-host by NumPy, in time linear in the number of keys.
+host, in time linear in the number of keys.
 """
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -20,8 +19,11 @@ from xops._ir.element import element, flat
 from xops._ir.functions import where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
+from xops._peek import native
 from xops._peek.arrays import Indexable
-from xops._peek.transfer import beside
+from xops._peek.hashing import hash_of, place_of, random_factors
+from xops._peek.texts import Texts
+from xops._peek.transfer import beside, handed_over
 from xops._runtime.operands import library_for
 from xops._runtime.typing import HasDType
 
@@ -32,7 +34,7 @@ Integers = NDArray[np.signedinteger]
 
 _DIRECT_SLOTS_PER_KEY = 6  # about where a direct table grows larger than a hash table
 _SLOTS_PER_KEY = 1.15  # on each side; two-slot cuckoo hashing breaks down at 1
-_MOST_TURNS = 400
+MOST_TURNS = 400
 _CHUNK = 1 << 14
 
 
@@ -43,9 +45,8 @@ class Table(Protocol):
     def owners(self) -> Positions | None: ...
 
 
-Key = TypeVar("Key", bound=np.generic)
+Keys = TypeVar("Keys", Integers, Texts)
 Built = TypeVar("Built", bound=Table)
-Word = TypeVar("Word", Integers, Value, int)  # one hash serves the build, the graph and a single key
 
 
 class IntegerTable:
@@ -55,20 +56,19 @@ class IntegerTable:
     all differ. `probe` is the graph of a look-up, over the nodes of the keys and of `operands`.
     """
 
-    slots: Integers
     owners: Positions | None = None
     probe: Callable[..., Node]
     find_one: Callable[[int], int]
 
-    def __init__(self, low: int, high: int, *numbers: int) -> None:
-        self.low, self.high = low, high
-        self._numbers = (low, high, *numbers)
+    def __init__(self, slots: Integers, *numbers: int) -> None:
+        self.slots, self.numbers = slots, numbers
+        self.low, self.high = numbers[:2]
         self._copies: dict[Hashable, Indexable] = {}
 
     def operands(self, like: HasDType) -> tuple[Indexable, *tuple[int, ...]]:
-        """The slots beside `like`, copied there once, and the numbers that go with them."""
+        """The slots beside `like`, moved there once, and the numbers that go with them."""
         if type(like) is np.ndarray:
-            return self.slots, *self._numbers
+            return self.slots, *self.numbers
         library = library_for(like)
         place = None
         if library.is_concrete(like):
@@ -79,23 +79,33 @@ class IntegerTable:
             has_int64 = dtypes.resolve(beside(np.zeros(0, np.int64), like).dtype) is int64
             if not has_int64 and not int32.min <= self.low <= self.high <= int32.max:
                 raise TypeError(f"these labels need int64, which {library.name} lacks; pass them on the host")
-            slots = beside(self.slots, like)
+            slots = handed_over(self.slots, like)
             if place is not None:
                 self._copies[place] = slots
-        return slots, *self._numbers
+        return slots, *self.numbers
 
 
 def build_table(keys: Integers, members: Positions | None = None) -> IntegerTable:
     held = keys if members is None else keys[members]
     low, high = (int(held.min()), int(held.max())) if len(held) else (0, 0)
     if high - low <= _DIRECT_SLOTS_PER_KEY * len(held):
-        return _DirectTable(held, members, len(keys), low, high)
-    return _CuckooTable(keys, members, low, high)
+        return _DirectTable.of(held, members, len(keys), low, high)
+    return CuckooTable.of(keys, members, low, high)
 
 
-def distinct(
-    keys: NDArray[Key], build: Callable[[NDArray[Key]], Built]
-) -> tuple[NDArray[Key], Positions | None, Built]:
+def restored_table(slots: Integers, numbers: Sequence[int]) -> IntegerTable:
+    """The table that had `slots` and `numbers`. Its probes stay within the slots, whatever those hold."""
+    word = dtypes.resolve(slots.dtype)
+    if word in (int32, int64) and all(type(x) is int and int64.min <= x <= int64.max for x in numbers):
+        match numbers:
+            case [low, high] if slots.shape == (high - low + 1,) and low <= high:
+                return _DirectTable(slots, low, high)
+            case [_, _, bits, _, _, _, _] if 0 < bits < word.bits - 1 and slots.shape == (2, 1 << bits):
+                return CuckooTable(slots, *numbers)
+    raise ValueError(f"a table of shape {slots.shape} does not go with its parameters")
+
+
+def distinct(keys: Keys, build: Callable[[Keys], Built]) -> tuple[Keys, Positions | None, Built]:
     """The distinct keys, each key's position among them (None if all differ), and their table."""
     table = build(keys)
     if table.owners is None:
@@ -108,16 +118,20 @@ def distinct(
 
 
 class _DirectTable(IntegerTable):
-    def __init__(self, keys: Integers, members: Positions | None, count: int, low: int, high: int) -> None:
-        word = np.int32 if count <= int32.max else np.int64
-        places = np.subtract(keys, low, dtype=np.intp)
-        self.slots = np.full(high - low + 1, MISS, word)
-        self.slots[places] = np.arange(count, dtype=word) if members is None else members
-        if np.count_nonzero(self.slots != MISS) < len(keys):
-            self.owners = self.slots.take(places).astype(np.intp)
-        super().__init__(low, high)
-        slots = self.slots.data
-        self.find_one = lambda key: slots[key - low] if low <= key <= high else MISS
+    def __init__(self, slots: Integers, low: int, high: int) -> None:
+        super().__init__(slots, low, high)
+        entries = slots.data
+        self.find_one = lambda key: entries[key - low] if low <= key <= high else MISS
+
+    @staticmethod
+    def of(keys: Integers, members: Positions | None, count: int, low: int, high: int) -> _DirectTable:
+        word: type[np.signedinteger] = np.int32 if count <= int32.max else np.int64
+        places, slots = np.subtract(keys, low, dtype=np.intp), np.full(high - low + 1, MISS, word)
+        slots[places] = np.arange(count, dtype=word) if members is None else members
+        table = _DirectTable(slots, low, high)
+        if np.count_nonzero(slots != MISS) < len(keys):
+            table.owners = slots.take(places).astype(np.intp)
+        return table
 
     @staticmethod
     def probe(key: Node, slots: Node, low: Node, high: Node) -> Node:
@@ -126,29 +140,33 @@ class _DirectTable(IntegerTable):
         return where(inside, found, graph.constant(MISS, slots.dtype))
 
 
-class _CuckooTable(IntegerTable):
+class CuckooTable(IntegerTable):
     """Each side hashes keys one to one. The hash's top bits choose the slot, which holds its other
     bits and the position plus one. So one read both finds a key and proves that it is the key.
     """
 
-    def __init__(self, keys: Integers, members: Positions | None, low: int, high: int) -> None:
+    def __init__(self, slots: Integers, *numbers: int) -> None:
+        """The numbers are the least and the greatest key, the bits that choose a slot, and four factors."""
+        super().__init__(slots, *numbers)
+        self.find_one = _scalar_probe(slots, *numbers)
+
+    @staticmethod
+    def of(keys: Integers, members: Positions | None, low: int, high: int) -> CuckooTable:
         bits = int(len(keys) * _SLOTS_PER_KEY + 4).bit_length()
         word = int32 if int32.min <= low and high <= int32.max and bits < 31 else int64
-        keys = keys.astype(word.numpy, copy=False)
+        keys, kernels = keys.astype(word.numpy, copy=False), native.kernels()
         while True:
-            # Drawn afresh, so that no set of labels can be bad twice or be made to be.
-            factors = (np.frombuffer(os.urandom(4 * word.itemsize), word.numpy) | 1).tolist()
-            if self._fill(keys, members, bits, factors):
-                break
-        super().__init__(low, high, bits, *factors)
-        self.find_one = _scalar_probe(self.slots, low, high, bits, *factors)
+            # Not `zeros`, whose pages would fault twice: when first read, and again when first written.
+            slots = np.full((2, 1 << bits), 0, keys.dtype)
+            table = CuckooTable(slots, low, high, bits, *random_factors(4, word))
+            if kernels.fill(table, keys) if kernels and members is None else table._fill(keys, members):
+                return table
 
-    def _fill(self, keys: Integers, members: Positions | None, bits: int, factors: list[int]) -> bool:
+    def _fill(self, keys: Integers, members: Positions | None) -> bool:
         """Keys try the two sides in turn, many at once, until none is left without a slot."""
-        # Not `zeros`, whose pages would fault twice: when first read, and again when first written.
-        self.slots, self.owners = np.full((2, 1 << bits), 0, keys.dtype), None
+        bits, *factors = self.numbers[2:]
         waiting = (np.arange(len(keys)) if members is None else members).astype(keys.dtype, copy=False)
-        for turn in range(_MOST_TURNS):
+        for turn in range(MOST_TURNS):
             # Equal keys move together until one gets a slot, where all the others meet it. That holds
             # across chunks, which stay in the cache, only while nothing is pushed out.
             evicts = turn > 1
@@ -164,8 +182,8 @@ class _CuckooTable(IntegerTable):
     ) -> Integers:
         """Put the keys at `positions` in `side`. Returns the positions that lost or were pushed out."""
         word, mask = dtypes.resolve(keys.dtype), (1 << bits) - 1
-        hashed = _hash(keys.take(positions), factors[0], factors[1], word)
-        places = _place(hashed, bits, word).astype(np.intp, copy=False)
+        hashed = hash_of(keys.take(positions), factors[0], factors[1], word)
+        places = place_of(hashed, bits, word).astype(np.intp, copy=False)
         entries, before = hashed << bits | positions + 1, side.take(places)
         side[places] = entries if evicts else entries * (before == 0) | before
         winners = side.take(places)
@@ -191,19 +209,8 @@ class _CuckooTable(IntegerTable):
         return graph.apply(_position, word, inside, *marks, options=(word,))
 
 
-def _hash(key: Word, first: Word | int, second: Word | int, word: DType) -> Word:
-    """One to one, since the factors are odd. Multiplying alone fails on evenly spaced keys."""
-    half = word.bits // 2
-    mixed = key * first
-    return (((mixed >> half) & ((1 << half) - 1)) ^ mixed) * second
-
-
-def _place(hashed: Word, bits: Word | int, word: DType) -> Word:
-    return (hashed >> (word.bits - bits)) & ((1 << bits) - 1)
-
-
 def _scalar_probe(slots: Integers, low: int, high: int, bits: int, *factors: int) -> Callable[[int], int]:
-    """`_CuckooTable.probe` for one key in Python's integers, which takes far less than a launch."""
+    """`CuckooTable.probe` for one key in Python's integers, which takes far less than a launch."""
     word = dtypes.resolve(slots.dtype)
     everything, size = (1 << word.bits) - 1, 1 << bits
     sides = [(slots[at].data, factors[at], factors[at + 2]) for at in range(2)]
@@ -211,8 +218,8 @@ def _scalar_probe(slots: Integers, low: int, high: int, bits: int, *factors: int
     def find_one(key: int) -> int:
         if low <= key <= high:
             for side, first, second in sides:
-                hashed = _hash(key, first, second, word)  # unbounded, but right in the word's bits
-                mark = (side[_place(hashed, bits, word)] ^ hashed << bits) & everything
+                hashed = hash_of(key, first, second, word)  # unbounded, but right in the word's bits
+                mark = (side[place_of(hashed, bits, word)] ^ hashed << bits) & everything
                 if 0 < mark < size:
                     return mark - 1
         return MISS
@@ -237,12 +244,12 @@ def _astype(xp: Namespace, x: Value, dtype: DType) -> Value:
 
 @element(flat)
 def _hash_element(xp: Namespace, key: Value, first: Value, second: Value, word: DType) -> Value:
-    return _hash(key, first, second, word)
+    return hash_of(key, first, second, word)
 
 
 @element(flat)
 def _place_element(xp: Namespace, hashed: Value, bits: Value, word: DType) -> Value:
-    return xp.astype(_place(hashed, bits, word), int64)
+    return xp.astype(place_of(hashed, bits, word), int64)
 
 
 @element(flat)

@@ -1,35 +1,32 @@
-"""`Tensor` and `peek`."""
+"""`Tensor`."""
 
 from __future__ import annotations
 
+import os
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from xops._cast.api import cast
 from xops._ir import arguments, dtypes
-from xops._peek import labels as label_forms
 from xops._peek import lookup
 from xops._peek.address import Address, Encoded, Pattern, code_of, names_of
 from xops._peek.arrays import Indexable
+from xops._peek.blocks import Blocks, checked_blocks
+from xops._peek.cells import checked_values, placed
 from xops._peek.contents import Contents
 from xops._peek.decoding import as_text
-from xops._peek.definitions import Contains
 from xops._peek.index import BlockIndex
 from xops._peek.json_form import read_json, write_json
 from xops._peek.labels import Column
 from xops._peek.literal_reader import NESTINGS, read_literal
 from xops._peek.literal_writer import write_literal
 from xops._peek.tensor_type import TensorType, parse_type
-from xops._peek.transfer import beside, to_host
-from xops._peek.vocabulary import Finders
-from xops._runtime.adapters import library_of
-from xops._runtime.control import current_route
-from xops._runtime.dispatch import run
+from xops._peek.texts import Texts
+from xops._peek.transfer import beside, handed_over
 from xops._runtime.naming import naming
-from xops._runtime.operands import HostData, library_for
+from xops._runtime.operands import library_for
 from xops._runtime.public import public
 
 _MOST_CELLS_IN_REPR = 16
@@ -40,7 +37,8 @@ _LABELS_IN_REPR = 3
 class Tensor:
     """Cells addressed by label along mapped dimensions (``user{}``) and by index along others (``x[8]``).
 
-    Make one with `parse`, `from_json` or `from_blocks`, and read it with `peek`. ``str(t)`` is its literal.
+    Make one with `parse`, `from_json`, `from_blocks` or `load`, and read it with `peek`.
+    ``str(t)`` is its literal.
 
     Examples
     --------
@@ -49,15 +47,11 @@ class Tensor:
     ('tensor<float>(user{},x[2])', (2, 2))
     """
 
-    __slots__ = ("__weakref__", "_dtype", "_index", "_patterns", "_shape", "_shortcut", "_type", "_values")
+    __slots__ = ("__weakref__", "_blocks", "_only", "_patterns", "_type")
     _type: TensorType
-    _index: BlockIndex
-    _values: Indexable
-    # What `_values` had when it was checked. Its owner can change both in place, so `_cells` compares.
-    _shape: tuple[int, ...]
-    _dtype: object
+    _blocks: Blocks  # replaced whole when its layers are merged, since other threads read it
     _patterns: dict[tuple[str, ...], Pattern]
-    _shortcut: tuple[str, Finders, lookup.Copy] | None  # for the only mapped dimension
+    _only: str | None  # the mapped dimension, if there is just one
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("Tensor: make one with Tensor.parse, Tensor.from_json or Tensor.from_blocks")
@@ -107,8 +101,8 @@ class Tensor:
         type : str
             Such as ``"tensor<float>(user{},x[2])"``.
         labels : dict
-            For each mapped dimension, one string or integer per block: a list, an array or a pandas
-            column. They are copied to the host, where the index is built.
+            For each mapped dimension, one string or integer per block: a list, an array, or a pandas,
+            polars or Arrow column. They are copied to the host, where the index is built.
         values : array or list
             Of shape ``(blocks, *indexed sizes)``, in the order of `type`. An array of the cell type is
             kept, not copied; any other is cast.
@@ -119,21 +113,93 @@ class Tensor:
         Tensor.parse('tensor(item{}):{7:0.5, 12:2.0}')
         """
         with naming("Tensor.from_blocks"):
-            parsed = parse_type(type, "Tensor.from_blocks")
-            cells = _checked_values(values, parsed)
-            index = BlockIndex(_checked_labels(labels, parsed, cells.shape[0]), cells.shape[0])
-            index.check_distinct()
-            return _tensor(parsed, index, cells)
+            return tensor_of(checked_blocks(parse_type(type, "Tensor.from_blocks"), labels, values))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, mmap: bool = False, like: object = None) -> Tensor:
+        """Open what `save` wrote, without building its index again. A cut or damaged file is a `ValueError`.
+
+        Parameters
+        ----------
+        path : str or path
+        mmap : bool, default False
+            Map the file, which takes the same time for any size and lets processes share its pages.
+            Nothing is written back. Of a file above 16 MB, only the structure is checked.
+        like : array, optional
+            The cells go to this array's library and device. NumPy by default.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     xops.Tensor.parse("tensor(user{}):{ann:1}").save(path := pathlib.Path(folder, "users.npz"))
+        ...     xops.Tensor.load(path)
+        Tensor.parse('tensor(user{}):{ann:1.0}')
+        """
+        from xops._peek import storage  # `zipfile` would slow the import of xops
+
+        with naming("Tensor.load"):
+            # Other libraries have no read-only arrays, so a write must find a private page.
+            access = "read" if like is None or isinstance(like, np.ndarray) else "copy"
+            type, index, cells = storage.load(path, access if arguments.flag(mmap, "mmap") else None)
+            return tensor_of(
+                Blocks(type, index, cells if like is None else handed_over(cells, _checked_like(like, type)))
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the cells, labels and index to one file, for `load`. It replaces `path` atomically."""
+        from xops._peek import storage
+
+        with naming("Tensor.save"):
+            blocks = self._merged()
+            storage.save(path, self._type, blocks.index, blocks.host_cells())
 
     def with_values(self, values: object) -> Tensor:
         """A tensor of the same type and labels with other `values`. It shares the index, so it is quick."""
         with naming("Tensor.with_values"):
-            cells = _checked_values(values, self._type)
-            if cells.shape[0] != self._index.blocks:
-                raise ValueError(
-                    f"values has {cells.shape[0]} blocks, but the tensor has {self._index.blocks}"
-                )
-            return _tensor(self._type, self._index, cells)
+            cells, count = checked_values(values, self._type), self._blocks.count
+            if cells.shape[0] != count:
+                raise ValueError(f"values has {cells.shape[0]} blocks, but the tensor has {count}")
+            return tensor_of(Blocks(self._type, self._merged().index, cells))
+
+    def updated(self, labels: Mapping[str, object], values: object) -> Tensor:
+        """A tensor with these blocks replaced, or added at the end. This one does not change.
+
+        The new tensor may go on reading the other blocks from this one's `values`, so do not write to those.
+
+        Parameters
+        ----------
+        labels : dict
+        values : array or list
+            As for `from_blocks`, but both are copied.
+
+        Examples
+        --------
+        >>> xops.Tensor.parse("tensor(user{}):{ann:1, bob:2}").updated({"user": ["eve", "ann"]}, [3, 4])
+        Tensor.parse('tensor(user{}):{ann:4.0, bob:2.0, eve:3.0}')
+        """
+        with naming("Tensor.updated"):
+            blocks, new = self._blocks, checked_blocks(self._type, labels, values)
+            cells = placed(new.values, "values", blocks.cells())
+            return tensor_of(blocks.updated(Blocks(self._type, new.index, cells)))
+
+    def without(self, labels: Mapping[str, object]) -> Tensor:
+        """A copy without the blocks that have these labels. The rest keep their order.
+
+        Parameters
+        ----------
+        labels : dict
+            A label or a batch for one or more mapped dimensions, as in an address. Misses are ignored.
+
+        Examples
+        --------
+        >>> xops.Tensor.parse("tensor(user{}):{ann:1, bob:2}").without({"user": ["ann", "eve"]})
+        Tensor.parse('tensor(user{}):{bob:2.0}')
+        """
+        with naming("Tensor.without"):
+            if (pattern := self._pattern(labels)).indexed:
+                raise ValueError(f"labels names {pattern.indexed[0][0]!r}, which is no mapped dimension")
+            return tensor_of(self._merged().without(pattern, labels))
 
     @property
     def type(self) -> str:
@@ -143,23 +209,36 @@ class Tensor:
     @property
     def labels(self) -> dict[str, Column]:
         """For each mapped dimension, a read-only NumPy array of each block's label."""
-        return {name: column.view() for name, column in self._index.columns.items()}
+        return {name: column.view() for name, column in self._merged().index.arrays.items()}
 
     @property
     def values(self) -> Any:
         """The cells, of shape ``(blocks, *indexed sizes)``. With no mapped dimension there is one block."""
-        return self._values
+        return self._merged().values
 
     def contains(self, address: Mapping[str, object]) -> Any:
         """A bool array of the batch's shape: where `peek` would find cells at `address`."""
-        with naming("contains"):
-            cells, pattern = self._cells(), self._pattern(address)
-            if pattern.remaining.mapped:
-                blocks, _ = lookup.partial_address(self._index, cells, pattern, address)
-                count = self._index.blocks if blocks is None else len(blocks)
-                return beside(np.asarray(count > 0), cells)
-            indexes = lookup.full_address(self._index, cells, pattern, address)
-            return run(Contains.of((0, *pattern.axes)), (cells, *indexes))
+        return contains(self, address)
+
+    def find(self, address: Mapping[str, object]) -> Any:
+        """The number of the block at `address`, which is its row in `values`, or -1 for a miss.
+
+        Parameters
+        ----------
+        address : dict
+            As for `peek`. It must name every mapped dimension.
+
+        Returns
+        -------
+        array
+            Of int64 and of the batch's shape, beside the cells.
+
+        Examples
+        --------
+        >>> xops.Tensor.parse("tensor(user{}):{ann:1, bob:2}").find({"user": ["bob", "eve"]})
+        array([ 1, -1])
+        """
+        return find(self, address)
 
     def encode(self, dim: str, labels: object) -> Encoded:
         """Look `labels` of a mapped dimension up once, for use in many addresses.
@@ -179,10 +258,11 @@ class Tensor:
         with naming("encode"):
             if dim not in self._type.mapped:
                 raise ValueError(f"dim {dim!r} is no mapped dimension of {self._type}")
-            vocabulary = self._index.vocabulary(dim)
-            codes: Any = code_of(labels, dim, vocabulary, self._values)
+            blocks = self._merged()
+            vocabulary = blocks.index.vocabulary(dim)
+            codes: Any = code_of(labels, dim, vocabulary, blocks.values)
             return Encoded(
-                vocabulary, beside(np.asarray(codes) if type(codes) is int else codes, self._values)
+                vocabulary, beside(np.asarray(codes) if type(codes) is int else codes, blocks.values)
             )
 
     def to_json(self) -> str:
@@ -195,20 +275,20 @@ class Tensor:
             return write_literal(self._contents())
 
     def __repr__(self) -> str:
-        blocks = self._index.blocks
-        is_small = blocks * self._type.block_cells <= _MOST_CELLS_IN_REPR
+        blocks = self._blocks
+        count = blocks.count
         if (
-            is_small
-            and type(self._values) is np.ndarray
-            and self._is_intact()
+            count * self._type.block_cells <= _MOST_CELLS_IN_REPR
+            and type(blocks.values) is np.ndarray
+            and blocks.is_intact()
             and len(literal := str(self)) <= _MOST_LITERAL_IN_REPR
         ):
             return f"Tensor.parse({literal!r})"
-        parts = [f"{self._type}: {blocks:,} block{'s' * (blocks != 1)}"]
-        for name, column in self._index.columns.items():
+        parts = [f"{self._type}: {count:,} block{'s' * (count != 1)}"]
+        for name, column in blocks.index.columns.items():
             shown = [
                 *map(reprlib.repr, column[:_LABELS_IN_REPR].tolist()),
-                *["..."] * (blocks > _LABELS_IN_REPR),
+                *["..."] * (count > _LABELS_IN_REPR),
             ]
             parts.append(f"{name}: {', '.join(shown)}")
         return f"<Tensor {'; '.join(parts)}>"
@@ -216,30 +296,24 @@ class Tensor:
     def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[str, dict[str, Column], Indexable]]:
         # The index is built again, which keeps pickles small and free of its inner form.
         with naming("Tensor"):
-            return Tensor.from_blocks, (self.type, self.labels, self._cells())
+            return Tensor.from_blocks, (self.type, self.labels, self._merged().cells())
 
-    def _is_intact(self) -> bool:
-        return bool(self._values.shape == self._shape and self._values.dtype == self._dtype)
+    def _merged(self) -> Blocks:
+        blocks = self._blocks
+        if blocks.recent is not None:
+            blocks = blocks.merged()
+            if library_for(blocks.values).is_concrete(blocks.values):  # a tracer's must not be kept
+                self._blocks = blocks
+        return blocks
 
-    def _cells(self) -> Indexable:
-        """The values, provided that the type and the index still describe them."""
-        if not self._is_intact():
-            raise ValueError(
-                f"values was changed in place from {self._dtype} of shape {tuple(self._shape)} to "
-                f"{self._values.dtype} of shape {tuple(self._values.shape)}; "
-                "make a new tensor with with_values or from_blocks"
-            )
-        return self._values
+    def _for(self, address: Address) -> Blocks:
+        """Encoded labels are codes of one index, so they need one layer."""
+        blocks = self._blocks
+        return self._merged() if blocks.recent and Encoded in map(type, address.values()) else blocks
 
     def _contents(self) -> Contents:
-        cells = to_host(self._cells())
-        # A lazy array may compute something other than it declares.
-        if cells.shape != tuple(self._shape) or cells.dtype.name != self._type.dtype:
-            raise ValueError(
-                f"values declares {self._type.dtype} of shape {tuple(self._shape)}, "
-                f"but computes {cells.dtype} of shape {cells.shape}"
-            )
-        return Contents(self._type, self._index.columns, cells)
+        blocks = self._merged()
+        return Contents(self._type, blocks.index.arrays, blocks.host_cells())
 
     def _pattern(self, address: Address) -> Pattern:
         names = names_of(address)
@@ -248,119 +322,47 @@ class Tensor:
         return self._patterns[names]
 
 
+# Dynamo follows the mark of a function, but not of a method.
 @public()
-def peek(t: object, address: Mapping[Any, object], *, default: complex = 0) -> Any:
-    """Look cells up by label and index. The addressed dimensions disappear.
-
-    Parameters
-    ----------
-    t : Tensor or array
-    address : dict
-        An entry for each of some dimensions, which for an array are axis numbers. Strings and ints are
-        verbatim: an index out of range is an `IndexError`. Floats and arrays are dynamic: they
-        truncate toward zero, never wrap, and miss when out of range. Lists and arrays broadcast
-        together into a batch, which must address every mapped dimension.
-    default : number, default 0
-        The value of each cell of a miss.
-
-    Returns
-    -------
-    array or Tensor
-        An array with the batch's axes first. While a mapped dimension remains it is a `Tensor`,
-        which is empty for a miss.
-
-    Examples
-    --------
-    >>> t = xops.Tensor.parse("tensor(user{},x[2]):{ann:[1,2], bob:[3,4]}")
-    >>> xops.peek(t, {"user": ["bob", "eve"]}, default=-1)
-    array([[ 3.,  4.],
-           [-1., -1.]])
-    >>> xops.peek(t, {"x": 1})
-    Tensor.parse('tensor(user{}):{ann:2.0, bob:4.0}')
-    """
-    if type(t) is not Tensor:
-        with naming("peek"):
-            if library_of(t) is None:
-                raise TypeError(f"t must be a Tensor or an array, not {reprlib.repr(t)}")
-            return lookup.peek_array(library_for(t).admit(t), address, default)
-    # One label is the call that people put in a loop, so it skips all that it does not need.
-    if t._shortcut and type(address) is dict and len(address) == 1 and type(default) is int and not default:
-        name, finders, copy = t._shortcut
-        label, cells = address.get(name), t._values
-        if type(label) in finders and current_route.get() == "auto":
-            block = finders[type(label)](label)
-            if block >= 0 and cells.dtype is t._dtype and cells.shape == t._shape:
-                return copy(cells[block, ...])
-    with naming("peek"):
-        cells, pattern = t._cells(), t._pattern(address)
-        if pattern.remaining.mapped:
-            return _peek_part(t._index, cells, pattern, address, default)
-        indexes = lookup.full_address(t._index, cells, pattern, address)
-        if t._shortcut is None and len(pattern.mapped) == 1 and (copier := lookup.copier(cells)):
-            t._shortcut = (pattern.mapped[0], t._index.vocabulary(pattern.mapped[0]).finders, copier)
-        return lookup.read_cells(cells, (0, *pattern.axes), indexes, default)
+def contains(t: Tensor, address: Address) -> Indexable:
+    with naming("contains"):
+        pattern = t._pattern(address)
+        if not pattern.remaining.mapped:
+            return t._for(address).contains(pattern, address)
+        blocks = t._merged()
+        found, _ = lookup.partial_address(blocks.index, blocks.cells(), pattern, address)
+        return beside(np.asarray((blocks.count if found is None else len(found)) > 0), blocks.values)
 
 
-def _peek_part(
-    index: BlockIndex, cells: Indexable, pattern: Pattern, address: Address, default: complex
-) -> Tensor:
-    blocks, indexes = lookup.partial_address(index, cells, pattern, address)
-    if blocks is None:
-        return _tensor(pattern.remaining, index, lookup.read_cells(cells, pattern.axes, indexes, default))
-    values = lookup.read_cells(cells, (0, *pattern.axes), [beside(blocks, cells), *indexes], default)
-    return _tensor(pattern.remaining, index.select(pattern.remaining.mapped, blocks), values)
+@public()
+def find(t: Tensor, address: Address) -> Indexable:
+    with naming("find"):
+        if missing := (pattern := t._pattern(address)).remaining.mapped:
+            raise ValueError(f"address must name every mapped dimension, but lacks {missing[0]!r}")
+        return t._for(address).find(pattern, address)
 
 
-def _tensor(type: TensorType, index: BlockIndex, values: Indexable) -> Tensor:
-    t = object.__new__(Tensor)
-    t._type, t._index, t._values, t._patterns, t._shortcut = type, index, values, {}, None
-    t._shape, t._dtype = values.shape, values.dtype
+def tensor_of(blocks: Blocks) -> Tensor:
+    t, mapped = object.__new__(Tensor), blocks.type.mapped
+    t._type, t._blocks, t._patterns, t._only = (
+        blocks.type,
+        blocks,
+        {},
+        mapped[0] if len(mapped) == 1 else None,
+    )
     return t
 
 
-def _from_contents(contents: Contents, like: Any) -> Tensor:
-    values: Indexable = contents.values
-    if like is not None:
-        library, dtype = library_for(like, "like"), dtypes.named(contents.type.dtype)
-        if not library.has(dtype, like):
-            raise TypeError(f"like is a {library.name} array, which has no dtype {dtype}")
-        values = beside(values, like)
-    index = BlockIndex({name: contents.labels[name] for name in contents.type.mapped}, values.shape[0])
-    return _tensor(contents.type, index, values)
+def _from_contents(contents: Contents, like: object) -> Tensor:
+    type, values = contents.type, contents.values
+    index = BlockIndex({name: Texts.of(contents.labels[name].tolist()) for name in type.mapped}, len(values))
+    return tensor_of(
+        Blocks(type, index, values if like is None else beside(values, _checked_like(like, type)))
+    )
 
 
-def _checked_values(values: Any, type: TensorType) -> Indexable:
-    if library_of(values) is None:
-        values = HostData(values).array.copy()
-    values = library_for(values).admit(values)
-    shape = tuple(values.shape)
-    if not type.mapped and shape == type.block_shape:
-        values = values[None, ...]
-    elif shape == (0,) and type.mapped and isinstance(values, np.ndarray):
-        values = values.reshape(0, *type.block_shape)
-    elif not shape or shape[1:] != type.block_shape or not (type.mapped or shape[0] == 1):
-        wanted = ", ".join(map(str, ["blocks" if type.mapped else 1, *type.block_shape]))
-        raise ValueError(f"values has shape {shape}, but {type} needs ({wanted})")
-    given, cell = dtypes.resolve(values.dtype, "the dtype of values"), dtypes.named(type.dtype)
-    if given is cell and getattr(values.dtype, "isnative", True):
-        return values
-    if given.kind == "c" or (given.is_float and not cell.is_float):
-        raise TypeError(f"values has dtype {given}, which {type.cell} cells cannot hold; cast it first")
-    return cast(values, cell.name, overflow=None if cell.is_float else "raise")
-
-
-def _checked_labels(labels: object, type: TensorType, blocks: int) -> dict[str, Column]:
-    if not isinstance(labels, Mapping):
-        raise TypeError(f"labels must be a dict from dimensions to labels, not {reprlib.repr(labels)}")
-    if labels.keys() != set(type.mapped):
-        raise ValueError(f"labels must name the mapped dimensions {list(type.mapped)}, not {list(labels)}")
-    columns = {}
-    for name in type.mapped:
-        given, what = labels[name], f"labels[{name!r}]"
-        if library_of(given) is None and not label_forms.is_sequence(given):
-            raise TypeError(f"{what} must be a list or an array, not {reprlib.repr(given)}")
-        column = label_forms.stored_column(given if library_of(given) is None else to_host(given), what)
-        if column.shape != (blocks,):
-            raise ValueError(f"{what} has shape {column.shape}, but values has {blocks} blocks")
-        columns[name] = np.array(column, column.dtype.newbyteorder("="))
-    return columns
+def _checked_like(like: Any, type: TensorType) -> Indexable:
+    library, dtype = library_for(like, "like"), dtypes.named(type.dtype)
+    if not library.has(dtype, like):
+        raise TypeError(f"like is a {library.name} array, which has no dtype {dtype}")
+    return like

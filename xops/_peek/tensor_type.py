@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from xops._peek.decoding import as_text
 from xops._peek.scanner import Scanner
@@ -65,6 +65,11 @@ class TensorType:
 def parse_type(text: object, op: str) -> TensorType:
     if not isinstance(text, str):
         raise TypeError(f"{op}: type must be a string like 'tensor(a{{}},x[2])', got {reprlib.repr(text)}")
+    return _parsed(text, op)
+
+
+@lru_cache(256)
+def _parsed(text: str, op: str) -> TensorType:
     scanner = Scanner(as_text(text, "type"), f"{op}: type {reprlib.repr(text)}")
     result = scan_type(scanner)
     scanner.expect_end()

@@ -2,119 +2,70 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import os
-from itertools import repeat
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from xops._ir.dtypes import int64
+from xops._peek import hashing, native
 from xops._peek.definitions import FindLabels
-from xops._peek.labels import Column
-from xops._peek.tables import MISS, Positions, build_table
+from xops._peek.tables import MISS, CuckooTable, Positions
+from xops._peek.texts import Strings, Texts, as_texts
+from xops._runtime.control import Explanation, current_route
 from xops._runtime.dispatch import run
 
-_MOST_FOR_DICT = 1 << 15  # a larger dict no longer stays in the cache
-_WIDEST_ROW = 1024  # bytes
-_UTF8 = ("utf-8", "surrogatepass")
+_MOST_FOR_DICT = 1 << 12
+_CHUNK = 1 << 13  # strings, whose temporaries stay in the cache
 
 
-class SmallTextTable:
-    def __init__(self, labels: Column) -> None:
-        self._positions = dict(zip(labels.tolist(), range(len(labels))))
-        self.owners = self.find(labels) if len(self._positions) < len(labels) else None
+class TextTable:
+    """A table of the strings' 64-bit keys, which all differ. A string that is found there is then compared.
+
+    `owners` and positions mean what they do for an `IntegerTable`.
+    """
+
+    owners: Positions | None = None
+
+    def __init__(self, labels: Texts, seed: int, keys: CuckooTable) -> None:
+        self.labels, self.seed, self.keys = labels, seed, keys
+        self._finder: Callable[[Strings], Positions | None] | None = None
+        self._positions: dict[str, int] | None = None  # for single labels of a small table
+
+    @staticmethod
+    def of(labels: Texts) -> TextTable:
+        while True:
+            (seed,), kernels = hashing.random_factors(1, int64), native.kernels()
+            keys = (kernels or hashing).keys_of(labels, seed)
+            table = TextTable(labels, seed, CuckooTable.of(keys, None, int(int64.min), int(int64.max)))
+            if table.keys.owners is not None:
+                table.owners = table.find(labels)
+            if table.owners is None or MISS not in table.owners:  # else two strings have one key
+                return table
 
     def find_one(self, label: str) -> int:
+        if self._positions is None:
+            if len(self.labels) > _MOST_FOR_DICT:
+                return self.find([label]).item()
+            self._positions = dict(zip(self.labels.tolist(), range(len(self.labels))))
         return self._positions.get(label, MISS)
 
-    def find(self, labels: Column) -> Positions:
-        return _look_up(self._positions, labels)
+    def find(self, strings: Strings) -> Positions:
+        """A `TypeError` for a list that holds anything but strings and None."""
+        if (kernels := native.kernels()) is None or not len(self.labels):
+            texts = as_texts(strings)
+            starts = range(0, len(texts) or 1, _CHUNK)
+            return np.concatenate([self._find_portably(texts[at : at + _CHUNK]) for at in starts])
+        if type(route := current_route.get()) is Explanation:
+            route.parts.append("route: kernel (strings are hashed, found and compared on the cpu)")
+        self._finder = self._finder or kernels.finder(self)
+        positions = self._finder(strings)
+        return self.find(as_texts(strings)) if positions is None else positions
 
-
-class LargeTextTable:
-    """Holds strings as rows of UTF-8, so that whole arrays are hashed, found and compared at once.
-
-    The hash is the bytes, read as one number, modulo a random one. A dict holds the few labels that
-    do not fit in a row or whose hash is another's.
-    """
-
-    def __init__(self, labels: Column) -> None:
-        self._labels = labels
-        self._rows, unfit = _pack(labels.tolist())
-        self._modulus = int.from_bytes(os.urandom(4)) >> 1 | 1 << 30 | 1
-        self._weights = np.array([pow(2, 16 * at, self._modulus) for at in range(4 * self._rows.shape[1])])
-        self._hashes = build_table(self._hash(self._rows))
-        every = np.arange(len(labels))
-        owners = every.copy() if self._hashes.owners is None else self._hashes.owners
-        self._others: dict[str, int] = {}
-        for position in np.flatnonzero(self._differ(owners, self._rows) | unfit).tolist():
-            owners[position] = self._others.setdefault(labels[position], position)
-        self.owners = owners if (owners != every).any() else None
-
-    def find_one(self, label: str) -> int:
-        position = self._hashes.find_one(int.from_bytes(label.encode(*_UTF8), "little") % self._modulus)
-        if position != MISS and self._labels[position] == label:
-            return position
-        return self._others.get(label, MISS)
-
-    def find(self, labels: Column) -> Positions:
-        rows, unfit = _pack(labels.tolist(), self._rows.shape[1])
-        table, hashes = self._hashes, self._hash(rows)
-        positions = run(FindLabels.of(table.probe), (hashes, *table.operands(hashes)))
-        doubtful = np.flatnonzero(self._differ(positions, rows) & (positions != MISS) | unfit)
-        positions[doubtful] = _look_up(self._others, labels[doubtful])
-        return positions
-
-    def _hash(self, rows: Column) -> Column:
-        return np.einsum("ij,j", rows.view("<u2"), self._weights) % self._modulus
-
-    def _differ(self, positions: Positions, rows: Column) -> Column:
-        return np.einsum("ij->i", self._rows.take(positions, 0) != rows)  # `any` is slow on short rows
-
-
-TextTable = SmallTextTable | LargeTextTable
-
-
-def build_text_table(labels: Column) -> TextTable:
-    """`owners` and positions mean what they do for an `IntegerTable`."""
-    return SmallTextTable(labels) if len(labels) <= _MOST_FOR_DICT else LargeTextTable(labels)
-
-
-def _look_up(positions: dict[str, int], labels: Column) -> Positions:
-    return np.fromiter(map(positions.get, labels.tolist(), repeat(MISS)), np.intp, len(labels))
-
-
-def _pack(labels: list[str | None], words: int | None = None) -> tuple[Column, Column]:
-    """Each label's bytes, padded with zeros to a row of 64-bit words, and which labels do not fit.
-
-    Those are None, too long, or hold a zero byte. Their rows are all ones, which is not UTF-8.
-    """
-    data, starts, lengths, unfit = _joined(labels)
-    if words is None:  # room for all, unless a few are far longer than the rest
-        words = int(min(lengths.max(), 2 * lengths.mean() + 8, _WIDEST_ROW) + 7) // 8 or 1
-    width = 8 * words
-    windows = np.ndarray(len(data) + 1, f"V{width}", data + bytes(width), strides=1)
-    rows = windows[starts].view(np.int64).reshape(-1, words)
-    rows &= _masks(width).take(lengths, 0, mode="clip")
-    unfit |= lengths > width
-    rows[unfit] = -1
-    return rows, unfit
-
-
-def _joined(labels: list[Any]) -> tuple[bytes, Positions, Positions, Column]:
-    """The labels' bytes end to end, each one's start and length, and which ones were left out."""
-    with contextlib.suppress(TypeError):  # a None
-        data = "\0".join(labels).encode(*_UTF8)
-        gaps = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-        if len(gaps) == len(labels) - 1:
-            starts = np.append(0, gaps + 1)
-            return data, starts, np.append(gaps, len(data)) - starts, np.zeros(len(labels), bool)
-    left_out = [label is None or "\0" in label for label in labels]
-    return *_joined(["" if out else label for label, out in zip(labels, left_out)])[:3], np.array(left_out)
-
-
-@functools.lru_cache(8)
-def _masks(width: int) -> Column:
-    """Row n keeps the first n bytes."""
-    return (np.tri(width + 1, width, -1, np.uint8) * 255).view(np.int64)
+    def _find_portably(self, texts: Texts) -> Positions:
+        keys = hashing.keys_of(texts, self.seed)
+        positions = run(FindLabels.of(self.keys.probe), (keys, *self.keys.operands(keys)))
+        found = np.flatnonzero((positions != MISS) & (positions < len(self.labels)))
+        found = found[texts[found].equals(self.labels[positions[found]])]
+        result = np.full(len(texts), MISS)
+        result[found] = positions[found]
+        return result

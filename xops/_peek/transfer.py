@@ -25,6 +25,14 @@ def beside(x: Place, like: HasDType) -> Place:
     return library.elements([like]).asarray(x) if type(x) is np.ndarray else x  # Dask leaves it as it is
 
 
+def handed_over(x: Any, like: HasDType) -> Indexable:
+    """`beside` for an array that nothing else will write to, so that it may share its memory."""
+    if type(x) is not np.ndarray or type(like) is np.ndarray:
+        return x
+    shared = library_for(like).share_host(x, like)
+    return beside(x, like) if shared is None else shared
+
+
 def to_host(x: HasDType) -> NDArray[Any]:
     library = library_for(x)
     return library.to_host(library.admit(x))

@@ -49,6 +49,11 @@ def _kept(key: int) -> object:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _merge_layers(x: Tensor) -> None:
+    _ = x.values  # for real, since Dynamo could not trace it
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _dtype_name(dtype: object) -> str:
     return dtypes.resolve(dtype, packed=True).name
 
@@ -86,6 +91,7 @@ def encoded(x: object, tensors: list[torch.Tensor]) -> Form:
         return "object", id(x)
     if isinstance(x, Tensor):
         _keep(x)
+        _merge_layers(x)
         return "Tensor", ("object", id(x)), encoded(x.values, tensors)
     kind, parts = _opened(x)
     return kind, *[encoded(part, tensors) for part in parts]

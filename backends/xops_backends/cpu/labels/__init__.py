@@ -1,0 +1,1 @@
+"""The kernels of peek's index: `filling` a cuckoo table, `finding` strings in one, and their `calls`."""
