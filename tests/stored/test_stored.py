@@ -13,13 +13,14 @@ import pytest
 
 from tests.matrix import assert_same
 from tests.peek.model import dtype_of
-from xops import QArray, QType, Tensor, cast, peek
+from xops import QArray, QType, Tensor, cast, peek, route
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parents[2] / "shared" / "stored"
 FILES = {"tensors.json", "qarrays.json", "objects.pickle"}
 
 NESTS_BY_NAME = {"1e09bce"}  # the releases whose literals need nesting="by_name"
+SAVES_NOTHING = {"1e09bce"}  # those from before `Tensor.save`
 
 
 def releases(root):
@@ -38,11 +39,12 @@ def unpickled(folder):
     return pickle.loads((folder / "objects.pickle").read_bytes())
 
 
-def samples(kind):
+def samples(kind, but=()):
     found = [
         pytest.param(folder, name, sample, id=f"{place}-{name}")
         for place, folder in FOLDERS.items()
         for name, sample in described(folder, kind).items()
+        if folder.name not in but
     ]
     return pytest.mark.parametrize(("folder", "name", "sample"), found)
 
@@ -72,7 +74,9 @@ def test_nothing_stored_is_passed_over(root):
         pytest.skip(f"{root} is absent")
     assert releases(root)
     for folder in releases(root):
-        assert {path.name for path in folder.iterdir()} == FILES
+        assert {path.name for path in folder.iterdir()} == FILES | (
+            set() if folder.name in SAVES_NOTHING else {"saved"}
+        )
         objects = unpickled(folder)
         assert objects.keys() <= {"tensors", "qarrays", "qtypes"}
         for kind in ("tensors", "qarrays"):
@@ -98,6 +102,14 @@ def test_json(folder, name, sample):
 @samples("tensors")
 def test_pickled_tensors(folder, name, sample):
     check_tensor(unpickled(folder)["tensors"][name], sample)
+
+
+@samples("tensors", but=SAVES_NOTHING)
+@pytest.mark.parametrize("how", ["auto", "portable"])
+def test_saved_tensors(folder, name, sample, how):
+    with route(how):
+        for mmap in (False, True):
+            check_tensor(Tensor.load(folder / "saved" / f"{name}.npz", mmap=mmap), sample)
 
 
 @samples("qarrays")

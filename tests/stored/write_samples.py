@@ -24,6 +24,10 @@ BFLOAT16 = np.arange(0, 2**16, 127, dtype="uint16")[:512].view(ml_dtypes.bfloat1
 TENSORS = {
     "labels": ("tensor<float>(word{},x[2])", {"word": LABELS}, np.arange(20).reshape(10, 2) / 7),
     "integer_labels": ("tensor<int8>(id{},x[2])", {"id": [2**40, -1]}, [[-128, 127], [3, 0]]),
+    "close_labels": ("tensor(id{})", {"id": np.int8([3, -1, 2])}, [1, 2, 3]),
+    "32_bit_labels": ("tensor(id{})", {"id": np.arange(20) * 100_003}, np.arange(20)),
+    "unsigned_labels": ("tensor(id{})", {"id": [2**64 - 1, 2**63, 5]}, [1, 2, 3]),
+    "long_labels": ("tensor(word{})", {"word": ["ab" * n for n in range(20)]}, np.arange(20)),
     "general_form": ("tensor(to{},from{})", {"to": ["p", "q"], "from": ["q", "q"]}, [0.1, -1e-300]),
     "bfloat16": ("tensor<bfloat16>(x[512])", {}, [BFLOAT16]),
     "not_finite": ("tensor(k{})", {"k": ["inf", "nan", "low", "zero"]}, [np.inf, np.nan, -np.inf, -0.0]),
@@ -93,6 +97,9 @@ def main(folder):
     folder.mkdir()
     write_json(folder / "tensors.json", {name: describe_tensor(each) for name, each in tensors.items()})
     write_json(folder / "qarrays.json", {name: describe_qarray(each) for name, each in qarrays.items()})
+    (folder / "saved").mkdir()
+    for name, tensor in tensors.items():
+        tensor.save(folder / "saved" / f"{name}.npz")
     objects = {"tensors": tensors, "qarrays": qarrays, "qtypes": QTYPES}
     (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
 
