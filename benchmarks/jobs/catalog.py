@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.jobs import tables
 from benchmarks.workload import Array, Workload
 
 LEVELS = 4  # of a pyramid, whose sides are multiples of 16
@@ -118,4 +119,4 @@ def workloads(fresh: int | None) -> list[Workload]:
             ("time series", "bottleneck", _time_series()),
         ]
         for job in jobs
-    ]
+    ] + [job.resized("cache", fresh) for job in tables.jobs()]

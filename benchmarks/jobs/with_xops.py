@@ -4,12 +4,12 @@ from functools import partial
 
 import xops
 from benchmarks.jobs.pyramids import repeated
-from benchmarks.peers.base import Peer
+from benchmarks.jobs.tables import XopsTables
 
 _centred = partial(xops.pool, axes=(0, 1), stride=1, padding="same")
 
 
-class Xops(Peer):
+class Xops(XopsTables):
     def label_pyramid(self, levels):
         block = (2,) * len(self.shape)
         return repeated(lambda x: xops.pool(x, "mode", block), levels)

@@ -8,6 +8,10 @@ from benchmarks import worker
 PEERS = {
     "xops": "with_xops:Xops",
     "xops-torch": "with_xops_on_torch:XopsOnTorch",
+    "dict": "tables:Dict",
+    "pandas.Index": "with_frames:Pandas",
+    "polars": "with_frames:Polars",
+    "pyarrow": "with_frames:PyArrow",
     "opencv": "with_opencv:OpenCv",
     "scipy": "with_scipy:SciPy",
     "bottleneck": "with_bottleneck:Bottleneck",
