@@ -26,7 +26,9 @@ def test_page(page):
     text = page.read_text("utf-8")
     assert "```python" not in text, "write examples as ```pycon, so that they run"
     examples = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    for library in {"torch", "jax", "dask", "pandas", "threadpoolctl"} & set(re.findall(r"\w+", examples)):
+    for library in {"torch", "jax", "dask", "pandas", "pyarrow", "threadpoolctl"} & set(
+        re.findall(r"\w+", examples)
+    ):
         pytest.importorskip(library)
     check(doctest.DocTestParser().get_doctest(examples, {}, page.name, str(page), 0))
 
@@ -49,6 +51,8 @@ def test_docstring(name):
 
 @pytest.mark.parametrize("name", ["image_preprocessing", "embedding_bag", "ranking_features"])
 def test_example(name, monkeypatch, capsys):
+    if name == "ranking_features":
+        pytest.importorskip("pyarrow")
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert "numpy agrees" in capsys.readouterr().out
