@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xops._ir import graph
-from xops._ir.dtypes import DType, bfloat16, bool_, float32, float64, int32, int64, uint64
+from xops._ir import graph, minifloat
+from xops._ir.dtypes import FLOAT8, DType, bfloat16, bool_, float16, float32, float64, int32, int64, uint64
 from xops._ir.element import element, flat
 from xops._ir.functions import where
 from xops._ir.graph import Node
@@ -36,6 +36,10 @@ def _exceeds(xp: Namespace, x: Value, source: DType, target: DType) -> Value:
 @element(_of_conversion)
 def convert(xp: Namespace, x: Value, source: DType, target: DType, rounding: str, overflow: str) -> Value:
     """`x` as `target`. Under overflow="raise" it is `fits` that objects; this saturates."""
+    if source in FLOAT8 and target is bool_ and not xp.converts(source):
+        return minifloat.is_nonzero(xp, x, source)
+    if source in (float16, bfloat16) and target in FLOAT8 and not xp.converts(target):
+        return minifloat.narrow_from_16_bits(xp, x, source, target, overflow == "saturate")
     if source.is_small_float:
         x, source = widen(xp, x, source), float32
     if target is bool_:
@@ -136,25 +140,36 @@ def _saturated(xp: Namespace, x: Value, source: DType, target: DType, rounding: 
 
 
 def _to_float(xp: Namespace, x: Value, source: DType, target: DType, saturate: bool) -> Value:
-    if not source.is_float:
-        if not target.is_small_float:
-            return xp.astype(x, target)
-        # Only bfloat16 reaches past 2**24, where float32 starts to round.
-        exact = float64 if target is bfloat16 and source.bits > 16 else float32
-        x, source = xp.astype(_sticky(xp, x, source) if exact is float64 else x, exact), exact
-    if saturate and target.max <= source.max:
-        x = xp.clip(x, xp.constant(target.min, source), xp.constant(target.max, source))
+    saturate = saturate and target.max <= source.max
     if not target.is_small_float:
+        if saturate:
+            x = xp.clip(x, xp.constant(target.min, source), xp.constant(target.max, source))
         return xp.astype(x, target)
-    if source is float64:
-        x = _rounded_to_odd(xp, x)
-    if not saturate and target.bits == 8 and not LAYOUTS[target.name].has_infinity:
+    if source is bool_ and not xp.converts(target):
+        return minifloat.from_bool(xp, x, target)
+    # Only bfloat16 reaches past 2**24, where float32 starts to round an integer.
+    if source is float64 or (target is bfloat16 and source.is_integer and source.bits > 16):
+        x = _rounded_harmlessly(xp, x, source, target)
+    else:
+        x = xp.astype(x, float32)
+    if not saturate and xp.converts(target) and not LAYOUTS[target.name].has_infinity:
         # Libraries disagree here: some saturate. The largest code is even only in e4m3fn.
         half_step = 2.0 ** (math.floor(math.log2(target.max)) - LAYOUTS[target.name].mantissa - 1)
         beyond = xp.greater if target.name == "float8_e4m3fn" else xp.greater_equal
         too_large = beyond(xp.abs(x), xp.constant(target.max + half_step, float32))
         x = xp.where(too_large, xp.constant(math.nan, float32), x)
-    return narrow(xp, x, target)
+    return narrow(xp, x, target, saturate)
+
+
+def _rounded_harmlessly(xp: Namespace, x: Value, source: DType, target: DType) -> Value:
+    """`x` as a float32 that rounds to the same `target`. The nearest does, unless it lands on a tie."""
+    nearest = xp.astype(x, float32)
+    below_a_tie = (1 << 22 - LAYOUTS[target.name].mantissa) - 1
+    is_doubtful = (xp.bitcast(nearest, int32) & below_a_tie) == 0
+    is_doubtful = is_doubtful & (xp.abs(nearest) > (2.0**24 if source.is_integer else 0.0))
+    return xp.where_rare(
+        is_doubtful, lambda: _rounded_to_odd(xp, xp.astype(_sticky(xp, x, source), float64)), nearest
+    )
 
 
 def _rounded_to_odd(xp: Namespace, x: Value) -> Value:
@@ -169,8 +184,8 @@ def _rounded_to_odd(xp: Namespace, x: Value) -> Value:
 
 
 def _sticky(xp: Namespace, x: Value, source: DType) -> Value:
-    """Integer `x` with the bits that float64 would lose folded into the lowest that it keeps."""
-    if source.bits < 64:
+    """`x` with any bits that float64 would lose folded into the lowest that it keeps."""
+    if source.bits < 64 or source.is_float:
         return x
     bits = xp.astype(x, int64)
     large = (bits >> 53 != 0) if source is uint64 else (bits >> 53) != (bits >> 63)

@@ -36,28 +36,76 @@ def _carrier(dtype: DType) -> DType:
     return int16 if dtype.bits == 16 else dtypes.uint8
 
 
-def narrow(xp: Namespace, x: Value, target: DType) -> Value:
+def narrow(xp: Namespace, x: Value, target: DType, saturate: bool = False) -> Value:
     """float32 `x` as `target`, rounded to nearest even. Overflow gives infinity, or NaN if it has none."""
+    if saturate and (xp.converts(target) or target is bfloat16):
+        x = xp.clip(x, xp.constant(target.min, float32), xp.constant(target.max, float32))
     if xp.converts(target):
         return xp.astype(x, target)
-    mantissa, bias, overflow, nan, _ = LAYOUTS[target.name]
-    bits = xp.bitcast(x, int32)
-    dropped, sign_bit = 23 - mantissa, 1 << target.bits - 1
-    half = (1 << dropped - 1) - 1 + ((bits >> dropped) & 1)
+    mantissa, bias, _, nan, _ = LAYOUTS[target.name]
+    bits, dropped = xp.bitcast(x, int32), 23 - mantissa
     if target is bfloat16:  # float32's own exponent, so the carry does all the work
-        code = xp.where(xp.isnan(x), xp.constant(nan, int32), (bits + half) >> dropped)
+        return _held(xp, xp.where(xp.isnan(x), xp.constant(nan, int32), _rounded(bits, dropped)), target)
+    largest = (_last_code(target, saturate) << dropped) + (127 - bias << 23)
+    size = xp.minimum(bits & 0x7FFFFFFF, xp.constant(largest, int32))
+    # Adding a power of two whose spacing is the target's rounds to that, and leaves a count of steps.
+    least = 128 - bias << 23
+    power = xp.maximum(size & _INFINITY, xp.constant(least, int32)) + (dropped << 23)
+    steps = xp.bitcast(xp.bitcast(size, float32) + xp.bitcast(power, float32), int32)
+    code = steps + (steps >> dropped) - (least + (dropped << 23) >> dropped)
+    return _signed(xp, code, bits, xp.isnan(x), int32, target)
+
+
+def narrow_from_16_bits(xp: Namespace, x: Value, source: DType, target: DType, saturate: bool) -> Value:
+    """As `narrow` for an 8-bit `target`, in lanes of 16 bits, of which a vector has twice as many."""
+    own, (mantissa, bias, *_) = LAYOUTS[source.name], LAYOUTS[target.name]
+    bits, rebias = xp.bitcast(x, int16), own.bias - bias
+    largest = _last_code(target, saturate) + (rebias << mantissa) << own.mantissa - mantissa
+    size = xp.minimum(bits & 0x7FFF, xp.constant(largest, int16))
+    # `exact` is the code, with 8 bits of fraction.
+    if rebias <= 0:  # the target has float16's exponents, and perhaps one more below
+        exact = size + xp.minimum(size, xp.constant(0x400, int16)) if rebias else size
     else:
-        size = bits & 0x7FFFFFFF
-        # Adding a power of two whose spacing is the smallest subnormal rounds to a multiple of that.
-        exponent = 24 - bias - mantissa
-        subnormal = xp.bitcast(xp.abs(x) + 2.0**exponent, int32) - (127 + exponent << 23)
-        code = xp.where(size < 128 - bias << 23, subnormal, (size - (127 - bias << 23) + half) >> dropped)
-        code = xp.minimum(code, xp.constant(overflow, int32))
-        signed = code | ((bits >> 31) & sign_bit)
-        code = xp.where(code == 0, code, signed) if nan == sign_bit else signed
-        code = xp.where(size > _INFINITY, xp.constant(nan, int32), code)
+        least = rebias - mantissa << own.mantissa  # half of the smallest subnormal
+        size = xp.maximum(size, xp.constant(least, int16)) - least
+        if source is float16:
+            size = (size | ((size & 7) + 7)) >> 3  # odd where inexact, so that it rounds as before
+        doublings = xp.minimum(size >> 7, xp.constant(mantissa + 1, int16))
+        exact = (size + 128 - (doublings << 7)) << doublings
+    return _signed(xp, _rounded(exact, 8), bits, (bits & 0x7FFF) > own.overflow, int16, target)
+
+
+def _last_code(target: DType, saturate: bool) -> int:
+    return LAYOUTS[target.name].overflow - (saturate and not target.is_packed)
+
+
+def _rounded(bits: Value, dropped: int) -> Value:
+    return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+
+
+def _signed(xp: Namespace, code: Value, bits: Value, is_nan: Value, lane: DType, target: DType) -> Value:
+    """The `target` whose size is in the low bits of `code`, and whose sign is that of `bits`."""
+    nan, sign_bit = LAYOUTS[target.name].nan, 1 << target.bits - 1
+    signed = code | ((bits >> lane.bits - target.bits) & sign_bit)
+    if nan == sign_bit:
+        signed = xp.where((code & 0xFF) == 0, code, signed)
+    return _held(xp, xp.where(is_nan, xp.constant(nan, lane), signed), target)
+
+
+def _held(xp: Namespace, code: Value, target: DType) -> Value:
     code = xp.astype(code, _carrier(target))
     return code if target.is_packed else xp.bitcast(code, target)
+
+
+def from_bool(xp: Namespace, x: Value, target: DType) -> Value:
+    mantissa, bias, *_ = LAYOUTS[target.name]
+    return _held(xp, xp.astype(x, _carrier(target)) * (bias << mantissa), target)
+
+
+def is_nonzero(xp: Namespace, x: Value, source: DType) -> Value:
+    """For 8-bit `x`."""
+    code = xp.bitcast(x, int8)
+    return (code if LAYOUTS[source.name].nan == 0x80 else code & 0x7F) != 0
 
 
 def widen(xp: Namespace, x: Value, source: DType) -> Value:
