@@ -1,4 +1,4 @@
-"""A program from one byte to one byte has only 256 inputs, so it becomes a table held in registers."""
+"""A program from one byte to one or two has only 256 inputs, so it becomes tables held in registers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from xops._ir.dtypes import bool_, uint8
 from xops._ir.program import Access, Instruction, Program
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Vec, concatenated
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Site
@@ -26,7 +26,7 @@ def applies(program: Program, machine: Machine) -> bool:
     return (
         "avx512vbmi" in machine.features
         and [(step.kind, len(step.args)) for step in ends] == [("Load", 0), ("Store", 1)]
-        and all(step.dtype.itemsize == 1 and step.dtype is not bool_ for step in ends)
+        and all(step.dtype.itemsize <= most and step.dtype is not bool_ for step, most in zip(ends, (1, 2)))
         and all(step.kind != "Require" for step in program.instructions)
         # Byte arithmetic is as cheap as the table.
         and any(step.kind == "Apply" and _is_costly(step, program) for step in program.instructions)
@@ -39,20 +39,29 @@ def tabulated(k: Frame, program: Program) -> Callable[[Site], None]:
     load, store = _varying(program)
     result = program.instructions[store].args[-1]
     source, target = (program.instructions[number].dtype for number in (load, store))
-    slot = b.stack_slot("[256 x i8]")
+    width = target.itemsize
+    slots = [b.stack_slot("[256 x i8]") for _ in range(width)]  # a table for each byte of the result
     with b.loop(0, 256, 16) as first:
         codes = k.xp.bitcast(k.xp.astype(first, uint8) + b.constants(range(16), uint8), source)
-        values = k.evaluate(program, [result], Site((), 16), given={load: codes})[result]
-        b.do(f"store {values.splat(16)}, ptr {b.emit(f'getelementptr i8, ptr {slot}, {first}')}, align 1")
-    table = b.value(f"load <256 x i8>, ptr {slot}, align 1", uint8, 256)
-    quarters = table.split(64)
+        values = k.evaluate(program, [result], Site((), 16), given={load: codes})[result].splat(16)
+        parts = b.value(f"bitcast {values} to <{16 * width} x i8>", uint8, 16 * width)
+        for byte, slot in enumerate(slots):
+            place = b.emit(f"getelementptr i8, ptr {slot}, {first}")
+            b.do(f"store {parts.shuffle(range(byte, 16 * width, width))}, ptr {place}, align 1")
+    tables = [b.value(f"load <256 x i8>, ptr {slot}, align 1", uint8, 256).split(64) for slot in slots]
+
+    def found(codes: Vec, quarters: list[Vec]) -> Vec:
+        low, high = (
+            Vec(b, b.call("llvm.x86.avx512.vpermi2var.qi.512", codes.type, first, codes, second), uint8, 64)
+            for first, second in (quarters[:2], quarters[2:])
+        )
+        return k.xp.where(codes < 128, low, high)
 
     def look_up(site: Site) -> None:
         codes = k.xp.bitcast(k.evaluate(program, [load], site)[load], uint8).splat(64)
-        low, high = (
-            Vec(b, b.call("llvm.x86.avx512.vpermi2var.qi.512", codes.type, first, codes, second), target, 64)
-            for first, second in (quarters[:2], quarters[2:])
-        )
-        k.evaluate(program, [store], site, given={result: k.xp.where(codes < 128, low, high)})
+        parts = concatenated([found(codes, quarters) for quarters in tables])
+        joined = parts.shuffle([64 * byte + lane for lane in range(64) for byte in range(width)])
+        values = b.value(f"bitcast {joined} to <64 x i{8 * width}>", target, 64)
+        k.evaluate(program, [store], site, given={result: values})
 
     return look_up
