@@ -91,9 +91,9 @@ def test_wrapping(backend, source):
             backend.check(xops.cast(backend.asarray(x), target, overflow="wrap"), x.astype(target))
 
 
-@pytest.mark.parametrize("source", ["float16", "float32", "float64", "int32"])
+@pytest.mark.parametrize("source", ["float16", "bfloat16", "float32", "float64", "int32"])
 def test_8_bit_floats_under_ieee(backend, source):
-    backend.require(*FLOAT8)
+    backend.require(source, *FLOAT8)
     check_targets(backend, source, FLOAT8, overflow="ieee")
 
 
@@ -126,6 +126,34 @@ def test_raising_on_overflow(backend, source, target, fitting, overflowing):
             bad = np.append(x[: length - 1], np.array(value, source))
             with described(f"{value=} {length=}"), refused(OverflowError, "cast", target):
                 xops.cast(backend.asarray(bad), target, overflow="raise")
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "nan"),
+    [
+        ("float32", "int16", -9999),
+        ("float64", "uint64", 2**64 - 1),
+        ("bfloat16", "uint8", 255),
+        ("float32", "bool", False),
+        ("int32", "int8", 7),
+    ],
+)
+def test_what_nan_becomes(backend, source, target, nan):
+    backend.require(source)
+    x = samples(source)
+    with np.errstate(invalid="ignore"):
+        x = x[~((x != 0) & (abs(x) < 1e-37))]  # which a library may flush
+        expected = np.where(x != x, np.array(nan, target), oracle.cast(x, target))
+    backend.check(xops.cast(backend.asarray(x), target, nan=nan), expected)
+
+
+def test_raising_accepts_nan_that_has_a_value(backend):
+    def cast(*values):
+        return xops.cast(backend.asarray(values, "float32"), "int8", overflow="raise", nan=-128)
+
+    backend.check(cast(1.5, NAN), np.array([1, -128], "int8"))
+    with refused(OverflowError, "cast", 300.0, "(1,)"):
+        cast(NAN, 300)
 
 
 def test_overflow_is_judged_after_rounding(backend):
@@ -185,6 +213,10 @@ def test_a_size_that_uses_several_threads(backend):
         ("float64", "float32", {"rounding": "floor"}, ValueError, ["rounding", "floor"]),
         ("float32", "int8", {"overflow": "clip"}, ValueError, ["overflow", "clip"]),
         ("float32", "int8", {"overflow": "wrap"}, ValueError, ["overflow", "wrap"]),
+        ("float32", "uint8", {"nan": -1}, OverflowError, ["nan", "-1", "uint8"]),
+        ("int32", "uint8", {"nan": 0.5}, ValueError, ["nan", "0.5"]),
+        ("float32", "uint8", {"nan": "0"}, TypeError, ["nan"]),
+        ("float32", "float16", {"nan": 0}, ValueError, ["nan", "float16"]),
         ("float32", "int8", {"overflow": "ieee"}, ValueError, ["overflow", "ieee"]),
     ],
 )

@@ -28,6 +28,7 @@ def cast(
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
+    nan: int | None = None,
     out: object = None,
 ) -> QArray: ...
 @overload
@@ -37,6 +38,7 @@ def cast(
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
+    nan: int | None = None,
     out: object = None,
 ) -> Any: ...
 @overload
@@ -46,11 +48,18 @@ def cast(
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
+    nan: int | None = None,
     out: object = None,
 ) -> Array: ...
 @public()
 def cast(
-    x: object, dtype: DTypeLike, *, rounding: object = None, overflow: object = None, out: object = None
+    x: object,
+    dtype: DTypeLike,
+    *,
+    rounding: object = None,
+    overflow: object = None,
+    nan: object = None,
+    out: object = None,
 ) -> object:
     """Convert, quantize or dequantize, with the same bits on every library and device.
 
@@ -64,8 +73,10 @@ def cast(
         always round once, to nearest even.
     overflow : {"saturate", "ieee", "wrap", "raise"}, optional
         By default integers and 8-bit floats saturate, and wider floats become infinite
-        (``"ieee"``). ``"wrap"`` is for integer to integer. NaN becomes the integer 0, or the zero
-        point, except that ``"raise"`` refuses it.
+        (``"ieee"``). ``"wrap"`` is for integer to integer.
+    nan : int, optional
+        What NaN becomes in an integer result, or its code in a quantized one. By default it becomes 0
+        or the zero point, and ``overflow="raise"`` refuses it.
     out : array or QArray, optional
         Where to write the result.
 
@@ -82,11 +93,15 @@ def cast(
     --------
     >>> xops.cast(np.asarray([-1.0, 2.7, 300.0, np.nan]), "uint8")
     array([  0,   2, 255,   0], dtype=uint8)
+    >>> xops.cast(np.asarray([2.7, np.nan]), "int16", nan=-9999)
+    array([    2, -9999], dtype=int16)
     >>> xops.cast(np.asarray([0.5, 1.5, 2.5]), xops.QType("int8", 1.0, 1))
     QArray(array([1, 3, 3], dtype=int8), QType('int8', 1.0, 1))
     """
     if type(dtype) is QType:
         return quantize(x, dtype, rounding, overflow, out)
+    if nan is not None:
+        return run(Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow, nan), (x,), out)
     try:  # with the type, since some libraries warn when their dtype is compared with another's
         definition = _casts[type(dtype), dtype, rounding, overflow]
     except (KeyError, TypeError):

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from xops._cast.quantized import Form, Numbers, Quantized
 from xops._ir import formats
-from xops._ir.conversions import checked_rules, convert, default_overflow
+from xops._ir.conversions import checked_rules, convert, default_overflow, with_nan_as
 from xops._ir.dtypes import DType, float32
 from xops._ir.graph import Node, Shape
 from xops._runtime.definitions import Op, Results
@@ -72,10 +72,12 @@ class Cast(TakesQArray):
     dtype: DType
     rounding: object
     overflow: object
+    nan: object = None
 
     def define(self, x: Node) -> Node:
         rounding, overflow = checked_rules(x.dtype, self.dtype, self.rounding, self.overflow)
-        return convert(x, self.dtype, rounding, overflow or default_overflow(self.dtype))
+        rules = rounding, overflow or default_overflow(self.dtype)
+        return with_nan_as(self.nan, self.dtype, x, lambda x: convert(x, self.dtype, *rules))
 
     @property
     def working_dtype(self) -> DType:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xops._ir import arguments, cast_rules, dtypes, graph
 from xops._ir.dtypes import DType, bool_
+from xops._ir.functions import call, where
 from xops._ir.graph import Node
 
 ROUNDINGS = ("trunc", "floor", "ceil", "half_even", "half_away")
@@ -46,6 +48,21 @@ def convert(x: Node, target: DType, rounding: str | None = None, overflow: str |
     return require_fit(
         result, graph.apply(cast_rules.fits, bool_, x, options=(source, target, rounding)), x, target
     )
+
+
+def with_nan_as(nan: object, target: DType, x: Node, converted: Callable[[Node], Node]) -> Node:
+    """``converted(x)``, whose values are of dtype `target`, with the user's `nan` wherever `x` is NaN."""
+    if nan is None:
+        return converted(x)
+    if target.is_float:
+        raise ValueError(f"nan={nan!r} needs an integer target, not {target}")
+    chosen = graph.constant(arguments.element(nan, target, "nan"), target.carrier)
+    if not x.dtype.is_float:
+        return converted(x)
+    x = widened(x)
+    is_nan = call("isnan", bool_, x)
+    numbers = where(is_nan, graph.constant(0.0, x.dtype), x)  # or overflow="raise" would refuse them
+    return where(is_nan, chosen, converted(numbers))
 
 
 def require_fit(result: Node, fits: Node, x: Node, target: DType) -> Node:
