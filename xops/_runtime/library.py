@@ -105,6 +105,10 @@ class Library(Generic[Native]):
         """Whether the gradient of what is computed from `x` may be taken."""
         return False
 
+    def watched(self, x: Native) -> Native | None:
+        """`x` with no copy, but its gradient raises if `x` has changed by then. None if that cannot be."""
+        return None
+
     def own_plan(
         self,
         portable: PortablePlan,

@@ -30,6 +30,7 @@ from xops_backends.libraries.torch.private import (
     is_functional,
     is_transforming,
     is_wrapper,
+    plain_apply,
     stream_of,
 )
 
@@ -106,6 +107,21 @@ def _obstacle(x: torch.Tensor) -> str | None:
     if x.is_neg() or x.is_conj():
         return "a tensor is a lazily negated or conjugated view"
     return None
+
+
+class _Watch(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(x)
+        return x.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        _ = ctx.saved_tensors  # which raises if it was changed in place
+        return gradient
+
+
+_watch = plain_apply(_Watch)
 
 
 class Torch(CompiledLibrary[torch.Tensor]):
@@ -193,6 +209,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
         if not is_transforming():
             return _needs_gradient(x)
         return (_needs_gradient(x) or not _is_only_compiling()) and not is_exporting_to_onnx()
+
+    def watched(self, x: torch.Tensor) -> torch.Tensor | None:
+        return _watch(x) if _needs_gradient(x) and self.is_concrete(x) else None
 
     def own_plan(
         self,
