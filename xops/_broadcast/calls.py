@@ -23,6 +23,7 @@ from xops._cast.qarray import (
     data_of_out,
     finished,
     flattened,
+    flattened_to_arrays,
     unflattened,
     with_arrays,
 )
@@ -145,7 +146,7 @@ def _run_trace(trace: Trace, returned: Any, out: object) -> Any:
     arrays = list(map(data_of, results))
     if set(map(type, arrays)) != {Traced}:
         _check_returned(returned, arrays)
-    parts = [flattened(x) if type(x) is QArray else None for x in results]
+    parts = [flattened_to_arrays(x) if type(x) is QArray else None for x in results]
     # What a QArray has beside its data: any numbers that the function computed, and then any real values.
     extras = [x for q in parts if q for x in (*stand_ins_of(q.qtype), q.real) if x is not None]
     trace.trust(*arrays, *extras)  # the function has returned, and can change nothing now

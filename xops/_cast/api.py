@@ -102,8 +102,10 @@ def cast(
     QArray(array([1, 3, 3], dtype=int8), QType('int8', 1.0, 1))
     """
     if type(dtype) is QType:
-        return quantize(x, dtype, rounding, overflow, out)
+        return quantize(x, dtype, rounding, overflow, nan, out)
     if nan is not None:
+        if isinstance(dtype, str) and dtype in NAMED_FORMATS:
+            raise ValueError(f"cast: {dtype} has its own rules, and takes no nan")
         return run(Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow, nan), (x,), out)
     try:  # with the type, since some libraries warn when their dtype is compared with another's
         definition = _casts[type(dtype), dtype, rounding, overflow]

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
-from xops._cast import straight_through
 from xops._cast.definitions import TO_FLOAT32, OnQArray, Quantize, QuantizedResult, TakesQArray
 from xops._cast.named import NAMED_FORMATS, QuantizeNamed
-from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of, spare_codes
+from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of, spare_codes, with_gradient
 from xops._cast.qtype import QType, assembled, numbers_of
 from xops._cast.quantized import Form
+from xops._cast.straight_through import is_differentiated
 from xops._ir import symbols
 from xops._ir.dtypes import FLOAT8
 from xops._ir.graph import Node, Shape
-from xops._runtime.adapters import library_of
+from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.definitions import Definition, Op
 from xops._runtime.dispatch import COMPOUND_VALUES, run
 from xops._runtime.naming import naming
@@ -31,13 +32,18 @@ def _run_on_qarray(op: Definition, operands: tuple[QArray, *tuple[object, ...]],
     q, others = operands[0], operands[1:]
     if not isinstance(op, TakesQArray):
         raise TypeError(f"{op.name}: x must be an array, not a QArray")
-    real = q._real  # read first, since `out` may be `q`
-    result = _on_codes(op, q, others, out) if op.keeps_codes else None
-    if result is None:
-        result = run(_on_qarray(op, q._qtype._form, spare_codes(q), "real"), (*operands_of(q), *others), out)
-    if real is None or op.for_gradient is None:
-        return result
-    return straight_through.with_gradient_of(result, run(op.for_gradient, (real, *others)), out)
+    has_gradient = q._real is not None and op.passes_gradient
+    if op.keeps_codes:
+        real = with_gradient(op, q, others) if has_gradient else None  # first, since `out` may be `q`
+        if (result := _on_codes(op, q, others, out)) is not None:
+            if real is not None:
+                _made_from(*((result[0], real[0]) if type(result) is tuple else (result, real)), clips=False)
+            return result
+        if real is not None and out is None:
+            return real
+    if has_gradient:
+        return with_gradient(op, q, others, out)
+    return run(_on_qarray(op, q._qtype._form, spare_codes(q), "real"), (*operands_of(q), *others), out)
 
 
 COMPOUND_VALUES[QArray] = _run_on_qarray
@@ -74,18 +80,19 @@ def _quantized_result(call: tuple[TakesQArray, Form], shapes: Sequence[Shape]) -
     return op.quantized_result(form, *shapes)
 
 
-def quantize(x: object, qtype: QType, rounding: object, overflow: object, out: object) -> QArray:
+def quantize(x: object, qtype: QType, rounding: object, overflow: object, nan: object, out: object) -> QArray:
     form = qtype._form
     storage = form.format
     length = symbols.plain(shape[-1]) if storage.is_packed and (shape := shape_of(x)) else None
     written = out if out is None else data_of_out("cast", out, qtype, length)
     qtype = qtype._settled("cast")
-    origin = straight_through.origin_of(x, qtype)  # read first, since `out` may be `x`
+    origin = _origin_of(x, qtype)  # read first, since `out` may be `x`
     as_bits = storage.dtype in FLOAT8 and _lacks(data_of(x), form)
     operands = (x, qtype._scale, qtype._zero, *qtype._more)
-    data = run(Quantize.of(form, as_bits, rounding, overflow), operands, written)
+    op = Quantize.of(form, as_bits, rounding, overflow, nan)
+    data = run(op, operands if origin is None else [*map(_detached, operands)], written)
     q = finished(out, data, qtype, length)
-    return q if origin is None else straight_through.made_from(q, origin)
+    return q if origin is None else _made_from(q, origin, clips=True)
 
 
 def quantize_named(x: object, name: str, rounding: object, overflow: object, out: object) -> QArray:
@@ -95,15 +102,36 @@ def quantize_named(x: object, name: str, rounding: object, overflow: object, out
     storage = form.format
     length = symbols.plain(shape[-1]) if storage.is_packed and (shape := shape_of(x)) else None
     as_bits = storage.dtype in FLOAT8 and _lacks(data_of(x), form)
-    data, scale, *more = run(QuantizeNamed.of(name, as_bits), (x,))
+    data, scale, *more = run(QuantizeNamed.of(name, as_bits), (_detached(x),))
     qtype = assembled(form, scale, zero, *more)
-    origin = straight_through.origin_of(x, qtype)
+    origin = _origin_of(x, qtype)
     if out is not None:
         data = run(_Copy.of(), (data,), data_of_out("cast", out, qtype, length, takes_numbers=True))
     q = finished(out, data, qtype, length)
-    if origin is not None:  # the scales follow the values, so none is out of range
-        straight_through.with_gradient_of(q, origin, None)
+    return q if origin is None else _made_from(q, origin, clips=False)  # its scales follow the values
+
+
+def _origin_of(x: object, qtype: QType) -> object:
+    """The values that the gradient goes to when `x` is cast to `qtype`, or None if none is taken."""
+    if type(x) is not QArray:
+        return x if is_differentiated(x) or is_differentiated(qtype._scale) else None
+    has_gradient = x._real is not None or is_differentiated(x._qtype._scale)
+    return _origin_of(run(TO_FLOAT32, (x,)), qtype) if has_gradient or is_differentiated(qtype._scale) else None
+
+
+def _made_from(q: QArray, origin: object, clips: bool) -> QArray:
+    """`q`, with the gradient of the values that it approximates."""
+    library = LIBRARY_BY_TYPE.get(type(origin))
+    watched = library.watched(origin) if library else None
+    q._real = origin if watched is None else watched, clips
+    if watched is None:  # it might change unnoticed
+        q._real = with_gradient(TO_FLOAT32, q)
     return q
+
+
+def _detached(x: Any) -> object:
+    """Codes have no gradient, so a tensor's cast need not go by way of autograd."""
+    return x.detach() if type(x) in LIBRARY_BY_TYPE and getattr(x, "requires_grad", False) else x
 
 
 class _Copy(Op):

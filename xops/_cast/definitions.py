@@ -9,6 +9,7 @@ from xops._cast.quantized import Form, Numbers, Quantized
 from xops._ir import formats
 from xops._ir.conversions import checked_rules, convert, default_overflow, with_nan_as
 from xops._ir.dtypes import DType, float32
+from xops._ir.functions import detached
 from xops._ir.graph import Node, Shape
 from xops._runtime.definitions import Op, Results
 
@@ -30,6 +31,8 @@ class TakesQArray(Op):
     # Those of the result's numbers that vary in the QArray, if the op moves them.
     define_numbers: ClassVar[Callable[..., tuple[Node, ...]] | None] = None
 
+    passes_gradient: ClassVar[bool] = True  # whether its result gets that of the real values
+
     @property
     def keeps_codes(self) -> bool:
         return False
@@ -39,10 +42,6 @@ class TakesQArray(Op):
         """That of the real values."""
         return float32
 
-    @property
-    def for_gradient(self) -> Op | None:
-        """The op whose gradient on the real values the result gets, if any."""
-        return self
 
 
 class OnQArray(Op):
@@ -84,10 +83,6 @@ class Cast(TakesQArray):
     def working_dtype(self) -> DType:
         return formats.working_dtype(self.dtype)
 
-    @property
-    def for_gradient(self) -> Op:
-        return TO_FLOAT32
-
 
 TO_FLOAT32 = Cast.of(float32, None, None)
 
@@ -100,17 +95,17 @@ class Quantize(TakesQArray):
     as_bits: bool
     rounding: object
     overflow: object
+    nan: object = None
+
+    passes_gradient = False
 
     def define(self, x: Node, *numbers: Node) -> Node:
         source = x.dtype if x.dtype.kind == "c" else float32  # integers are quantized as real numbers too
         rules = checked_rules(source, self.form.format.dtype, self.rounding, self.overflow)
-        codes = Numbers(self.form, numbers).over(x.shape).encode(x, *rules)
-        return self.form.format.packed(codes, self.as_bits)
+        scales = Numbers(self.form, numbers).over(x.shape)
+        codes = with_nan_as(self.nan, scales.format.dtype, x, lambda x: scales.encode(x, *rules))
+        return scales.format.packed(detached(codes), self.as_bits)
 
     @property
     def working_dtype(self) -> DType:
         return formats.working_dtype(self.form.format.dtype)
-
-    @property
-    def for_gradient(self) -> None:
-        return None

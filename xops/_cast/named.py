@@ -123,6 +123,8 @@ class QuantizeNamed(TakesQArray):
     format_name: str
     as_bits: bool
 
+    passes_gradient = False
+
     def define(self, x: Node) -> tuple[Node, ...]:
         if x.dtype.kind == "c":
             raise TypeError(f"x must hold real numbers, not {x.dtype}")
@@ -145,10 +147,6 @@ class QuantizeNamed(TakesQArray):
         data = movement.reshaped(data, (*outer, room // storage.per_byte))
         data = data if is_whole else movement.sliced(data, last, 0, storage.data_shape(x.shape)[-1])
         return data, movement.reshaped(scale, scale_shape), *more
-
-    @property
-    def for_gradient(self) -> None:
-        return None
 
 
 def _cleared(column: Node, count: int) -> Node:

@@ -6,8 +6,11 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from xops._cast.definitions import TO_FLOAT32, TakesQArray
 from xops._cast.qtype import QType
+from xops._cast.straight_through import WithGradient
 from xops._ir import arguments, dtypes, symbols
+from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
@@ -44,7 +47,9 @@ class QArray:
     _data: Any
     _qtype: QType
     _length: int | None  # the last axis, if the data is packed
-    _real: object  # the real values, while their gradient is recorded; else None
+    # While gradients are recorded, the real values; or, to spare computing them, the origin and whether
+    # its gradient `clips`. That pair is a plain tuple, which stays one on its way through torch.compile.
+    _real: Any
 
     @public(stand_in="construct")
     def __init__(self, data: Any, qtype: QType, *, shape: Sequence[int] | None = None) -> None:
@@ -150,9 +155,28 @@ def unflattened(data: object, qtype: QType, length: int | None, real: object = N
 
 
 def with_arrays(q: QArray, change: Callable[[Any], object]) -> QArray:
-    """`q`, with ``change(x)`` in place of its data and of any real values."""
-    real = None if q._real is None else change(q._real)
+    """`q`, with ``change(x)`` in place of its data and of any values that carry its gradient."""
+    real = changed_real(q, change)
     return unflattened(change(q._data), q._qtype, q._length, real)
+
+
+def changed_real(q: QArray, change: Callable[[Any], object]) -> object:
+    if type(q._real) is tuple:
+        return change(q._real[0]), q._real[1]
+    return None if q._real is None else change(q._real)
+
+
+def with_gradient(op: TakesQArray, q: QArray, others: Sequence[object] = (), out: object = None) -> Any:
+    """`op` on the real values of `q`, which has a gradient."""
+    source, clips = q._real if type(q._real) is tuple else (q._real, False)
+    definition = WithGradient.of(op, q._qtype._form, spare_codes(q), clips)
+    return run(definition, (*operands_of(q), source, *others), out)
+
+
+def flattened_to_arrays(q: QArray) -> Parts:
+    """With its real values in place of any origin."""
+    parts = flattened(q)
+    return parts._replace(real=with_gradient(TO_FLOAT32, q)) if type(q._real) is tuple else parts
 
 
 def operands_of(q: QArray) -> tuple[object, ...]:

@@ -1,19 +1,17 @@
 """The gradient of quantized values: that of the values they were made from, where those were in range.
 
 Codes are integers, which no library differentiates. So while gradients are recorded, a QArray also
-carries its real values, and every op on it is repeated on those for the sake of their gradient.
+carries float values whose gradient it takes: its real values, or the *origin* that it was made from.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from xops._cast.definitions import TO_FLOAT32
-from xops._cast.qarray import QArray, flattened, operands_of, spare_codes, unflattened
-from xops._cast.qtype import QType
+from xops._cast.definitions import TakesQArray
 from xops._cast.quantized import Form, Numbers, Quantized
-from xops._ir import dtypes, graph, slopes
-from xops._ir.conversions import convert, widened
+from xops._ir import graph, slopes
+from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, bool_, float32
 from xops._ir.element import element, flat
 from xops._ir.formats import Format
@@ -21,8 +19,7 @@ from xops._ir.functions import by_formulas, call, detached, where
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
-from xops._runtime.definitions import Op
-from xops._runtime.dispatch import run
+from xops._runtime.definitions import Op, Results
 from xops._runtime.symbolic import Symbolic
 
 
@@ -35,42 +32,34 @@ def is_differentiated(x: object) -> bool:
     return library is not None and library.is_differentiated(x)
 
 
-def origin_of(x: object, qtype: QType) -> object:
-    """The values that the gradient goes to when `x` is cast to `qtype`, or None if none is taken."""
-    if type(x) is not QArray:
-        return x if is_differentiated(x) or is_differentiated(qtype._scale) else None
-    if x._real is not None:
-        return origin_of(x._real, qtype)
-    has_gradient = is_differentiated(qtype._scale) or is_differentiated(x._qtype._scale)
-    return run(TO_FLOAT32, (x,)) if has_gradient else None
+class WithGradient(Op):
+    """`op` on the real values of a QArray. The source of their gradient follows its data and numbers.
 
+    If it `clips`, a value that saturated has none, and the scale has one.
+    """
 
-def made_from(q: QArray, x: object) -> QArray:
-    """`q`, with the gradient of the values `x` that it approximates."""
-    q._real = run(_RealValues.of(q._qtype._form, spare_codes(q)), (*operands_of(q), x))
-    return q
+    op: TakesQArray
+    form: Form
+    spare: int
+    clips: bool
 
+    sizes = ("spare",)
 
-def with_gradient_of(result: Any, real: Any, out: object) -> object:
-    """`result` of an op on a QArray, with the gradient of that op's result `real` on its real values."""
-    if type(result) is tuple:  # values and indices
-        return with_gradient_of(result[0], real[0], None), *result[1:]
-    if type(result) is QArray:
-        values = run(TO_FLOAT32, (unflattened(*flattened(result)._replace(real=None)),))
-        result._real = with_gradient_of(values, real, None)
-        return result
-    return run(_Borrow.of(), (result, real), out) if dtypes.resolve(result.dtype).is_float else result
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.op.name
 
-
-class _Borrow(Op):
-    name = "cast"
-
-    def define(self, value: Node, source: Node) -> Node:
-        wide = widened(value)
-        result = graph.apply(
-            _borrow, wide.dtype, detached(wide), convert(source, wide.dtype), options=(wide.dtype,)
-        )
-        return convert(result, value.dtype, overflow="ieee")
+    def define(self, data: Node, *rest: Any) -> Results:
+        count, working = len(self.form.numbers), self.op.working_dtype
+        codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, rest[:count]), self.spare)
+        codes, source, others = detached(codes), convert(rest[count], float32), rest[count + 1 :]
+        if self.clips:
+            args = scales.decode(codes), convert(scales.less_offset(source), float32), scales.scale, scales.zero
+            source = graph.apply(_pass_through, float32, *args, options=(scales.format,))
+        if not self.clips or working is not float32:
+            value = detached(scales.decode(codes, working))
+            source = graph.apply(_borrow, working, value, convert(source, working), options=(working,))
+        return self.op.define(source, *others)
 
 
 @element(by_formulas(slopes.zero, lambda g, y, value, source: g.where(source.test("isfinite"))))
@@ -80,20 +69,6 @@ def _borrow(xp: Namespace, value: Value, source: Value, dtype: DType) -> Value:
         return value
     source = xp.where(xp.isfinite(source), source, xp.constant(0, dtype))
     return xp.detach(value) - (xp.detach(source) - source)
-
-
-class _RealValues(Op):
-    name = "cast"
-    form: Form
-    spare: int
-
-    sizes = ("spare",)
-
-    def define(self, data: Node, *rest: Node) -> Node:
-        codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, rest[:-1]), self.spare)
-        value = scales.decode(detached(codes))
-        args = (value, scales.less_offset(convert(rest[-1], float32)), scales.scale, scales.zero)
-        return graph.apply(_pass_through, float32, *args, options=(scales.format,))
 
 
 def _straight_through(node: Node, number: int, gradient: Node) -> Node | None:

@@ -169,9 +169,9 @@ def _to_float(xp: Namespace, x: Value, source: DType, target: DType, saturate: b
 def _rounded_harmlessly(xp: Namespace, x: Value, source: DType, target: DType) -> Value:
     """`x` as a float32 that rounds to the same `target`. The nearest does, unless it lands on a tie."""
     nearest = xp.astype(x, float32)
-    below_a_tie = (1 << 22 - LAYOUTS[target.name].mantissa) - 1
-    is_doubtful = (xp.bitcast(nearest, int32) & below_a_tie) == 0
-    is_doubtful = is_doubtful & (xp.abs(nearest) > (2.0**24 if source.is_integer else 0.0))
+    is_doubtful = (xp.bitcast(nearest, int32) & 0xFFF) == 0  # as at every tie of every small float
+    if target.min < 0:  # without a sign, even a zero may stand for too little
+        is_doubtful = is_doubtful & (xp.abs(nearest) > (2.0**24 if source.is_integer else 0.0))
     return xp.where_rare(
         is_doubtful, lambda: _rounded_to_odd(xp, xp.astype(_sticky(xp, x, source), float64)), nearest
     )
