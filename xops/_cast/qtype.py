@@ -12,6 +12,7 @@ from xops._cast.definitions import TO_FLOAT32, Cast
 from xops._cast.quantized import Axes, Form, checked_form
 from xops._ir import dtypes
 from xops._ir.graph import Node
+from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
@@ -247,6 +248,22 @@ def as_number(array: Any) -> object:
     if array.shape or not library.is_concrete(array) or library.is_differentiated(array):
         return array
     return library.elements([array]).number(array)
+
+
+def are_same(a: object, b: object) -> bool:
+    """Whether either of two held numbers can stand for the other. Hidden values and gradients cannot tell."""
+    if a is b:
+        return True
+    if _shape(a) != _shape(b):
+        return False
+    values = []
+    for x in (a, b):
+        if (library := library_of(x)) and library.is_concrete(x) and not library.is_differentiated(x):
+            x = library.to_host(x)
+        elif not isinstance(x, int | float | HostData):
+            return False
+        values.append(np.asarray(getattr(x, "array", x)))
+    return np.array_equal(*values)
 
 
 def _widened(form: Form, scale: object, tensor_scale: object) -> object:

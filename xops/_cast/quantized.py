@@ -50,6 +50,17 @@ class Form(NamedTuple):
         """This form with another `axis` and `block`."""
         return self._replace(axis=_briefly(tuple(axes)), block=_briefly(tuple(blocks)))
 
+    def grid(self, rank: int) -> dict[int, int]:
+        """As `blocks`, for every axis that the scale has."""
+        blocks = self.blocks(rank)
+        return blocks if self.block is None else {axis: blocks.get(axis, 1) for axis in range(rank)}
+
+    def with_grid(self, grid: dict[int, int], rank: int) -> Form:
+        """This form with that `grid`. Its axes still count from the end, if they did."""
+        shift = rank * any(axis < 0 for axis in _as_tuple(self.axis))
+        blocks = {axis: block for axis, block in grid.items() if block > 1}
+        return self.along([axis - shift for axis in blocks or grid], blocks.values())
+
     def scale_shape(self, shape: Shape) -> Shape:
         """That of the scale for an array of `shape`."""
         blocks = self.blocks(len(shape))
