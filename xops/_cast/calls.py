@@ -56,7 +56,7 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
     if form.axis is not None or length is not None or form.has_offset:  # else the result has this QType
         with naming(op.name):
             others = [
-                x if isinstance(x, Symbolic) or library_of(x) or is_plain(x) else HostData(x) for x in others
+                x if isinstance(x, Symbolic | HostData) or library_of(x) or is_plain(x) else HostData(x) for x in others
             ]
             # Plain ints, or `jit.trace` would refuse another batch size.
             shapes = tuple([(*map(symbols.plain, shape),) for shape in (q.shape, *map(shape_of, others))])

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from xops._cast.definitions import TO_FLOAT32, TakesQArray
-from xops._cast.qtype import QType
+import array_api_compat
+import numpy as np
+
+from xops._cast.definitions import TO_FLOAT32, Cast, TakesQArray
+from xops._cast.qtype import QType, assembled, numbers_of
 from xops._cast.straight_through import WithGradient
 from xops._ir import arguments, dtypes, symbols
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
-from xops._runtime.operands import library_for
+from xops._runtime.operands import HostData, library_for
 from xops._runtime.public import public
 from xops._runtime.symbolic import Symbolic
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 class QArray:
@@ -36,11 +43,19 @@ class QArray:
     qtype : QType
     shape : tuple of int
 
+    Notes
+    -----
+    ``q[key]`` takes integers, slices, None and an ellipsis, or slices and one array of indices. It
+    keeps every value exactly, and is a view where the packing allows. ``np.asarray(q)`` gives the real
+    values, as float32.
+
     Examples
     --------
     >>> q = xops.QArray(np.asarray([0x21, 0x03], dtype=np.uint8), xops.QType("int4", 0.5), shape=(3,))
     >>> xops.cast(q, "float32")
     array([0.5, 1. , 1.5], dtype=float32)
+    >>> np.asarray(q[1:])
+    array([1. , 1.5], dtype=float32)
     """
 
     __slots__ = ("_data", "_length", "_qtype", "_real")
@@ -93,6 +108,165 @@ class QArray:
             return cls(data, QType(data.dtype, tensor.q_scale(), tensor.q_zero_point()))
         scale, zero = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
         return cls(data, QType(data.dtype, scale, zero, axis=tensor.q_per_channel_axis()))
+
+    # The modules behind these methods build on this class, so each is imported when it is called.
+
+    @staticmethod
+    @public()
+    def concat(qs: Sequence[QArray], axis: int = 0) -> QArray:
+        """Join quantized arrays along an axis. Every value stays exactly what it was.
+
+        Parameters
+        ----------
+        qs : list or tuple of QArray
+            Of one storage and `nodata`, and all or none with an offset. Where their scales differ or a
+            block would be cut, the result gets finer scales.
+        axis : int, default 0
+
+        Returns
+        -------
+        QArray
+
+        Examples
+        --------
+        >>> old = xops.cast(np.asarray([[1.0, 2.0]]), xops.QType("int8", [0.5], axis=0))
+        >>> new = xops.cast(np.asarray([[4.0, 8.0]]), xops.QType("int8", [2.0], axis=0))
+        >>> xops.QArray.concat([old, new]).qtype.scale
+        array([0.5, 2. ], dtype=float32)
+        """
+        from xops._cast import joining
+
+        return joining.joined(qs, axis)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """A flat dict of plain arrays, for safetensors, ``np.savez`` or ``torch.save``.
+
+        Returns
+        -------
+        dict of str to array
+            Contiguous copies, of this array's library and device.
+
+        Examples
+        --------
+        >>> arrays = xops.cast(np.ones((2, 32)), "mxfp4").to_arrays()
+        >>> list(arrays), xops.QArray.from_arrays(arrays).shape
+        (['version', 'header', 'data', 'scale'], (2, 32))
+        """
+        from xops._cast import saving
+
+        return saving.to_arrays(self)
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Any]) -> QArray:
+        """The QArray that `to_arrays` stored.
+
+        Parameters
+        ----------
+        arrays : mapping of str to array
+            Of any library, whichever wrote them. The codes are not copied.
+
+        Returns
+        -------
+        QArray
+
+        Raises
+        ------
+        ValueError
+            If an entry is missing, unknown or does not fit the others, or the version is a later one.
+        """
+        from xops._cast import saving
+
+        return saving.from_arrays(arrays)
+
+    @public()
+    def to_gguf(self) -> Any:
+        """GGUF's blocks, for an array in the format q8_0, q4_0 or mxfp4.
+
+        Returns
+        -------
+        array
+            uint8, with the blocks of each row along the last axis, as the gguf package has them.
+
+        Raises
+        ------
+        ValueError
+            For another type, or a last axis that is no multiple of 32.
+
+        Examples
+        --------
+        >>> blocks = xops.cast(np.ones((3, 64)), "q4_0").to_gguf()
+        >>> blocks.shape, xops.QArray.from_gguf(blocks, "q4_0").shape
+        ((3, 36), (3, 64))
+        """
+        from xops._cast import gguf
+
+        return gguf.to_gguf(self)
+
+    @staticmethod
+    @public()
+    def from_gguf(blocks: object, name: Literal["q8_0", "q4_0", "mxfp4"]) -> QArray:
+        """A copy of the codes and scales in GGUF's blocks.
+
+        Parameters
+        ----------
+        blocks : array
+            uint8, with whole blocks along the last axis.
+        name : {"q8_0", "q4_0", "mxfp4"}
+
+        Returns
+        -------
+        QArray
+        """
+        from xops._cast import gguf
+
+        return gguf.from_gguf(blocks, name)
+
+    def to_device(self, device: object) -> QArray:
+        """The same array on another device of its library, with its scales and any gradient.
+
+        Parameters
+        ----------
+        device : device or str
+            As the library names it.
+
+        Returns
+        -------
+        QArray
+        """
+
+        def moved(x: Any) -> object:
+            return x if isinstance(x, int | float | HostData) else array_api_compat.to_device(x, device)
+
+        qtype = assembled(self._qtype._form, *map(moved, numbers_of(self._qtype)))
+        return unflattened(moved(self._data), qtype, self._length, changed_real(self, moved))
+
+    @public()
+    def __getitem__(self, key: object) -> Any:
+        from xops._gather import slices
+
+        return slices.indexed(self, key)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("QArray: a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("QArray: its real values must be computed, so copy cannot be False")
+        is_wide = dtype is not None and np.dtype(dtype) == np.float64
+        plain = unflattened(self._data, self._qtype, self._length)
+        values = run(Cast.of(dtypes.float64, None, None) if is_wide else TO_FLOAT32, (plain,))
+        return np.asarray(library_for(values).to_host(values), dtype)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its codes, and of those of its type's numbers that are arrays."""
+        arrays: list[Any] = [x for x in operands_of(self) if not isinstance(x, int | float)]
+        return sum(math.prod(x.shape) * dtypes.resolve(x.dtype).itemsize for x in arrays)
 
     @property
     def data(self) -> Any:
