@@ -14,6 +14,7 @@ import pytest
 from tests.matrix import assert_same
 from tests.peek.model import dtype_of
 from xops import QArray, QType, Tensor, cast, peek
+from xops._cast.saving import VERSION
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parents[2] / "shared" / "stored"
@@ -118,3 +119,16 @@ def test_pickled_quantized_arrays_and_types(folder, name, sample):
     assert_same(cast(q, "float32"), values_of(sample, "float32"), signed_zeros=True)
     if "qtypes" in objects:
         assert objects["qtypes"][name] == qtype_of(sample)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_arrays(version):
+    with np.load(HERE / f"arrays-{version}.npz") as file:
+        names = [name for name in file if "/" not in name]
+        assert names
+        for name in names:
+            arrays = {key.partition("/")[2]: file[key] for key in file if key.startswith(f"{name}/")}
+            q = QArray.from_arrays(arrays)
+            assert_same(np.asarray(q), file[name], signed_zeros=True)
+            if version == VERSION:  # what is written changes only with the version
+                np.testing.assert_equal(q.to_arrays(), arrays)

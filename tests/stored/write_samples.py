@@ -3,6 +3,9 @@
     python -m tests.stored.write_samples tests/stored/<commit>
 
 Run it once for each release. Never write a folder again: it stands for what users have on disk.
+Likewise, once for each version of `QArray.to_arrays`:
+
+    python -m tests.stored.write_samples tests/stored/arrays-<version>.npz
 """
 
 import json
@@ -97,5 +100,22 @@ def main(folder):
     (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
 
 
+def write_arrays(path):
+    """Each sample's entries are named "sample/entry", and its real values "sample"."""
+    x = np.linspace(-5, 4, 2 * 35, dtype="float32").reshape(2, 35)
+    types = {
+        **{name: name for name in ("mxfp4", "mxfp8", "nvfp4", "nf4", "q8_0", "q4_0")},
+        "raster": xops.QType("int16", 0.01, offset=-1.15, nodata=-385),
+        "bands": xops.QType("uint2", [2, -3], [3, 1], axis=0, offset=[0.5, 1], scale_dtype="bfloat16"),
+        "tiles": xops.calibrate(x, "int4", block=(2, 8), scale_dtype="float16"),
+    }
+    samples = {name: xops.cast(x, qtype) for name, qtype in types.items()}
+    samples["element"] = samples["q8_0"][1, 2]
+    entries = {f"{name}/{key}": array for name, q in samples.items() for key, array in q.to_arrays().items()}
+    with path.open("xb") as file:
+        np.savez_compressed(file, **entries, **{name: np.asarray(q) for name, q in samples.items()})
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    path = Path(sys.argv[1])
+    (write_arrays if path.suffix == ".npz" else main)(path)
