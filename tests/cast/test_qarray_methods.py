@@ -109,6 +109,12 @@ def test_a_cache_grows_by_a_token(backend):
     assert (cache.qtype.axis, cache.qtype.scale_dtype, cache.nbytes) == ((0, 1), "float16", 8 * (3 + 2 + 1))
 
 
+def test_many_parts():
+    q = xops.cast(np.linspace(-1, 1, 70 * 3).reshape(70, 3), "q8_0")
+    joined = QArray.concat([row[None] for row in q])
+    assert (joined.qtype, joined.data.tolist()) == (q.qtype, q.data.tolist())
+
+
 def test_scales_get_no_finer_than_the_parts_need():
     def joined(*qtypes, axis=0):
         parts = [xops.cast(np.arange(8.0).reshape(2, 4), qtype) for qtype in qtypes]
@@ -159,7 +165,11 @@ def test_asarray():
 def test_nan_as_a_code(backend):
     x = backend.asarray([1.0, np.nan, -1.0], "float32")
     backend.check(xops.cast(x, QType("int4", 0.5), nan=-8, overflow="raise").data, np.uint8([0x82, 0x0E]))
-    for target, error in [(QType("int4", 0.5), OverflowError), (QType("nf4", 1), ValueError), ("q8_0", ValueError)]:
+    for target, error in [
+        (QType("int4", 0.5), OverflowError),
+        (QType("nf4", 1), ValueError),
+        ("q8_0", ValueError),
+    ]:
         with refused(error, "cast", "nan"):
             xops.cast(x, target, nan=8)
 
@@ -240,7 +250,10 @@ def test_gguf_blocks(backend, name):
 @pytest.mark.parametrize("name", ["q8_0", "q4_0", "mxfp4"])
 def test_against_the_gguf_package(name):
     gguf = pytest.importorskip("gguf")
-    x, kind = draw.generator(0).normal(0, 1, (7, 64)).astype("float32"), gguf.GGMLQuantizationType[name.upper()]
+    x, kind = (
+        draw.generator(0).normal(0, 1, (7, 64)).astype("float32"),
+        gguf.GGMLQuantizationType[name.upper()],
+    )
     blocks = gguf.quantize(x, kind)
     q = QArray.from_gguf(blocks, name)
     np.testing.assert_array_equal(q, gguf.dequantize(blocks, kind))

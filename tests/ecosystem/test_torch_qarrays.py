@@ -77,6 +77,14 @@ def test_a_cache_grows_without_recompiling():
     np.testing.assert_array_equal(cache, quantized(x))
 
 
+def test_gguf_under_compile():
+    def there_and_back(q):
+        return QArray.from_gguf(q.to_gguf()[: len(q) - 1], "q4_0").to_device("cpu")
+
+    q = xops.cast(torch.linspace(-1, 2, 192).reshape(3, 64), "q4_0")
+    np.testing.assert_array_equal(torch.compile(there_and_back, fullgraph=True, backend="eager")(q), q[:2])
+
+
 def test_to_device():
     x = X.clone().requires_grad_()
     moved = xops.cast(x, xops.calibrate(X, "uint4", axis=0)).to_device("meta")

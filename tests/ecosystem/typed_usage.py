@@ -39,6 +39,8 @@ def quantized_results(x: Foreign) -> None:
     q = assert_type(xops.cast(x, xops.calibrate(x, "int8")), xops.QArray)
     assert_type(xops.cast(x, "mxfp4"), xops.QArray)
     assert_type(xops.cast(q, "float32"), Any)
+    assert_type(xops.QArray.concat([q, q[1:]], axis=-1).to_device("cpu"), xops.QArray)
+    assert_type(xops.QArray.from_arrays(q.to_arrays()).nbytes, int)
     assert_type(xops.pool(q, "sum", 2), Any)
     assert_type(xops.gather_reduce(q, x, "sum"), Any)
 

@@ -8,7 +8,16 @@ from typing import Any
 
 from xops._cast.definitions import TO_FLOAT32, OnQArray, Quantize, QuantizedResult, TakesQArray
 from xops._cast.named import NAMED_FORMATS, QuantizeNamed
-from xops._cast.qarray import QArray, data_of, data_of_out, finished, operands_of, spare_codes, with_gradient
+from xops._cast.qarray import (
+    QArray,
+    data_of,
+    data_of_out,
+    finished,
+    gradient_source,
+    operands_of,
+    spare_codes,
+    with_gradient,
+)
 from xops._cast.qtype import QType, assembled, numbers_of
 from xops._cast.quantized import Form
 from xops._cast.straight_through import is_differentiated
@@ -32,12 +41,14 @@ def _run_on_qarray(op: Definition, operands: tuple[QArray, *tuple[object, ...]],
     q, others = operands[0], operands[1:]
     if not isinstance(op, TakesQArray):
         raise TypeError(f"{op.name}: x must be an array, not a QArray")
-    has_gradient = q._real is not None and op.passes_gradient
+    has_gradient = q._real is not None and op.passes_gradient and is_differentiated(gradient_source(q)[0])
     if op.keeps_codes:
         real = with_gradient(op, q, others) if has_gradient else None  # first, since `out` may be `q`
-        if (result := _on_codes(op, q, others, out)) is not None:
+        result: Any = _on_codes(op, q, others, out)
+        if result is not None:
             if real is not None:
-                _made_from(*((result[0], real[0]) if type(result) is tuple else (result, real)), clips=False)
+                made, values = (result[0], real[0]) if type(result) is tuple else (result, real)
+                _made_from(made, values, clips=False)
             return result
         if real is not None and out is None:
             return real
@@ -56,7 +67,8 @@ def _on_codes(op: TakesQArray, q: QArray, others: Sequence[object], out: object)
     if form.axis is not None or length is not None or form.has_offset:  # else the result has this QType
         with naming(op.name):
             others = [
-                x if isinstance(x, Symbolic | HostData) or library_of(x) or is_plain(x) else HostData(x) for x in others
+                x if isinstance(x, Symbolic | HostData) or library_of(x) or is_plain(x) else HostData(x)
+                for x in others
             ]
             # Plain ints, or `jit.trace` would refuse another batch size.
             shapes = tuple([(*map(symbols.plain, shape),) for shape in (q.shape, *map(shape_of, others))])
@@ -116,7 +128,9 @@ def _origin_of(x: object, qtype: QType) -> object:
     if type(x) is not QArray:
         return x if is_differentiated(x) or is_differentiated(qtype._scale) else None
     has_gradient = x._real is not None or is_differentiated(x._qtype._scale)
-    return _origin_of(run(TO_FLOAT32, (x,)), qtype) if has_gradient or is_differentiated(qtype._scale) else None
+    return (
+        _origin_of(run(TO_FLOAT32, (x,)), qtype) if has_gradient or is_differentiated(qtype._scale) else None
+    )
 
 
 def _made_from(q: QArray, origin: object, clips: bool) -> QArray:

@@ -43,7 +43,6 @@ class TakesQArray(Op):
         return float32
 
 
-
 class OnQArray(Op):
     """A `part` of the op on a QArray, whose data and `Form.numbers` are the first operands."""
 

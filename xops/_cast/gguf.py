@@ -16,11 +16,13 @@ from xops._ir.namespace import Namespace, Value
 from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
+from xops._runtime.public import public
 
 _NAMES = ("q8_0", "q4_0", "mxfp4")
 _BLOCK = 32
 
 
+@public()
 def to_gguf(q: QArray) -> Any:
     with naming(_ToBlocks.name):
         name = next((name for name in _NAMES if _has_format(q, name)), None)
@@ -41,6 +43,7 @@ def _has_format(q: QArray, name: str) -> bool:
     )
 
 
+@public()
 def from_gguf(blocks: object, name: object) -> QArray:
     with naming(_FromBlocks.name):
         name = arguments.choice(name, "name", _NAMES)

@@ -19,11 +19,17 @@ from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
 from xops._runtime.operands import shape_of
+from xops._runtime.public import public
+
+_MOST_PARTS = 8  # of one plan, whose time to compile grows with them
 
 
+@public()
 def joined(qs: Sequence[QArray], axis: object) -> QArray:
     with naming(_Join.name):
         axis = _checked_axis(qs, axis)
+    while len(qs) > _MOST_PARTS:
+        qs = [joined(qs[first : first + _MOST_PARTS], axis) for first in range(0, len(qs), _MOST_PARTS)]
     form, shared = _joined_type(qs, axis)
     op = _Join.of(tuple([q._qtype._form for q in qs]), tuple(map(spare_codes, qs)), axis, form, (*shared,))
     data, *found = run(op, [x for q in qs for x in operands_of(q)])
@@ -58,8 +64,8 @@ def _checked_axis(qs: Sequence[QArray], given: object) -> int:
 def _joined_type(qs: Sequence[QArray], axis: int) -> tuple[Form, dict[str, object]]:
     """The result's form, and by name those of its numbers that it shares with all the parts."""
     forms, rank = [q._qtype._form for q in qs], qs[0].ndim
-    form, grids = forms[0], [form.grid(rank) for form in forms]
-    first, *others = [dict(zip(form.numbers, numbers_of(q._qtype))) for form, q in zip(forms, qs)]
+    form, grids = forms[0], [own.grid(rank) for own in dict.fromkeys(forms)]
+    first, *others = [dict(zip(own.numbers, numbers_of(q._qtype))) for own, q in zip(forms, qs)]
     is_one_grid = all(grid == grids[0] for grid in grids)
     shared = {
         name: x

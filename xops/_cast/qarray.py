@@ -112,7 +112,6 @@ class QArray:
     # The modules behind these methods build on this class, so each is imported when it is called.
 
     @staticmethod
-    @public()
     def concat(qs: Sequence[QArray], axis: int = 0) -> QArray:
         """Join quantized arrays along an axis. Every value stays exactly what it was.
 
@@ -178,7 +177,6 @@ class QArray:
 
         return saving.from_arrays(arrays)
 
-    @public()
     def to_gguf(self) -> Any:
         """GGUF's blocks, for an array in the format q8_0, q4_0 or mxfp4.
 
@@ -203,7 +201,6 @@ class QArray:
         return gguf.to_gguf(self)
 
     @staticmethod
-    @public()
     def from_gguf(blocks: object, name: Literal["q8_0", "q4_0", "mxfp4"]) -> QArray:
         """A copy of the codes and scales in GGUF's blocks.
 
@@ -240,7 +237,6 @@ class QArray:
         qtype = assembled(self._qtype._form, *map(moved, numbers_of(self._qtype)))
         return unflattened(moved(self._data), qtype, self._length, changed_real(self, moved))
 
-    @public()
     def __getitem__(self, key: object) -> Any:
         from xops._gather import slices
 
@@ -340,9 +336,14 @@ def changed_real(q: QArray, change: Callable[[Any], object]) -> object:
     return None if q._real is None else change(q._real)
 
 
+def gradient_source(q: QArray) -> tuple[object, bool]:
+    """The values whose gradient it has, and whether that clips."""
+    return q._real if type(q._real) is tuple else (q._real, False)
+
+
 def with_gradient(op: TakesQArray, q: QArray, others: Sequence[object] = (), out: object = None) -> Any:
     """`op` on the real values of `q`, which has a gradient."""
-    source, clips = q._real if type(q._real) is tuple else (q._real, False)
+    source, clips = gradient_source(q)
     definition = WithGradient.of(op, q._qtype._form, spare_codes(q), clips)
     return run(definition, (*operands_of(q), source, *others), out)
 

@@ -263,7 +263,7 @@ def are_same(a: object, b: object) -> bool:
         elif not isinstance(x, int | float | HostData):
             return False
         values.append(np.asarray(getattr(x, "array", x)))
-    return np.array_equal(*values)
+    return np.array_equal(values[0], values[1])
 
 
 def _widened(form: Form, scale: object, tensor_scale: object) -> object:

@@ -54,7 +54,12 @@ class WithGradient(Op):
         codes, _, scales, _ = Quantized.opened(data, Numbers(self.form, rest[:count]), self.spare)
         codes, source, others = detached(codes), convert(rest[count], float32), rest[count + 1 :]
         if self.clips:
-            args = scales.decode(codes), convert(scales.less_offset(source), float32), scales.scale, scales.zero
+            args = (
+                scales.decode(codes),
+                convert(scales.less_offset(source), float32),
+                scales.scale,
+                scales.zero,
+            )
             source = graph.apply(_pass_through, float32, *args, options=(scales.format,))
         if not self.clips or working is not float32:
             value = detached(scales.decode(codes, working))

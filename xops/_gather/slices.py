@@ -17,12 +17,14 @@ from xops._ir import arguments, symbols
 from xops._ir.graph import Shape
 from xops._runtime.naming import naming
 from xops._runtime.operands import HostData, shape_of
+from xops._runtime.public import public
 
 # What a key does with an axis: adds it, drops it, keeps it whole, or reads these positions.
 Item = None | int | slice | Sequence[int]
 _ALL = slice(None)
 
 
+@public()
 def indexed(q: QArray, key: object) -> Any:
     given = list(key) if type(key) is tuple else [key]
     with naming("QArray"):
