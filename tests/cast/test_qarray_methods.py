@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -60,6 +61,11 @@ def test_a_slice_is_a_view_where_the_packing_allows():
         assert (part.qtype.axis, part.qtype.block) == (-1, 32)
     assert q[:, 8:].qtype.block == 8
     assert (q[:, :5].data[:, -1] >> 4).tolist() == [0] * 4  # the spare bits
+
+
+def test_an_empty_slice_pickles():
+    q = xops.cast(np.ones((2, 3)), QType("int8", [[1.0], [2.0]], axis=1, block=3))
+    assert pickle.loads(pickle.dumps(q[:0])).shape == (0, 3)
 
 
 def test_a_slice_as_out():

@@ -199,7 +199,10 @@ def _rebuild(storage: str, scale: object, zero_point: object, axis: int | None, 
 def _restore(options: dict[str, Any], *stored: object) -> QType:
     """Pickles call this. It checks no values, since a named format marks a block with a NaN scale."""
     form = checked_form(**options)
-    numbers = [HostData(np.array(x["values"], x["dtype"])) if type(x) is dict else x for x in stored]
+    numbers = [
+        HostData(np.array(x["values"], x["dtype"]).reshape(x["shape"])) if type(x) is dict else x
+        for x in stored
+    ]
     form.check_numbers([*map(_shape, numbers)])
     return assembled(form, *numbers)
 
@@ -302,7 +305,7 @@ def _plain(numbers: object, definition: Cast) -> object:
 def _stored(numbers: object) -> object:
     """A learned tensor is itself, so that a copy of a model learns the copy of its parameter."""
     if isinstance(numbers, HostData):
-        return {"values": numbers.array.tolist(), "dtype": numbers.dtype.name}
+        return {"values": numbers.array.tolist(), "dtype": numbers.dtype.name, "shape": numbers.shape}
     return numbers.detach() if hasattr(numbers, "detach") else numbers
 
 
