@@ -28,6 +28,17 @@ def test_a_parameter_is_quantized_by_the_kernels_of_a_detached_tensor(qtype):
     assert w.grad.tolist() == [[1, 1, isinstance(qtype, str)], [1, 1, 1]]
 
 
+@pytest.mark.parametrize("options", [{"axis": 0}, {"axis": 1, "block": 2, "symmetric": True}], ids=str)
+def test_a_calibrated_scale_has_the_same_gradient_on_kernels(options):
+    def gradient(route):
+        w = torch.nn.Parameter(torch.cat([X, X.abs() - 0.1, 0 * X]))
+        with xops.route(route):
+            return torch.autograd.grad(xops.calibrate(w, "int8", **options).scale.sum(), w)[0]
+
+    torch.testing.assert_close(gradient("kernel"), expected := gradient("portable"))
+    assert expected[0, 2] == pytest.approx(1 / (127 if "block" in options else 255))
+
+
 def test_changing_the_origin_keeps_the_values_and_refuses_the_gradient():
     x = X.clone().requires_grad_() * 1
     q = xops.cast(x, TYPES[0])

@@ -10,13 +10,14 @@ from xops._cast.scales import narrowed, zero_point_rule
 from xops._ir import arguments, cast_rules, dtypes, graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, bool_, float32, float64, int32
-from xops._ir.element import by_library, element
+from xops._ir.element import element
 from xops._ir.extremes import MAX, MIN, Extreme
 from xops._ir.folds import Folding
 from xops._ir.functions import call, detached, where
 from xops._ir.graph import Node
 from xops._ir.minifloat import widen
 from xops._ir.namespace import Namespace, Value
+from xops._ir.slopes import Term
 from xops._ir.symbols import is_symbol
 from xops._ir.windows import Window, dividing, sliding
 from xops._runtime.definitions import Op
@@ -97,7 +98,9 @@ class _Covering(Op):
             (size,) = _finite_extremes(call("abs", x.dtype, x), (MAX,), self.form)
             scale, zero = graph.apply(_symmetric_scale, float32, size, options=options), []
         else:
-            ends = _finite_extremes(x, (MIN, MAX), self.form)
+            low, high = _finite_extremes(x, (MIN, MAX), self.form)
+            nothing = graph.constant(0.0, float64)
+            ends = call("minimum", float64, nothing, low), call("maximum", float64, nothing, high)
             scale = graph.apply(_asymmetric, float32, *ends, options=(*options, 0))
             code = graph.apply(_asymmetric, int32, *ends, options=(*options, 1))
             zero = [convert(code, zero_point_rule(storage.name).dtype)]
@@ -128,7 +131,15 @@ def _middle(storage: DType) -> int:
     return (storage.max + 1) // 2 if storage.kind == "u" else 0
 
 
-@element(by_library)
+def _in_proportion(node: Node, number: int, gradient: Node) -> Node:
+    """The slope of a scale, which grows with the span of its args unless it is at a limit of float32."""
+    *low, high, scale, g = (Term(convert(x, float64), call) for x in (*node.args, node, gradient))
+    span = high - low[0] if low else high
+    slope = (g * scale / span).where((span > 0) & (scale > 2.0**-126) & (scale < float32.max))
+    return (-slope if number < len(low) else slope).node
+
+
+@element(_in_proportion)
 def _symmetric_scale(xp: Namespace, size: Value, storage: DType, scale_dtype: DType, largest: float) -> Value:
     steps = storage.max - _middle(storage)
     scale = _scale(xp, size, storage, scale_dtype, steps)
@@ -140,13 +151,12 @@ def _symmetric_scale(xp: Namespace, size: Value, storage: DType, scale_dtype: DT
     return xp.where((reach > largest) & (step * steps * (1 + _MARGIN) > largest), within, scale)
 
 
-@element(by_library)
+@element(_in_proportion)
 def _asymmetric(
     xp: Namespace, low: Value, high: Value, storage: DType, scale_dtype: DType, largest: float, part: int
 ) -> Value:
-    """The scale (part 0) or the zero point (part 1) for values from `low` to `high`."""
-    zero, steps = xp.constant(0, float64), float(storage.max - storage.min)
-    below, above = -xp.minimum(low, zero), xp.maximum(high, zero)
+    """The scale (part 0) or the zero point (part 1) for values from `low` to `high`, which span zero."""
+    below, above, steps = -low, high, float(storage.max - storage.min)
     scale = _scale(xp, above + below, storage, scale_dtype, steps)
     step = xp.astype(scale, float64)
     steps_below = xp.minimum(xp.round(below / step), xp.constant(steps, float64))
