@@ -5,7 +5,7 @@ It needs torch, transformers and safetensors, and downloads the model (350 MB) f
 
 import math
 import tempfile
-import time
+import timeit
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -65,10 +65,8 @@ def perplexity(model, weights, tokens):
 
 
 def timed(function, *args):
-    """The result, and the milliseconds that it takes once its kernels are compiled."""
-    function(*args)
-    start = time.perf_counter()
-    return function(*args), 1000 * (time.perf_counter() - start)
+    """The result, and the milliseconds of the best of a few calls, since the first ones compile kernels."""
+    return function(*args), 1000 * min(timeit.repeat(lambda: function(*args), number=1, repeat=5))
 
 
 @torch.no_grad()
