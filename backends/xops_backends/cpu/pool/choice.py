@@ -151,7 +151,8 @@ def _method_for(task: WindowTask, axis: int, window: Window, lanes: Lanes, is_li
             return found
     if is_along_vectors:
         alone = Within.choose(axis, window, lanes, rounds)
-        return Batched.choose(alone, window, lanes, task) or alone
+        method = Batched.choose(alone, window, lanes, task) or alone
+        return dataclasses.replace(method, is_aligned=axis in task.load.repeated_axes and window.is_global)
     return Running.choose(axis, window) or Accumulate((axis,), window.is_whole)
 
 
