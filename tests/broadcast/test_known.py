@@ -213,3 +213,12 @@ def test_the_first_of_equal_extremes(backend, length):
     rows[3, 0] = np.inf
     found = xops.broadcast(lambda x: array_namespace(x).argmax(x, axis=1), backend.asarray(rows))
     assert backend.to_numpy(found).tolist() == [0, 3, length - 2, 4, 0]
+
+
+def test_a_table_of_bytes_leaves_no_other_result_unwritten(backend):
+    def both(x, y):
+        return xops.cast(xops.cast(x, "float32") * 0.5, "uint8"), y * 3
+
+    halved, tripled = xops.broadcast(both, backend.asarray([8], "uint8"), backend.asarray(2, "float32"))
+    backend.check(halved, np.uint8([4]))
+    backend.check(tripled, np.float32(6))

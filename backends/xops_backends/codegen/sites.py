@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xops._ir.dtypes import int32, uint8
@@ -38,6 +38,14 @@ class Site(NamedTuple):
         return self._replace(
             at=at, deltas=deltas, multiples={a: m for a, m in self.multiples.items() if a != axis}
         )
+
+    def with_known_bits(self, axes: Iterable[int]) -> Site:
+        """With the `multiples` of `axes` shown to LLVM, which then knows a code's place in its byte."""
+        at = list(self.at)
+        for axis in axes:
+            if axis in self.deltas and (multiple := self.multiples.get(axis)):
+                at[axis] &= -(multiple & -multiple)
+        return self._replace(at=tuple(at))
 
     def first_lane(self) -> Site:
         """The one element at `at`."""

@@ -81,12 +81,12 @@ def bytes_per_element(program: Program) -> int:
 
 def overflows_caches(program: Program, shape: Shape) -> bool:
     """Whether so much memory passes through that the caches could not keep the results."""
-    moved = sum(
-        step.dtype.itemsize
+    bits = sum(
+        8 * step.dtype.itemsize // math.prod([term.repeat for term in item.terms])
         for step, item in zip(program.instructions, program.data)
         if type(item) is Access and item.slot is not None and len(item.terms) >= len(shape)
     )
-    return is_long(math.prod(shape) * moved, _UNCACHED_BYTES)
+    return is_long(math.prod(shape) * bits, 8 * _UNCACHED_BYTES)
 
 
 def fixed_steps(
@@ -167,9 +167,9 @@ class Kernel(Frame):
         if self._watches:
             float_status.clear(self.b)
 
-    def stream(self, program: Program, along: set[int]) -> None:
+    def stream(self, program: Program, along: set[int], ahead: int = _STREAM_AHEAD) -> None:
         """Prefetch the arrays that change `along` all these axes."""
-        self._streams = dict.fromkeys(_widest(program, along), _STREAM_AHEAD)
+        self._streams = dict.fromkeys(_widest(program, along), ahead)
 
     @contextlib.contextmanager
     def fetching_rows(self, program: Program, axis: int, rows: int, otherwise: Size) -> Iterator[None]:

@@ -33,6 +33,8 @@ _MOST_BATCHED_ADAPTIVE_VECTORS = 8  # there a batch also shares the divisions th
 class AlongWindow(Method):
     width: int  # the lanes of a vector
     in_order: bool = field(default=False, kw_only=True)  # the taps' positions ascend
+    # Whether the window starts at 0, where that matters: each vector then lies in known blocks of scales.
+    is_aligned: bool = field(default=False, kw_only=True)
 
     def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: Scalar) -> Values:
         """The window of `count` taps from `first` on, folded as far as vectors along it go."""
@@ -44,6 +46,8 @@ class AlongWindow(Method):
         def body(sites: list[Site], folds: bool = True) -> None:
             for site, variables in zip(sites, totals):
                 taps = site.moved(line, first + site.at[line] * dilation, dilation)
+                if self.is_aligned:
+                    taps = taps._replace(multiples={**taps.multiples, line: lanes.step})
                 values = tile.only_if(site.live(), step.read(taps, masked=dilation > 1))
                 if folds:
                     values = tile.fold([[v.get() for v in variables], values], self.in_order)
