@@ -47,6 +47,7 @@ class Dense(NamedTuple):
 
 class Library(Generic[Native]):
     _dialect: Dialect | None = None
+    takes_over_numpy = False  # whether a call whose `x` is NumPy's moves to this library
 
     def __init__(self, name: str) -> None:
         self.name = name

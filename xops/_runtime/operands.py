@@ -98,11 +98,13 @@ def unify(operands: Sequence[object], outs: Sequence[object]) -> tuple[Library, 
     found = [(library, x) for library, x in zip(libraries, operands) if library is not None]
     if not found or isinstance(operands[0], list | tuple | str | None):
         raise TypeError(f"x must be an array, not {type(operands[0]).__name__} {_brief(operands[0])}")
+    library, first = next((pair for pair in found if pair[0].takes_over_numpy), found[0])
+    if not isinstance(first, np.ndarray):  # NumPy's arrays join it, as lists do
+        found = [(library, first), *[pair for pair in found if not isinstance(pair[1], np.ndarray)]]
     for out in outs:
         if (owner := library_of(out)) is None:
             raise TypeError(f"out must be an array, not {type(out).__name__} {_brief(out)}")
         found.append((owner, out))
-    library, first = found[0]
     for other, x in found[1:]:
         if other is not library:
             raise TypeError(f"got arrays of two libraries, {library.name} and {other.name}")
@@ -111,12 +113,19 @@ def unify(operands: Sequence[object], outs: Sequence[object]) -> tuple[Library, 
             raise TypeError(f"got arrays on two devices, {devices[0]} and {devices[1]}")
     unified = []
     for owner, operand in zip(libraries, operands):
-        if owner is not None:
+        if owner is library:
             operand = library.readable(library.admit(operand))
+        elif owner is not None:
+            operand = library.from_host(_copied(owner.admit(operand)), first)
         elif not is_plain(operand):
             operand = (operand if isinstance(operand, HostData) else HostData(operand)).beside(library, first)
         unified.append(operand)
     return library, unified, [library.admit(out) for out in outs]
+
+
+def _copied(x: np.ndarray) -> np.ndarray:
+    """In a layout that any library takes. A lazy one reads it later, when `x` may have changed."""
+    return x.astype(dtypes.resolve(x.dtype, "the array dtype").numpy)
 
 
 def node_for(slot: int, operand: Any) -> Node | None:

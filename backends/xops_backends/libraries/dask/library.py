@@ -45,6 +45,8 @@ class DaskElements(NumPyElements):
 
 
 class Dask(Library[da.Array]):
+    takes_over_numpy = True
+
     def inspect(self, x: da.Array) -> tuple[Hashable, tuple[()], int]:
         return (x.shape, x.dtype, type(x._meta).__name__), (), 0
 
