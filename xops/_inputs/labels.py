@@ -1,0 +1,112 @@
+"""A call on DataArrays: the names of its axes, and the coordinates, name and attributes of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+
+from xops._inputs import coordinates
+from xops._inputs.axes import Axes, Dims
+from xops._inputs.call import Call
+from xops._inputs.results import flat, like
+from xops._runtime.symbolic import Symbolic
+from xops._runtime.wrappers import loaded
+
+
+def check_alike(arrays: Sequence[xr.DataArray], unlike: Sequence[Hashable] = ()) -> None:
+    """Refuse arrays that differ in size or coordinates along a dim of the same name."""
+    try:
+        xr.align(*arrays, join="exact", copy=False, exclude=unlike)
+    except ValueError as error:
+        raise ValueError(f"the arrays' coordinates or sizes differ, so align them first: {error}") from None
+
+
+def data_of_out(out: object, dims: Dims) -> object:
+    if not isinstance(out, xr.DataArray):
+        return out
+    if out.dims != dims:
+        raise ValueError(f"out has dims {out.dims}, but the result has dims {dims}")
+    return out.data if out.chunks else out.load().data  # else a file's variable would give a copy
+
+
+class NamedCall(Call):
+    """Its operands are their data. `dims` and `shape` are those of the first."""
+
+    def __init__(self, function: Callable[..., Any], given: dict[str, Any], operands: Sequence[str]) -> None:
+        super().__init__(function, given, operands[0])
+        self._named = {name: given[name] for name in operands if isinstance(given[name], xr.DataArray)}
+        self.update({name: x.data for name, x in self._named.items()})
+        self.shape = tuple(getattr(self[self.first], "shape", ()))
+        self.dims = self.dims_of(self.first) or tuple([object() for _ in self.shape])  # which are unnamed
+
+    def dims_of(self, name: str) -> Dims:
+        """None unless that operand is a DataArray."""
+        return self._named[name].dims if name in self._named else ()
+
+    def has_labels(self, dim: Hashable) -> bool:
+        x = self._named.get(self.first)
+        return x is not None and any(dim in labels.dims for labels in x.coords.variables.values())
+
+    def number(self, axis: Any) -> Any:
+        """An axis, or several, with numbers in place of names."""
+        if isinstance(axis, list | tuple):
+            return tuple(map(self.number, axis))
+        if isinstance(axis, str) and axis not in self.dims:
+            raise ValueError(f"{self.first} has no axis {axis!r}; its dims are {self.dims_of(self.first)}")
+        return self.dims.index(axis) if isinstance(axis, str) else axis
+
+    def align(
+        self, name: str, dims: Dims, unlike: Hashable = None, only: Dims = (), beside: str | None = None
+    ) -> None:
+        """Make the operand `name`, if it is a DataArray, broadcast by position to an array of `dims`.
+
+        Its labels must be those of the first operand, or the one it goes `beside`: `only` along those dims
+        if any are given, and never along `unlike`.
+        """
+        if (x := self._named.get(name)) is None:
+            return
+        other = self._named.get(beside or self.first)
+        if other is None:
+            return
+        if not set(x.dims) <= set(dims):
+            raise ValueError(f"{name} has dims {x.dims}, which are not all among {dims}")
+        check_alike([other, x], [dim for dim in x.dims if dim not in only] if only else [unlike])
+        self[name] = x.variable.set_dims(dims).data
+
+    def broadcast(self, values: Sequence[object]) -> tuple[Dims, list[Any]]:
+        """The dims of the DataArrays among `values`, and the data of all, which broadcasts by position."""
+        named = [x for x in values if isinstance(x, xr.DataArray)]
+        check_alike(named)
+        dims = tuple(dict.fromkeys(dim for x in named for dim in x.dims))
+        return dims, [x.variable.set_dims(dims).data if isinstance(x, xr.DataArray) else x for x in values]
+
+    def run(self, rule: Callable[[NamedCall], Axes]) -> object:
+        axes, out = rule(self), self.get("out")
+        dims = tuple([f"dim_{n}" if type(dim) is object else dim for n, dim in enumerate(axes.dims)])
+        if len(set(dims)) < len(dims):
+            raise ValueError(
+                f"the result would have dims {dims}; rename the indices' dims, or pair them with "
+                "those of x through batch_dims or gather_elements"
+            )
+        result = self(out=data_of_out(out, dims))
+        if out is not None:
+            return out
+        if not hasattr(flat(result)[0], "dtype") or type(flat(result)[0]).__module__.startswith("xops._cast"):
+            return result  # a QArray or a QType has no labels
+        if self.first not in self._named and not (axes.joining and axes.joining[0] in self._named):
+            return result
+        labels, source = self._coordinates(axes), next(iter(self._named.values()))
+        kind = loaded("named_stand_in").Named if isinstance(flat(result)[0], Symbolic) else xr.DataArray
+        return like(result, [kind(x, labels, dims, source.name, source.attrs) for x in flat(result)])
+
+    def _coordinates(self, axes: Axes) -> Mapping[Hashable, Any]:
+        x = self._named.get(self.first)
+        labels = xr.Coordinates() if x is None else coordinates.moved(x.coords, axes.moves())
+        if axes.joining and (other := self._named.get(axes.joining[0])) is not None:
+            spent = dict.fromkeys(dim for dim in other.dims if dim not in axes.joining[1])
+            own = coordinates.moved(other.coords, spent)
+            is_shared = [name for name in own if name in labels and name not in own.dims]
+            labels = labels.assign(own.drop_vars(is_shared))
+        return labels

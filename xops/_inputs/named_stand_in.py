@@ -1,0 +1,113 @@
+"""What a fused function gets for a DataArray: a DataArray whose data is a stand-in.
+
+So xarray itself broadcasts by name and labels the results, just as it does unfused.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+import xarray as xr
+
+from xops._broadcast.calls import fused_call
+from xops._broadcast.refusals import NotTraceable
+from xops._broadcast.spellings.entries import Family
+from xops._broadcast.spellings.overrides import entries_of
+from xops._inputs.labels import check_alike, data_of_out
+from xops._inputs.results import flat, like
+from xops._runtime.naming import naming
+from xops._runtime.wrappers import WrappedSymbolic, Wrapper
+
+Function = Callable[..., Any]
+
+# These leave the work to a DataArray's method, and so keep its labels.
+_CALL_METHODS = {np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.amax, np.amin, np.any, np.all}
+_CALL_METHODS |= {np.argmax, np.argmin, np.transpose, np.squeeze}
+
+
+def fused(fn: Function, values: Sequence[Any], out: object, by_numpy: bool) -> object:
+    """``fused_call(fn, values, ...)``, on the data of the DataArrays among `values`."""
+    outs, returned = None if out is None else list(flat(out)), list[Any]()
+    with naming("broadcast"):
+        if len(named := [x for x in values if isinstance(x, xr.DataArray)]) > 1:
+            check_alike(named)
+
+    def on_data(*given: object) -> list[object]:
+        args = [_named(_holding(x, y)) if isinstance(x, xr.DataArray) else y for x, y in zip(values, given)]
+        returned.append(fn(*args))
+        for target, x in zip(outs or (), flat(returned[0])):
+            with naming("broadcast"):
+                data_of_out(target, getattr(x, "dims", getattr(target, "dims", ())))
+        return _data(list(flat(returned[0])))
+
+    targets = outs and [data_of_out(x, getattr(x, "dims", ())) for x in outs]
+    computed = fused_call(
+        on_data, [x.data if isinstance(x, xr.DataArray) else x for x in values], {}, targets, by_numpy
+    )
+    if out is not None:
+        return out
+    pairs = zip(flat(returned[0]), computed)
+    return like(returned[0], [_holding(x, y) if isinstance(x, xr.DataArray) else y for x, y in pairs])
+
+
+def _holding(x: xr.DataArray, data: object) -> xr.DataArray:
+    result = x.copy(deep=False, data=data)
+    result.__class__ = xr.DataArray
+    return result
+
+
+def _named(x: Any) -> Any:
+    """`x`, as a `Named` if it is a new DataArray."""
+    if type(x) is xr.DataArray:
+        x.__class__ = Named
+    return x
+
+
+def _data(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(map(_data, x))
+    return x.data if isinstance(x, xr.DataArray) else x
+
+
+class Named(xr.DataArray, WrappedSymbolic):  # type: ignore[misc]
+    """It also takes the functions of NumPy, such as `where`, that would read a DataArray's values."""
+
+    __slots__ = ()
+    wrapper = Wrapper.NAMED
+
+    @property
+    def refusal(self) -> NotTraceable:
+        return NotTraceable("this use of a DataArray", "write x.data")
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: dict[str, Any]) -> object:
+        entry = entries_of("numpy").get(function)
+        if entry and entry.family is Family.ELEMENTWISE and not any(type(x) in (list, tuple) for x in args):
+
+            def on_data(*given: object) -> object:
+                return function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
+
+            options = {"join": "exact", "keep_attrs": "drop_conflicts", "dask": "allowed"}
+            return _named(xr.apply_ufunc(on_data, *args, *kwargs.values(), **options))
+        if function in _CALL_METHODS:
+            return function.__wrapped__(*args, **kwargs)  # NumPy's own code
+        return function(*_data(args), **{name: _data(x) for name, x in kwargs.items()})
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise NotTraceable(
+            "reading a DataArray's values", "write x.astype(dtype), or x.data to drop its labels"
+        )
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        return np
+
+
+def _keeping_class(method: Function) -> Function:
+    return functools.wraps(method)(lambda *args, **kwargs: _named(method(*args, **kwargs)))
+
+
+for _name in ("__array_ufunc__", "astype", "clip", "fillna", "isin", "isnull", "notnull", "round", "where"):
+    setattr(Named, _name, _keeping_class(getattr(xr.DataArray, _name)))  # these give a plain DataArray
