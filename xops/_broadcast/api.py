@@ -12,6 +12,7 @@ from xops._ir import arguments
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -119,6 +120,8 @@ def erf(x: Array, /) -> Array:
     >>> xops.erf(np.asarray([0.0, 1.0])).round(6)
     array([0.      , 0.842701])
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(erf, locals())
     return run(Erf.of(), (x,))
 
 
@@ -139,4 +142,6 @@ def sigmoid(x: Array, /) -> Array:
     >>> xops.sigmoid(np.asarray([0.0, -np.inf]))
     array([0.5, 0. ])
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(sigmoid, locals())
     return run(Sigmoid.of(), (x,))

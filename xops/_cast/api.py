@@ -14,6 +14,7 @@ from xops._runtime.cache import BoundedCache
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array, DTypeLike
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 Rounding = Literal["trunc", "floor", "ceil", "half_even", "half_away"]
 Overflow = Literal["saturate", "ieee", "wrap", "raise"]
@@ -85,6 +86,8 @@ def cast(
     >>> xops.cast(np.asarray([0.5, 1.5, 2.5]), xops.QType("int8", 1.0, 1))
     QArray(array([1, 3, 3], dtype=int8), QType('int8', 1.0, 1))
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(cast, locals())
     if type(dtype) is QType:
         return quantize(x, dtype, rounding, overflow, out)
     try:  # with the type, since some libraries warn when their dtype is compared with another's

@@ -23,6 +23,7 @@ from xops._runtime.naming import naming
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
 from xops._runtime.symbolic import Symbolic
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 _MARGIN = 2.0**-22  # more than the roundings of a scale, a code and their product in float32
 
@@ -55,6 +56,8 @@ def calibrate(
     >>> xops.calibrate(np.asarray([-1.0, 0.5, 126.5]), "uint8")
     QType('uint8', 0.5, 2)
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(calibrate, locals())
     with naming("calibrate"):
         library = None if isinstance(x, Symbolic) else library_for(x)
         form = checked_form(storage, axis, block)

@@ -13,6 +13,7 @@ from xops._ir.reducers import BagOp
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array
+from xops._runtime.wrappers import ARRAY_TYPES, OPERAND_TYPES, unwrapped
 
 Mode = Literal["raise", "clip", "wrap", "fill"]
 
@@ -57,6 +58,8 @@ def gather(
     array([[10, 30],
            [20,  0]])
     """
+    if type(x) not in ARRAY_TYPES or type(indices) not in OPERAND_TYPES:
+        return unwrapped(gather, locals())
     if fill_value is not NO_FILL:
         return run_varying(Gather, (mode, fill_value, axis, batch_dims), (x, indices), out)
     return run(Gather.of(mode, fill_value, axis, batch_dims), (x, indices), out)
@@ -92,6 +95,8 @@ def gather_elements(
     array([[1, 1],
            [4, 3]])
     """
+    if type(x) not in ARRAY_TYPES or type(indices) not in OPERAND_TYPES:
+        return unwrapped(gather_elements, locals())
     if fill_value is not NO_FILL:
         return run_varying(GatherElements, (mode, fill_value, axis), (x, indices), out)
     return run(GatherElements.of(mode, fill_value, axis), (x, indices), out)
@@ -126,6 +131,8 @@ def gather_nd(
     >>> xops.gather_nd(np.asarray([[1, 2], [3, 4]]), [[0, 1], [1, 0]])
     array([2, 3])
     """
+    if type(x) not in ARRAY_TYPES or type(indices) not in OPERAND_TYPES:
+        return unwrapped(gather_nd, locals())
     if fill_value is not NO_FILL:
         return run_varying(GatherNd, (mode, fill_value, batch_dims), (x, indices), out)
     return run(GatherNd.of(mode, fill_value, batch_dims), (x, indices), out)
@@ -183,6 +190,8 @@ def gather_reduce(
     array([[ 4., 40.],
            [ 2., 20.]])
     """
+    if type(x) not in ARRAY_TYPES or type(indices) not in OPERAND_TYPES:
+        return unwrapped(gather_reduce, locals())
     options, operands = (op, padding_index, mode, fill_value, clamp), (x, indices, offsets, weights)
     if fill_value is not NO_FILL or clamp is not None:
         return run_varying(GatherReduce, options, operands, out)

@@ -31,6 +31,7 @@ from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
 from xops._runtime.operands import HostData, library_for
 from xops._runtime.public import public
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 _MOST_CELLS_IN_REPR = 16
 _MOST_LITERAL_IN_REPR = 160
@@ -279,6 +280,8 @@ def peek(t: object, address: Mapping[Any, object], *, default: complex = 0) -> A
     Tensor.parse('tensor(user{}):{ann:2.0, bob:4.0}')
     """
     if type(t) is not Tensor:
+        if type(t) not in ARRAY_TYPES:
+            return unwrapped(peek, {"t": t, "address": address, "default": default})
         with naming("peek"):
             if library_of(t) is None:
                 raise TypeError(f"t must be a Tensor or an array, not {reprlib.repr(t)}")

@@ -22,6 +22,7 @@ from xops._runtime.operands import is_plain, library_for, unify
 from xops._runtime.public import public
 from xops._runtime.symbolic import Symbolic
 from xops._runtime.typing import Array, DTypeLike, HasDType
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 Sizes = int | Sequence[int]
 Padding = int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower"]
@@ -134,6 +135,8 @@ def pool(
     >>> xops.pool(np.asarray([1, 4, 9]), "sum", weights=[-1, 0, 1], stride=1, padding=1, pad_mode="edge")
     array([3, 8, 5])
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(pool, locals())
     dtype = None if dtype is None else dtypes.resolve(dtype, "pool: dtype")
     options = (
         op,
@@ -209,6 +212,8 @@ def argmax_pool(
     >>> xops.argmax_pool(np.asarray([1, 4, 4, 2, 0, 7]), 3)
     (array([4, 7]), array([1, 5]))
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(argmax_pool, locals())
     return run(ArgmaxPool.of(window, axes, stride, padding, dilation, ceil_mode), (x,))
 
 
@@ -247,6 +252,8 @@ def adaptive_pool(
     >>> xops.adaptive_pool(np.asarray([1.0, 2, 3, 4, 5]), "mean", 2)
     array([2., 4.])
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(adaptive_pool, locals())
     dtype = None if dtype is None else dtypes.resolve(dtype, "adaptive_pool: dtype")
     if nodata is where is min_count is fill_value is q is None and ddof is _ZERO:
         return run(AdaptivePool.of(op, dtype, skipna, False, 2, None, size, axes), (x,), out)
@@ -280,6 +287,8 @@ def unpool(values: Array | QArray, indices: object, shape: Sequence[int], *, axe
     >>> xops.unpool(np.asarray([4, 7]), np.asarray([1, 5]), (6,), axes=0)
     array([0, 4, 0, 0, 0, 7])
     """
+    if type(values) not in ARRAY_TYPES:
+        return unwrapped(unpool, locals())
     definition, x = Unpool.of(shape, axes), real_values(values)
     with naming("unpool"):
         library_for(x, argument="values")
