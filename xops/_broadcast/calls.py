@@ -26,6 +26,7 @@ from xops._runtime.dialects import NUMPY_RULES
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
 from xops._runtime.typing import HasDType
+from xops._runtime.wrappers import holds_numbers, loaded, wrapper_of
 
 Result = TypeVar("Result")
 
@@ -44,13 +45,14 @@ def fused_call(
     trace, args = Trace(), list[object]()
     for arg in given:
         args.append(trace.argument(arg) if type(arg) in LIBRARY_BY_TYPE else _stand_in(trace, arg))
-    if kwargs:
-        kwargs = {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
+    named = kwargs and {name: _stand_in(trace, arg) for name, arg in kwargs.items()}
+    if trace.has_wrappers or (not trace.operands and any(map(holds_numbers, (*given, *kwargs.values())))):
+        return loaded("calls").fused(fn, given, kwargs, out, by_numpy)
     if not trace.operands:  # NumPy scalars are the only arrays there are
         args = [trace.argument(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
     aliases.check(fn, trace.operands)
     returned = trace.call(
-        fn if trace.own_dialect.methods == "Tensor" else rebound(fn), args, kwargs, by_numpy
+        fn if trace.own_dialect.methods == "Tensor" else rebound(fn), args, named, by_numpy
     )
     return Returned.of(trace, returned).computed(trace.operands, out)
 
@@ -59,7 +61,9 @@ def _stand_in(
     trace: Trace, arg: Any, array: Callable[[Trace, HasDType], HasDType] = Trace.argument
 ) -> object:
     kind = type(arg)
-    if kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
+    if kind not in _NO_ARRAYS and wrapper_of(arg):
+        trace.has_wrappers = True
+    elif kind in LIBRARY_BY_TYPE or (kind not in _NO_ARRAYS and library_of(arg)):
         return array(trace, arg)
     if kind is QArray:
         trace.trust(*arrays_of(arg.qtype))  # they are a part of the argument, though they get no stand-in

@@ -64,6 +64,8 @@ def isdtype(dtype: object, kind: object) -> bool:
 def __getattr__(name: str) -> object:
     if name in dtypes.BY_NAME:
         return getattr(current().dialect.xp, name, None) or dtypes.resolve(name).numpy
+    if entry := TABLE.get(("np", name)):  # xarray asks for these too
+        return entry
     raise refusals.unknown(f"the function {name!r}", name)
 
 

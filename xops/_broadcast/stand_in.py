@@ -22,6 +22,7 @@ from xops._runtime.definitions import Definition
 from xops._runtime.dialects import NUMPY_RULES, spelled
 from xops._runtime.symbolic import Symbolic
 from xops._runtime.typing import HasDType
+from xops._runtime.wrappers import WrappedSymbolic
 
 if TYPE_CHECKING:
     from xops._broadcast.trace import Trace
@@ -141,10 +142,12 @@ class Traced(Symbolic):
     def __array_function__(
         self,
         function: Callable[..., object],
-        types: object,
+        types: Sequence[type],
         args: Sequence[object],
         kwargs: dict[str, object],
     ) -> object:
+        if any(issubclass(kind, WrappedSymbolic) for kind in types):
+            return NotImplemented
         return spellings().numpy_call(function, args, kwargs)
 
     @classmethod
@@ -192,7 +195,12 @@ def _operator(function: Function, reflected: bool = False) -> Callable[..., Trac
 
     def binary(self: Traced, other: object) -> Traced:  # most of the time of a small call is spent here
         trace = self._trace
-        value = trace.value_of(other)
+        try:
+            value = trace.value_of(other)
+        except NotTraceable:
+            if hasattr(other, "__array_priority__"):  # a wrapper, which may take a stand-in
+                return NotImplemented
+            raise
         a, b = (value, self) if reflected else (self, value)
         args = (other, self) if reflected else (self, other)
         return trace.result((spelling, trace.dialect, a._step, b._step), args, (a._shape, b._shape))

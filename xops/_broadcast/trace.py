@@ -58,6 +58,7 @@ class Trace:
     dialect: Dialect = NUMPY_RULES
     operations = 0
     read_sizes = False
+    has_wrappers = False  # among its arguments
     searches = 0  # calls of `operand_with`, whose results depend on all the operands
     _own_dialect: Dialect | None = None
     trusted: tuple[int, ...] = ()  # by id

@@ -23,6 +23,7 @@ from xops._ir import dtypes
 from xops._ir.functions import BY_ANY_NAME, OPERATORS, Family
 from xops._runtime.adapters import library_of
 from xops._runtime.dialects import NUMPY_RULES, spelled
+from xops._runtime.wrappers import WrappedSymbolic
 
 __all__ = [
     "constructor_call",
@@ -97,6 +98,8 @@ def constructor_call(name: str, x: Given, *args: Given, **kwargs: Given) -> Trac
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: Sequence[Given], kwargs: Kwargs) -> Any:
+    if any(isinstance(x, WrappedSymbolic) for x in inputs):
+        return NotImplemented
     if "out" in kwargs:
         kwargs["out"] = kwargs["out"][0]
     if method == "reduce" and ufunc in _REDUCING_UFUNCS:
