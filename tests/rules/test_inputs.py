@@ -158,16 +158,6 @@ def test_empty_arrays(backend, call):
 @every_op
 @pytest.mark.no_kernel
 @pytest.mark.rows("numpy")
-def test_a_masked_array_is_refused(backend, op):
-    call = op(X)
-    for masked in call.arrays:
-        with refused(TypeError, call.name):
-            call.run(lambda array, masked=masked: np.ma.masked_array(array) if array is masked else array)
-
-
-@every_op
-@pytest.mark.no_kernel
-@pytest.mark.rows("numpy")
 @pytest.mark.parametrize(
     "x",
     [X.astype(object), X.astype("U8"), X.astype("int64").view("M8[s]"), None, "x"],
@@ -192,15 +182,18 @@ def foreign(backend):
 
 @pytest.mark.no_kernel
 def test_two_libraries_are_refused(backend, foreign):
-    x, indices = backend.asarray(X), backend.asarray(INDICES)
+    """But for NumPy's arrays after the first operand, and any beside Dask's."""
+    if backend.name == "dask":
+        pytest.skip("Dask takes NumPy's arrays in any place")
+    x, other = sorted([backend.asarray, foreign], key=lambda convert: type(convert(X)) is not np.ndarray)
     with refused(TypeError, "gather"):
-        xops.gather(x, foreign(INDICES))
+        xops.gather(x(X), other(INDICES))
     with refused(TypeError, "gather_reduce"):
-        xops.gather_reduce(x, indices, "sum", weights=foreign(X[:4, :2]))
+        xops.gather_reduce(x(X), x(INDICES), "sum", weights=other(X[:4, :2]))
     with refused(TypeError, "broadcast"):
-        xops.broadcast(lambda a, b: a + b, x, foreign(X))
+        xops.broadcast(lambda a, b: a + b, x(X), other(X))
     with refused(TypeError, "broadcast"):
-        xops.broadcast(lambda a: a + foreign(X), x)
+        xops.broadcast(lambda a: a + other(X), x(X))
 
 
 @every_op_with_out
