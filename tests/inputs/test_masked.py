@@ -136,6 +136,8 @@ def test_plain_arguments_and_results_of_a_fused_function():
     def function(a, plain):
         return plain * a + np.maximum(plain, a), np.where(plain > 0, a, 0), a.filled(0) + plain
 
+    check(xops.broadcast(lambda a: np.digitize(a, [0]), X), (X >= 0).astype("int64"))
+    check(xops.broadcast(lambda a, b: np.stack([a, b]), X, Y.data), np.ma.stack([X, Y.data]))
     first, chosen, plain = xops.broadcast(function, X, Y.data)
     check(first, function(X, Y.data)[0])
     check(chosen, np.ma.where(Y.data > 0, X, 0))

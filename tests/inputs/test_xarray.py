@@ -35,6 +35,7 @@ def check(result, expected):
     assert type(result) is xr.DataArray and result.dtype == expected.dtype
     np.testing.assert_allclose(result, expected, rtol=1e-10, atol=1e-14)
     xr.testing.assert_identical(result.copy(data=expected.data), expected)
+    assert result.xindexes.keys() == expected.xindexes.keys()
 
 
 @pytest.mark.parametrize("op", ["mean", "max", "sum", "std", "median"])
@@ -44,6 +45,22 @@ def test_coarsen(op, boundary):
     window = {"x": 3, "time": 2, "y": 2}
     result = xops.pool(CUBE, op, window, skipna=True, ceil_mode=boundary == "pad")
     check(result, getattr(CUBE.coarsen(window, boundary=boundary), op)())
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_irregular_coordinates_are_coarsens(unit):
+    ticks = np.sort(draw.generator(0, "dates").integers(0, 10**9, 600)) * (1 if unit == "s" else 10**9 + 7)
+    grid = np.linspace(0, 1, 600 * 120).reshape(600, 120)
+    coords = {
+        "t": ticks.view(f"M8[{unit}]"),
+        "span": ("t", ticks.view(f"m8[{unit}]")),
+        "grid": (("t", "x"), grid),
+    }
+    x = xr.DataArray(grid, coords | {"x": np.where(np.arange(120) == 5, np.nan, grid[0])}, ("t", "x"))
+    result, expected = xops.pool(x, "max", {"t": 7, "x": 3}), x.coarsen(t=7, x=3, boundary="trim").max()
+    check(result.drop_vars("grid"), expected.drop_vars("grid"))
+    np.testing.assert_allclose(result["grid"], expected["grid"])
+    assert result.sel(t=expected["t"][3]).equals(result[3])
 
 
 def test_coarsen_from_the_right():
@@ -86,6 +103,18 @@ def test_centres_between_dates_and_between_strings():
     np.testing.assert_array_equal(pairs["t"], days[:2] + np.timedelta64(12, "h"))
     assert "tag" not in pairs.coords and "tag" not in xops.pool(x, "sum", 3).coords
     assert xops.pool(x.isel(t=[0, 1, 2, 0]), "sum", 3, stride=1)["tag"].data.tolist() == ["b", "c"]
+
+
+def test_dates_with_a_zone_or_a_calendar_and_a_multiindex():
+    dates = xr.date_range("2000", periods=4, tz="Europe/Oslo")
+    noons = xops.pool(xr.DataArray(np.ones(4), {"t": dates}), "sum", 2).indexes["t"]
+    assert noons.equals(dates[::2] + np.timedelta64(12, "h")) and noons.tz == dates.tz
+    cells = PLANE.stack(cell=["y", "x"])
+    check(xops.gather(cells, [8, 1]), cells.reset_index("cell")[[8, 1]])
+    pytest.importorskip("cftime")
+    x = xr.DataArray(np.ones(4), {"t": xr.date_range("2000", periods=4, calendar="noleap", use_cftime=True)})
+    check(xops.pool(x, "sum", 2), x.coarsen(t=2).sum())
+    check(xops.pool(x, "sum", 2, stride=1)[::2], x.coarsen(t=2).sum())
 
 
 def test_where_broadcasts_by_name():
@@ -170,6 +199,7 @@ UNFUSED = {
     "anomaly": lambda a, b: (a - a.mean("time")) / b.std(["x", "y"]),
     "numpy's reductions": lambda a, b: np.max(a, axis=0) - np.mean(b),
     "selection": lambda a, b: a.sel(y=58.0) - b.isel(y=0),
+    "coordinates": lambda a, b: a * np.cos(np.deg2rad(a["y"])) + np.asarray(b["x"]),
     "transposed": lambda a, b: b[:6].T,
     "captured": lambda a, b: PLANE * a + b * PLANE,
     "ops": lambda a, b: xops.cast(xops.pool(a * b, "max", {"y": 2}), "float32"),
@@ -185,6 +215,8 @@ def test_fusing_does_not_change_the_answer(function):
 def test_numpy_functions_and_plain_arguments_in_a_fused_function():
     chosen = xops.broadcast(lambda a, b: np.nan_to_num(np.where(np.isnan(a), b, a)), CUBE, OTHER)
     check(chosen.rename("heat"), CUBE.fillna(OTHER))
+    classes = xops.broadcast(lambda a, b: np.select([b > 3], [np.digitize(a, [0])], -1), PLANE, OTHER)
+    check(classes.rename("other"), xr.where(OTHER > 3, (PLANE >= 0) * 1, -1).assign_attrs(PLANE.attrs))
     gain = np.arange(7.0)
     for function in (lambda g, a: g * a + np.minimum(g, a), lambda g, a: a / 2 - g):
         check(xops.broadcast(function, gain, CUBE), function(gain, CUBE))

@@ -2,30 +2,51 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from xops._inputs.axes import Move, Taken
 from xops._ir.windows import Window
+from xops._pool.api import pool
+from xops._runtime.control import route
+
+_LARGE = 1 << 16  # elements of a grid of coordinates, from which ``coarsen`` takes longer than the call
 
 
-def moved(labels: xr.Coordinates, moves: Mapping[Hashable, Move]) -> xr.Coordinates:
+class Labels(NamedTuple):
+    """Coordinates, in the form that a DataArray takes with no checks or copies."""
+
+    variables: dict[Hashable, xr.Variable]
+    indexes: dict[Hashable, xr.Index]
+
+    def joined(self, other: Labels) -> Labels:
+        """Where both have a name, `other` counts only if it labels an axis."""
+        new = {name: x for name, x in other.variables.items() if name not in self.variables or name in x.dims}
+        indexes = {name: index for name, index in self.indexes.items() if name not in new}
+        return Labels(self.variables | new, indexes | {k: x for k, x in other.indexes.items() if k in new})
+
+
+def moved(array: xr.DataArray, moves: Mapping[Hashable, Move]) -> Labels:
     changed = {dim: move for dim, move in moves.items() if not _keeps_labels(move)}
-    names = [name for name, x in labels.variables.items() if changed.keys() & set(x.dims)]
-    if not names:
-        return labels
-    kept = {name: x for name, x in labels.variables.items() if name not in names}
-    indexes = {name: index for name, index in labels.xindexes.items() if name in kept}
-    found = {name: _moved(labels.variables[name], changed) for name in names}
-    # An axis' own coordinate must lie along it alone.
-    new = {name: x for name, x in found.items() if x is not None and (name not in x.dims or x.ndim == 1)}
-    made = xr.Coordinates(new)  # with an index for each such one
-    variables = {**kept, **made.variables}
-    in_order = {name: variables[name] for name in labels if name in variables}
-    return xr.Coordinates(in_order, {**indexes, **made.xindexes})
+    labels, indexes = Labels({}, {}), array.xindexes
+    for name, x in array.coords.variables.items():
+        if changed.keys().isdisjoint(x.dims):
+            labels.variables[name] = x.copy(deep=False)
+            if name in indexes:
+                labels.indexes[name] = indexes[name]
+        elif name in x.dims and name in indexes and indexes.is_multi(name):
+            continue  # its levels go on as plain coordinates
+        elif (new := _moved(x, changed)) is None:
+            continue
+        elif new.dims == (name,):
+            labels.indexes[name] = index = xr.indexes.PandasIndex.from_variables({name: new}, options={})
+            labels.variables.update(index.create_variables({name: new}))
+        elif name not in new.dims:  # an axis' own coordinate must lie along it alone
+            labels.variables[name] = new
+    return labels
 
 
 def _keeps_labels(move: Move) -> bool:
@@ -40,6 +61,10 @@ def _moved(x: xr.Variable, moves: Mapping[Hashable, Move]) -> xr.Variable | None
     x = x.to_base_variable()
     if taken := {dim: move for dim, move in own.items() if isinstance(move, Taken)}:
         return _taken(x, taken)
+    if zone := getattr(x.dtype, "tz", None):
+        utc = _moved(xr.Variable(x.dims, x.to_index().tz_convert(None)), own)
+        assert utc is not None
+        return xr.Variable(x.dims, utc.to_index().tz_localize("UTC").tz_convert(zone), x.attrs)
     if blocks := {dim: move for dim, move in own.items() if isinstance(move, Window) and _tiles(move)}:
         if not _can_be_averaged(x):
             return None
@@ -70,9 +95,8 @@ def _taken(x: xr.Variable, moves: Mapping[Hashable, Taken]) -> xr.Variable | Non
 
 def _can_be_averaged(x: xr.Variable) -> bool:
     if x.dtype != object:
-        return x.dtype.kind in "iufmM"
-    first = x.data.flat[0]  # cftime's dates
-    return hasattr(first, "calendar") and isinstance(first - first, datetime.timedelta)
+        return isinstance(x.dtype, np.dtype) and x.dtype.kind in "iufmM"
+    return bool(x.size) and hasattr(x.values.flat[0], "calendar")  # cftime's dates
 
 
 def _tiles(window: Window) -> bool:
@@ -82,13 +106,37 @@ def _tiles(window: Window) -> bool:
 
 
 def _block_means(x: xr.Variable, windows: Mapping[Hashable, Window]) -> xr.Variable:
-    """As ``coarsen`` gives them, to the bit."""
+    """As ``coarsen`` gives them: to the bit, but for a large grid."""
+    if not any(window.before or window.overhang for window in windows.values()):
+        sizes = [window.size for window in windows.values()]
+        if x.ndim > 1 and x.size >= _LARGE and x.dtype.kind == "f":
+            with route("auto"):  # this is no part of what `explain` shows
+                means = pool(x.data, "mean", sizes, axes=x.get_axis_num(windows), skipna=True)
+            return xr.Variable(x.dims, means, x.attrs)
+        if x.ndim == 1 and not x.chunks and (means := _means(x.data, *windows.values())) is not None:
+            return xr.Variable(x.dims, means, x.attrs)
     if before := {dim: (window.before, 0) for dim, window in windows.items() if window.before}:
         x = x.pad(before)
-    sizes = {dim: window.size for dim, window in windows.items()}
+    blocks = {dim: window.size for dim, window in windows.items()}
     ends = {dim: "pad" if window.overhang else "trim" for dim, window in windows.items()}
-    means = x.coarsen(sizes, "mean", ends, keep_attrs=True)
+    means = x.coarsen(blocks, "mean", ends, keep_attrs=True)
     return means.isel({dim: slice(window.outputs) for dim, window in windows.items()})
+
+
+def _means(line: np.ndarray, window: Window) -> np.ndarray | None:
+    """A quicker way to what ``coarsen`` gives, for numbers and dates of which none is missing."""
+    blocks = line[: window.outputs * window.size].reshape(window.outputs, window.size)
+    if line.dtype.kind in "iuf":
+        return None if np.isnan(means := blocks.mean(1)).any() else means
+    if line.dtype.kind != "M":
+        return None
+    ticks = blocks.view(np.int64)
+    first, last = np.array([ticks.min(), ticks.max()]).view(line.dtype).astype("M8[Y]")
+    if np.isnat(first):
+        return None
+    middle = (first + (last - first) // 2).astype(line.dtype)  # xarray rounds toward it
+    offsets = np.subtract(ticks, middle.view(np.int64), out=np.empty(ticks.shape), casting="unsafe")
+    return (offsets.mean(1).astype(np.int64) + middle.view(np.int64)).view(line.dtype)
 
 
 def _centres(window: Window) -> np.ndarray:
@@ -101,10 +149,9 @@ def _centres(window: Window) -> np.ndarray:
 def _between(x: xr.Variable, dim: Hashable, positions: np.ndarray) -> xr.Variable:
     """On the line through the nearest two labels, which goes on past the ends."""
     lower = np.clip(np.floor(positions).astype(np.intp), 0, max(x.sizes[dim] - 2, 0))
-    low, high = x.isel({dim: lower}), x.isel({dim: np.minimum(lower + 1, x.sizes[dim] - 1)})
-    if x.dtype.kind in "iu":
-        low, high = low.astype(np.float64), high.astype(np.float64)
-    elif x.dtype.kind in "mM":  # half a step may need a finer unit
-        low, high = (end.astype(np.result_type(x.dtype, f"{x.dtype.kind}8[us]")) for end in (low, high))
-    between = low + (high - low) * xr.Variable([dim], positions - lower)
-    return xr.Variable(x.dims, between.data, x.attrs)
+    low, high = (x.isel({dim: at}).data for at in (lower, np.minimum(lower + 1, x.sizes[dim] - 1)))
+    if x.dtype.kind in "iumM":  # half a step may need a finer dtype
+        finer = np.result_type(x.dtype, f"{x.dtype.kind}8[us]") if x.dtype.kind in "mM" else np.float64
+        low, high = low.astype(finer), high.astype(finer)
+    steps = (positions - lower).reshape([-1 if each == dim else 1 for each in x.dims])
+    return xr.Variable(x.dims, (low + (high - low) * steps).astype(low.dtype), x.attrs)

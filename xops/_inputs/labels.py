@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import xarray as xr
 
+from xops._cast.qarray import QArray
+from xops._cast.qtype import QType
 from xops._inputs import coordinates
 from xops._inputs.axes import Axes, Dims
 from xops._inputs.call import Call
@@ -17,10 +19,15 @@ from xops._runtime.wrappers import loaded
 
 def check_alike(arrays: Sequence[xr.DataArray], unlike: Sequence[Hashable] = ()) -> None:
     """Refuse arrays that differ in size or coordinates along a dim of the same name."""
-    try:
-        xr.align(*arrays, join="exact", copy=False, exclude=unlike)
-    except ValueError as error:
-        raise ValueError(f"the arrays' coordinates or sizes differ, so align them first: {error}") from None
+    sizes, indexes = dict[Hashable, int](), dict[Hashable, xr.Index]()
+    for x in arrays:  # `xr.align` would copy them
+        for dim, size in x.sizes.items():
+            if dim not in unlike and sizes.setdefault(dim, size) != size:
+                raise ValueError(f"the arrays' coordinates along {dim!r} differ: {sizes[dim]} against {size}")
+        for name, index in x.xindexes.items():
+            first = indexes.setdefault(name, index)
+            if first is not index and not first.equals(index) and set(x[name].dims).isdisjoint(unlike):
+                raise ValueError(f"the arrays' coordinates {name!r} differ; align them first")
 
 
 def data_of_out(out: object, dims: Dims) -> object:
@@ -42,7 +49,7 @@ class NamedCall(Call):
         self.dims = self.dims_of(self.first) or tuple([object() for _ in self.shape])  # which are unnamed
 
     def dims_of(self, name: str) -> Dims:
-        """None unless that operand is a DataArray."""
+        """Empty unless that operand is a DataArray."""
         return self._named[name].dims if name in self._named else ()
 
     def has_labels(self, dim: Hashable) -> bool:
@@ -93,20 +100,19 @@ class NamedCall(Call):
         result = self(out=data_of_out(out, dims))
         if out is not None:
             return out
-        if not hasattr(flat(result)[0], "dtype") or type(flat(result)[0]).__module__.startswith("xops._cast"):
-            return result  # a QArray or a QType has no labels
-        if self.first not in self._named and not (axes.joining and axes.joining[0] in self._named):
+        arrays, (other, joining) = flat(result), axes.joining or ("", ())
+        if isinstance(arrays[0], QArray | QType) or not self._named.keys() & {self.first, other}:
             return result
-        labels, source = self._coordinates(axes), next(iter(self._named.values()))
-        kind = loaded("named_stand_in").Named if isinstance(flat(result)[0], Symbolic) else xr.DataArray
-        return like(result, [kind(x, labels, dims, source.name, source.attrs) for x in flat(result)])
+        labels = coordinates.Labels({}, {})
+        if self.first in self._named:
+            labels = coordinates.moved(self._named[self.first], axes.moves())
+        if other in self._named:
+            spent = dict.fromkeys(dim for dim in self.dims_of(other) if dim not in joining)
+            labels = labels.joined(coordinates.moved(self._named[other], spent))
+        return like(result, [labelled(x, dims, labels, next(iter(self._named.values()))) for x in arrays])
 
-    def _coordinates(self, axes: Axes) -> Mapping[Hashable, Any]:
-        x = self._named.get(self.first)
-        labels = xr.Coordinates() if x is None else coordinates.moved(x.coords, axes.moves())
-        if axes.joining and (other := self._named.get(axes.joining[0])) is not None:
-            spent = dict.fromkeys(dim for dim in other.dims if dim not in axes.joining[1])
-            own = coordinates.moved(other.coords, spent)
-            is_shared = [name for name in own if name in labels and name not in own.dims]
-            labels = labels.assign(own.drop_vars(is_shared))
-        return labels
+
+def labelled(data: object, dims: Dims, labels: coordinates.Labels, source: xr.DataArray) -> xr.DataArray:
+    kind = loaded("named_stand_in").Named if isinstance(data, Symbolic) else xr.DataArray
+    variable = xr.Variable(dims, data, source.attrs)
+    return kind(variable, {**labels.variables}, name=source.name, indexes={**labels.indexes}, fastpath=True)

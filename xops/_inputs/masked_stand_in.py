@@ -27,7 +27,8 @@ _INSTEAD = "write x.filled(value), or compute on x.data and x.mask"
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.fmod)
 _TINY = np.finfo(float).tiny
 # Of the functions in the families of `_RULES`, those whose masks would need another rule.
-_REFUSED = {"select", "diff", "gradient", "outer", "pad", "tril", "triu"}
+_REFUSED = {"select", "diff", "gradient", "outer", "pad", "tril", "triu", "append"}
+_REFUSED |= {"broadcast_arrays", "meshgrid"}
 
 
 def fused(fn: Function, values: Sequence[object], out: Any, by_numpy: bool) -> object:
@@ -83,12 +84,20 @@ def _elementwise(function: Function, *args: object, **kwargs: object) -> Masked:
     return _masked(_on_data(function, *args, **kwargs), *masks)
 
 
+def _looked_up(function: Function, x: object, *args: object, **kwargs: object) -> Masked:
+    if type(x) is not Masked or Masked in map(type, (*args, *kwargs.values())):
+        raise NotTraceable("searching in a masked array", _INSTEAD)
+    return _masked(function(x.data, *args, **kwargs), x.mask)
+
+
 def _where(function: Function, condition: object, first: object, second: object) -> Masked:
     chosen = function(_data(condition), _mask(first), _mask(second))
     return _masked(_on_data(function, condition, first, second), chosen, parts_of(condition)[1])
 
 
 def _moved(function: Function, x: object, *args: object, **kwargs: object) -> Any:
+    if Masked in map(type, (*args, *kwargs.values())):
+        raise NotTraceable("a masked array of positions", "write xops.gather, or np.where for a condition")
     data, mask = (function(part, *args, **kwargs) for part in (_data(x), _mask(x)))
     return type(data)(map(Masked, data, mask)) if isinstance(data, list | tuple) else Masked(data, mask)
 
@@ -127,6 +136,8 @@ _RULES: dict[str | Family, Function] = {
     "amax": _skipping("max"),
     "amin": _skipping("min"),
     "where": _where,
+    "take": _moved,
+    **dict.fromkeys(("isin", "digitize", "interp"), _looked_up),
     **dict.fromkeys(("copy", "zeros_like", "ones_like", "full_like", "empty_like", "real"), _elementwise),
 }
 

@@ -37,8 +37,9 @@ def joined(data: Array, mask: Array, like: object = None) -> Array:
         return loaded("masked_stand_in").Masked(data, mask)
     if not isinstance(data, np.ndarray):
         raise TypeError(f"a {type(data).__name__} has no mask; pass masked arrays as x.filled(...) instead")
-    is_alike = isinstance(like, np.ma.MaskedArray) and like.dtype == data.dtype
-    return np.ma.MaskedArray(data, mask, fill_value=getattr(like, "fill_value") if is_alike else None)  # noqa: B009
+    if isinstance(like, np.ma.MaskedArray) and like.dtype == data.dtype:
+        return np.ma.MaskedArray(data, mask, fill_value=like.fill_value)
+    return np.ma.MaskedArray(data, mask)
 
 
 def written(out: Any, mask: Array) -> Array:

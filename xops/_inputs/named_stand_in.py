@@ -6,9 +6,9 @@ So xarray itself broadcasts by name and labels the results, just as it does unfu
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,9 +17,11 @@ from xops._broadcast.calls import fused_call
 from xops._broadcast.refusals import NotTraceable
 from xops._broadcast.spellings.entries import Family
 from xops._broadcast.spellings.overrides import entries_of
-from xops._inputs.labels import check_alike, data_of_out
+from xops._inputs.coordinates import moved
+from xops._inputs.labels import check_alike, data_of_out, labelled
 from xops._inputs.results import flat, like
 from xops._runtime.naming import naming
+from xops._runtime.symbolic import Symbolic
 from xops._runtime.wrappers import WrappedSymbolic, Wrapper
 
 Function = Callable[..., Any]
@@ -27,27 +29,26 @@ Function = Callable[..., Any]
 # These leave the work to a DataArray's method, and so keep its labels.
 _CALL_METHODS = {np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min, np.amax, np.amin, np.any, np.all}
 _CALL_METHODS |= {np.argmax, np.argmin, np.transpose, np.squeeze}
+_LOOK_UP = {np.isin, np.digitize, np.interp}  # each element of their first argument
 
 
 def fused(fn: Function, values: Sequence[Any], out: object, by_numpy: bool) -> object:
     """``fused_call(fn, values, ...)``, on the data of the DataArrays among `values`."""
     outs, returned = None if out is None else list(flat(out)), list[Any]()
     with naming("broadcast"):
-        if len(named := [x for x in values if isinstance(x, xr.DataArray)]) > 1:
-            check_alike(named)
+        check_alike([x for x in values if isinstance(x, xr.DataArray)])
 
     def on_data(*given: object) -> list[object]:
-        args = [_named(_holding(x, y)) if isinstance(x, xr.DataArray) else y for x, y in zip(values, given)]
+        args = [_holding(x, y) if isinstance(x, xr.DataArray) else y for x, y in zip(values, given)]
         returned.append(fn(*args))
         for target, x in zip(outs or (), flat(returned[0])):
             with naming("broadcast"):
                 data_of_out(target, getattr(x, "dims", getattr(target, "dims", ())))
         return _data(list(flat(returned[0])))
 
+    data = [x.data if isinstance(x, xr.DataArray) else x for x in values]
     targets = outs and [data_of_out(x, getattr(x, "dims", ())) for x in outs]
-    computed = fused_call(
-        on_data, [x.data if isinstance(x, xr.DataArray) else x for x in values], {}, targets, by_numpy
-    )
+    computed = fused_call(on_data, data, {}, targets, by_numpy)
     if out is not None:
         return out
     pairs = zip(flat(returned[0]), computed)
@@ -55,9 +56,7 @@ def fused(fn: Function, values: Sequence[Any], out: object, by_numpy: bool) -> o
 
 
 def _holding(x: xr.DataArray, data: object) -> xr.DataArray:
-    result = x.copy(deep=False, data=data)
-    result.__class__ = xr.DataArray
-    return result
+    return labelled(data, x.dims, moved(x, {}), x)
 
 
 def _named(x: Any) -> Any:
@@ -67,10 +66,13 @@ def _named(x: Any) -> Any:
     return x
 
 
-def _data(x: Any) -> Any:
+def _data(x: Any, data: Iterator[object] | None = None) -> Any:
+    """`x` with each DataArray's own data in its place, or else the next of `data`."""
     if type(x) in (list, tuple):
-        return type(x)(map(_data, x))
-    return x.data if isinstance(x, xr.DataArray) else x
+        return type(x)([_data(each, data) for each in x])
+    if isinstance(x, xr.DataArray):
+        return x.data if data is None else next(data)
+    return x
 
 
 class Named(xr.DataArray, WrappedSymbolic):  # type: ignore[misc]
@@ -85,21 +87,25 @@ class Named(xr.DataArray, WrappedSymbolic):  # type: ignore[misc]
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: dict[str, Any]) -> object:
         entry = entries_of("numpy").get(function)
-        if entry and entry.family is Family.ELEMENTWISE and not any(type(x) in (list, tuple) for x in args):
+        if function in _LOOK_UP or (entry and entry.family is Family.ELEMENTWISE):
+            given = [*args, *kwargs.values()]
+            arrays = [x for each in given for x in flat(each) if isinstance(x, xr.DataArray)]
 
-            def on_data(*given: object) -> object:
-                return function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
+            def on_data(*data: object) -> object:
+                values = _data(given, iter(data))
+                return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
 
-            options = {"join": "exact", "keep_attrs": "drop_conflicts", "dask": "allowed"}
-            return _named(xr.apply_ufunc(on_data, *args, *kwargs.values(), **options))
+            if function not in _LOOK_UP or (len(arrays) == 1 and arrays[0] is given[0]):
+                options = {"join": "exact", "keep_attrs": "drop_conflicts", "dask": "allowed"}
+                return _named(xr.apply_ufunc(on_data, *arrays, **options))
         if function in _CALL_METHODS:
             return function.__wrapped__(*args, **kwargs)  # NumPy's own code
         return function(*_data(args), **{name: _data(x) for name, x in kwargs.items()})
 
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise NotTraceable(
-            "reading a DataArray's values", "write x.astype(dtype), or x.data to drop its labels"
-        )
+    def __array__(self, *args: object, **kwargs: object) -> np.ndarray:
+        if isinstance(self.data, Symbolic):  # a coordinate's is not
+            raise NotTraceable("reading a DataArray's values", "write x.astype(dtype), or x.data")
+        return super().__array__(*args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         return np
