@@ -19,6 +19,7 @@ from xops._runtime.dispatch import identify, run_identified
 from xops._runtime.library import Library, Sizes, Words
 from xops._runtime.replays import Kinds
 from xops._runtime.tapes import Tapes
+from xops._runtime.wrappers import wrapper_of
 
 UNKNOWN: Any = object()  # in place of a result: the function has to be traced
 
@@ -93,6 +94,8 @@ def remembered_call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], out: o
     for arg in (*args, *kwargs.values()):
         if own := library_of_plain(arg):
             if own.fused_context(arg) is None or not own.is_concrete(arg):
+                break
+            if any(map(wrapper_of, (*args, *kwargs.values()))):  # an attempt would end all later ones
                 break
             learning = importlib.import_module("xops._broadcast.learning")  # it would slow ``import xops``
             return learning.learned_call(history, own, fn, args, kwargs, out, by_numpy)
