@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.jobs import labelled
 from benchmarks.workload import Array, Workload
 
 LEVELS = 4  # of a pyramid, whose sides are multiples of 16
@@ -114,6 +115,7 @@ def workloads(fresh: int | None) -> list[Workload]:
     return [
         replace(job, family=family, reference=reference).resized("cache", fresh)
         for family, reference, jobs in [
+            ("xarray", "xarray", labelled.jobs(readings)),
             ("imaging", "exact", _imaging()),
             ("time series", "bottleneck", _time_series()),
         ]

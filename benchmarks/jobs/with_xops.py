@@ -3,6 +3,7 @@
 from functools import partial
 
 import xops
+from benchmarks.jobs.labelled import on_data_array
 from benchmarks.jobs.pyramids import repeated
 from benchmarks.peers.base import Peer
 
@@ -35,6 +36,17 @@ class Xops(Peer):
 
     def overview(self, size, nodata):
         return lambda x: xops.pool(x, "mean", (size, size), nodata=nodata, dtype=x.dtype)
+
+    def coarsen(self, statistic, dims, window):
+        return on_data_array(lambda x: xops.pool(x, statistic, window, skipna=True), dims)
+
+    def moving(self, statistic, dims, window):
+        options = {
+            "stride": 1,
+            "padding": {dim: (size - 1, 0) for dim, size in window.items()},
+            "skipna": True,
+        }
+        return on_data_array(lambda x: xops.pool(x, statistic, window, **options), dims)
 
     def rolling(self, statistic, window):
         padding = ((window - 1, 0),)

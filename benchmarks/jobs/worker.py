@@ -9,6 +9,8 @@ PEERS = {
     "xops": "with_xops:Xops",
     "xops-torch": "with_xops_on_torch:XopsOnTorch",
     "opencv": "with_opencv:OpenCv",
+    "xarray": "with_xarray:Xarray",
+    "xarray+bottleneck": "with_xarray:WithBottleneck",
     "scipy": "with_scipy:SciPy",
     "bottleneck": "with_bottleneck:Bottleneck",
     "tinybrain": "with_tinybrain:Tinybrain",
