@@ -12,6 +12,7 @@ FILTERS = ("scipy", "scikit-image")  # which pools are checked against
 STRICT = "array-api-strict"
 TORCH = "torch==2.13.0"
 ONNX = ("onnx", "onnxscript", "onnxruntime")
+INPUTS = ("xarray", "cftime", "h5py", "polars", "pyarrow")
 DASK = ("dask[array,distributed]", "zarr")
 
 
@@ -26,7 +27,8 @@ def run_rows(session, backends, *packages, project=".", options=()):
 def tests(session):
     """Test every CPU row in one environment. Of JAX and Dask, which are slow, it takes a sample."""
     backends = ["numpy", STRICT, "torch", "jax", "dask"]
-    run_rows(session, backends, STRICT, TORCH, *ONNX, *FILTERS, "jax", *DASK, options=["--sample=0.01"])
+    packages = STRICT, TORCH, *ONNX, *FILTERS, "jax", *DASK, *INPUTS
+    run_rows(session, backends, *packages, options=["--sample=0.01"])
 
 
 @nox.session

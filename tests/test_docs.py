@@ -26,7 +26,8 @@ def test_page(page):
     text = page.read_text("utf-8")
     assert "```python" not in text, "write examples as ```pycon, so that they run"
     examples = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    for library in {"torch", "jax", "dask", "pandas", "threadpoolctl"} & set(re.findall(r"\w+", examples)):
+    optional = {"torch", "jax", "dask", "pandas", "threadpoolctl", "xarray"}
+    for library in optional & set(re.findall(r"\w+", examples)):
         pytest.importorskip(library)
     check(doctest.DocTestParser().get_doctest(examples, {}, page.name, str(page), 0))
 

@@ -51,9 +51,7 @@ def fused_call(
     if not trace.operands:  # NumPy scalars are the only arrays there are
         args = [trace.argument(np.asarray(arg)) if isinstance(arg, np.generic) else arg for arg in args]
     aliases.check(fn, trace.operands)
-    returned = trace.call(
-        fn if trace.own_dialect.methods == "Tensor" else rebound(fn), args, named, by_numpy
-    )
+    returned = trace.call(fn if trace.own_dialect.methods == "Tensor" else rebound(fn), args, named, by_numpy)
     return Returned.of(trace, returned).computed(trace.operands, out)
 
 
