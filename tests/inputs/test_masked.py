@@ -33,9 +33,8 @@ def blocks(x):
 
 
 @pytest.mark.parametrize("op", ["mean", "sum", "prod", "max", "min", "var", "median"])
+@pytest.mark.rows("numpy")
 def test_a_pool_skips_masked_elements(backend, op):
-    if backend.name != "numpy":
-        pytest.skip("masked arrays are NumPy's")
     expected = getattr(np.ma, op)(blocks(X), axis=-1)
     check(xops.pool(X, op, (2, 2)), expected)
     check(xops.adaptive_pool(X, op, (3, 4)), expected)
@@ -48,6 +47,9 @@ def test_validity_adds_up():
     check(xops.pool(X, "sum", (2, 2), min_count=0), np.ma.array(blocks(X).filled(0).sum(-1)))
     fewer = np.ma.masked_where((Y < 0).filled(True) | (X == 3).filled(True), X)
     check(xops.pool(X, "min", (2, 2), where=Y >= 0, nodata=3), blocks(fewer).min(-1))
+    wide = np.ma.array([-9999, 1, 2, 3], mask=[0, 1, 0, 1])
+    assert xops.pool(wide, "max", 2, nodata=-9999).tolist() == [None, 2]
+    assert xops.pool(wide, "mean", 2, padding=1, count_include_pad=True).tolist() == [-4999.5, 2, None]
     weighted = xops.pool(X, "mean", weights=[[1, 2], [3, 4]])
     check(weighted, np.ma.average(blocks(X), -1, [1, 2, 3, 4]))
     with refused(TypeError, "pool", "boolean"):
@@ -123,6 +125,7 @@ UNFUSED = {
     "ops": lambda a, b: (
         xops.cast(xops.pool(a + b, "max", (2, 2)), "int16") + xops.gather(a, [0, 1, 2])[:, :4]
     ),
+    "float16": lambda a, b: (abs(a) * 6000).astype("float16").mean(0),
     "itself": lambda a, b: a,
 }
 
@@ -136,6 +139,8 @@ def test_plain_arguments_and_results_of_a_fused_function():
     def function(a, plain):
         return plain * a + np.maximum(plain, a), np.where(plain > 0, a, 0), a.filled(0) + plain
 
+    out = np.empty(X.shape)
+    assert (xops.broadcast(lambda a: a.filled(1), X, out=out) == X.filled(1)).all()
     check(xops.broadcast(lambda a: np.digitize(a, [0]), X), (X >= 0).astype("int64"))
     check(xops.broadcast(lambda a, b: np.stack([a, b]), X, Y.data), np.ma.stack([X, Y.data]))
     first, chosen, plain = xops.broadcast(function, X, Y.data)

@@ -94,8 +94,11 @@ def test_nulls_that_arrow_itself_would_fill():
 
 @every_op
 def test_numpy_operands_beside_any_library(backend, op):
+    def awkward(x):
+        return x[::-1].astype(x.dtype.newbyteorder(">"))[::-1]
+
     call = op(X)
-    call.compare(backend, call.run(lambda x: backend.asarray(x) if x is X else x[::-1].astype(">i4")[::-1]))
+    call.compare(backend, call.run(lambda x: backend.asarray(x) if x is X else awkward(x)))
 
 
 def test_numpy_masks_scales_and_weights(backend):

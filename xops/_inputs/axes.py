@@ -66,10 +66,11 @@ def unpool(call: NamedCall) -> Axes:
     if isinstance(call["shape"], Mapping):
         call["shape"] = _by_name(call, "shape", call.dims, call.shape)
     call["axes"] = call.number(call["axes"])
-    return Axes(
-        call.dims,
-        lambda: {call.dims[axis]: None for axis in pooled_axes(len(call.dims), None, call["axes"], "")},
-    )
+    return Axes(call.dims, lambda: dict.fromkeys(_pooled(call, None)))
+
+
+def _pooled(call: NamedCall, window: object) -> Dims:
+    return tuple([call.dims[axis] for axis in pooled_axes(len(call.dims), window, call["axes"], "window")])
 
 
 def _number_axes(call: NamedCall) -> None:
@@ -83,9 +84,7 @@ def _number_axes(call: NamedCall) -> None:
     for option, default in {"stride": None, "padding": 0, "dilation": 1}.items():
         if isinstance(call.get(option), Mapping):
             window: Any = call.window()
-            dims = tuple(
-                [call.dims[axis] for axis in pooled_axes(len(call.dims), window, call["axes"], "window")]
-            )
+            dims = _pooled(call, window)
             defaults = np.broadcast_to(window if default is None else default, len(dims)).tolist()
             call[option] = _by_name(call, option, dims, defaults)
 
@@ -117,7 +116,7 @@ def gather_elements(call: NamedCall) -> Axes:
         if call.dims_of("x"):
             new = [dim for dim in own if dim not in dims]
             own = (*dims[:axis], new[0] if new else dims[axis], *dims[axis + 1 :])
-            call.align("indices", own, unlike=own[axis])
+            call.align("indices", own, unlike=(own[axis],))
         return Axes(own, lambda: {dims[axis]: None}, ("indices", own))
 
     def moves() -> dict[Hashable, Move]:  # the indices may be smaller than x
@@ -134,8 +133,7 @@ def gather_reduce(call: NamedCall) -> Axes:
         name, bags = "x", ("bag",)
     else:
         name, bags = "indices", _batch(call, "indices", "bag", spare=1)
-    if entries := call.dims_of("indices"):
-        call.align("weights", entries, beside="indices")
+    call.align("weights", call.dims_of("indices"), beside="indices")
     joining = None if name == "x" else (name, bags)
     return Axes((*bags, *call.dims[1:]), lambda: {call.dims[0]: None}, joining)
 
@@ -144,10 +142,10 @@ def undoing(rule: Callable[[NamedCall], Axes]) -> Callable[[NamedCall], Axes]:
     """For a scatter, whose updates have the axes of what the gather under `rule` reads."""
 
     def scatter(call: NamedCall) -> Axes:
-        read = rule(call)
-        own = read.joining[1] if read.joining and call.dims_of("indices") else ()
-        addressed = call.dims[call["axis"]] if "axis" in call else None
-        call.align("updates", read.dims, unlike=addressed, beside="indices" if own else None)
+        dims = rule(call).dims
+        addressed = (call.dims[call["axis"]],) if "axis" in call else call.dims[: _last(call, "indices")]
+        call.align("updates", dims, unlike=addressed)
+        call.align("updates", dims, beside="indices")
         return Axes(call.dims)
 
     return scatter
@@ -190,14 +188,15 @@ def _batch(call: NamedCall, name: str, default: Hashable, spare: int) -> Dims:
         call.dims = (*own[: len(shared)], *call.dims[len(shared) :])
     elif shared:
         own = (*shared, *[dim for dim in own if dim not in shared])
-        call.align(name, own, only=shared)
+        call.align(name, own, unlike=own[len(shared) :])
     return own[: len(own) - spare]
 
 
 def _at_points(call: NamedCall, name: str, axis: int) -> Axes:
     own = _batch(call, name, "points", spare=1)
     points = call[name] if hasattr(call[name], "shape") else np.asarray(call[name])
-    return _reading(call, name, own, axis, [points[..., k] for k in range(min(_last(call, name), 64))])
+    count = min(_last(call, name), len(call.dims))  # the op refuses any more
+    return _reading(call, name, own, axis, [points[..., k] for k in range(count)])
 
 
 def _reading(call: NamedCall, name: str, own: Dims, axis: int, indices: list[Any]) -> Axes:

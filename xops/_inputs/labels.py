@@ -64,23 +64,18 @@ class NamedCall(Call):
             raise ValueError(f"{self.first} has no axis {axis!r}; its dims are {self.dims_of(self.first)}")
         return self.dims.index(axis) if isinstance(axis, str) else axis
 
-    def align(
-        self, name: str, dims: Dims, unlike: Hashable = None, only: Dims = (), beside: str | None = None
-    ) -> None:
-        """Make the operand `name`, if it is a DataArray, broadcast by position to an array of `dims`.
+    def align(self, name: str, dims: Dims, unlike: Dims = (), beside: str = "") -> None:
+        """Make the operand `name` broadcast by position to an array of `dims`.
 
-        Its labels must be those of the first operand, or the one it goes `beside`: `only` along those dims
-        if any are given, and never along `unlike`.
+        It must have the labels of the operand that it goes `beside`, by default the first, except along
+        the dims `unlike`. Unless both are DataArrays, they pair by position as they are.
         """
-        if (x := self._named.get(name)) is None:
-            return
-        other = self._named.get(beside or self.first)
-        if other is None:
-            return
-        if not set(x.dims) <= set(dims):
-            raise ValueError(f"{name} has dims {x.dims}, which are not all among {dims}")
-        check_alike([other, x], [dim for dim in x.dims if dim not in only] if only else [unlike])
-        self[name] = x.variable.set_dims(dims).data
+        x, other = self._named.get(name), self._named.get(beside or self.first)
+        if x is not None and other is not None:
+            if not set(x.dims) <= set(dims):
+                raise ValueError(f"{name} has dims {x.dims}, which are not all among {dims}")
+            check_alike([other, x], unlike)
+            self[name] = x.variable.set_dims(dims).data
 
     def broadcast(self, values: Sequence[object]) -> tuple[Dims, list[Any]]:
         """The dims of the DataArrays among `values`, and the data of all, which broadcasts by position."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -16,7 +16,7 @@ from xops._broadcast.refusals import NotTraceable
 from xops._broadcast.spellings.entries import Family
 from xops._broadcast.spellings.overrides import entries_of
 from xops._broadcast.spellings.table import TABLE
-from xops._inputs.masks import Array, data_of_out, filled, joined, neutral, parts_of, written
+from xops._inputs.masks import Array, check_out, filled, joined, neutral, parts_of, written
 from xops._inputs.results import flat, like
 from xops._runtime.naming import naming
 from xops._runtime.wrappers import WrappedSymbolic, Wrapper
@@ -33,28 +33,34 @@ _REFUSED |= {"broadcast_arrays", "meshgrid"}
 
 def fused(fn: Function, values: Sequence[object], out: Any, by_numpy: bool) -> object:
     """``fused_call(fn, values, ...)``, whose arguments and results are each a data and a mask."""
-    parts, returned = [parts_of(x) for x in values], list[Any]()
+    returned, outs = list[Any](), [] if out is None else flat(out)
 
     def on_parts(*given: Array) -> list[object]:
         pairs = zip(given[::2], given[1::2])
         returned.append(fn(*[data if mask is None else Masked(data, mask) for data, mask in pairs]))
-        return [part for x in flat(returned[0]) for part in parts_of(x) if part is not None]
+        with naming("broadcast"):
+            for target, x in zip(outs, flat(returned[0])):
+                check_out(target, is_masked=type(x) is Masked)
+        return _present(map(parts_of, flat(returned[0])))
 
-    if out is None:
-        computed = iter(fused_call(on_parts, [x for pair in parts for x in pair], {}, None, by_numpy))
-        results = [
-            joined(next(computed), next(computed), values[0]) if type(x) is Masked else next(computed)
-            for x in flat(returned[0])
-        ]
-        return like(returned[0], results)
-    with naming("broadcast"):
-        pairs = [(data_of_out(x), np.empty(x.shape, bool)) for x in flat(out)]
-    fused_call(
-        on_parts, [x for pair in parts for x in pair], {}, [x for pair in pairs for x in pair], by_numpy
-    )
-    for x, (_, mask) in zip(flat(out), pairs):
-        written(x, mask)
-    return out
+    # A mask is written last, since it may be an argument's or a view of one value.
+    targets = [
+        (data, mask if mask is None else np.empty(mask.shape, bool)) for data, mask in map(parts_of, outs)
+    ]
+    parts = [part for x in values for part in parts_of(x)]
+    computed = iter(fused_call(on_parts, parts, {}, _present(targets) or None, by_numpy))
+    for x, (_, mask) in zip(outs, targets):
+        if mask is not None:
+            written(x, mask)
+    results = [
+        joined(next(computed), next(computed), values[0]) if type(x) is Masked else next(computed)
+        for x in flat(returned[0])
+    ]
+    return like(returned[0], results) if out is None else out
+
+
+def _present(pairs: Iterable[tuple[Array, Array | None]]) -> list[Array]:
+    return [part for data, mask in pairs for part in ([data] if mask is None else [data, mask])]
 
 
 def _data(x: Any) -> Any:
@@ -80,6 +86,8 @@ def _masked(data: Array, *masks: Array | None) -> Masked:
 
 
 def _elementwise(function: Function, *args: object, **kwargs: object) -> Masked:
+    if kwargs.get("out") is not None and kwargs["out"] is not args[0]:
+        raise NotTraceable("out= beside a masked array", "assign the result")
     masks = [parts_of(x)[1] for x in (*args, *kwargs.values())]
     return _masked(_on_data(function, *args, **kwargs), *masks)
 
@@ -112,10 +120,10 @@ def _reduced(name: str, x: Masked, axis: Any = None, *, keepdims: bool = False, 
         variance = _reduced("sum", squares, **over, **options).data / count
         return Masked(np.sqrt(variance) if name == "std" else variance, count <= 0)
     if name == "mean":
-        total = _reduced("sum", x, **over, **options).data
-        return Masked(
-            (total / count).astype(np.float16) if x.dtype == np.float16 else total / count, count == 0
-        )
+        is_half = x.dtype == np.float16 and options.get("dtype") is None  # whose sum may overflow
+        x = x.astype(np.float32) if is_half else x
+        mean = _reduced("sum", x, **over, **options).data / count
+        return Masked(mean.astype(np.float16) if is_half else mean, count == 0)
     op = {"any": "sum", "all": "prod"}.get(name, name.removeprefix("arg"))
     result = getattr(np, name)(x.filled(neutral(op, x.data)), **over, **options)
     return result if name.startswith("arg") else Masked(result, count == 0)
@@ -150,7 +158,7 @@ def _rule(name: str, family: Family | None) -> Function:
 
 class Masked(NDArrayOperatorsMixin, WrappedSymbolic):
     __slots__ = ("data", "mask")
-    __array_priority__ = 100
+    __array_priority__ = 100  # so that a plain stand-in leaves its operators to this
     wrapper = Wrapper.MASKED
 
     def __init__(self, data: Array, mask: Array) -> None:

@@ -49,10 +49,10 @@ def written(out: Any, mask: Array) -> Array:
     return out
 
 
-def data_of_out(out: object) -> object:
-    if wrapper_of(out) is not Wrapper.MASKED:
-        raise TypeError(f"out must be a masked array, as the result is, not {type(out).__name__}")
-    return np.asarray(out)
+def check_out(out: object, is_masked: bool) -> None:
+    if (wrapper_of(out) is Wrapper.MASKED) != is_masked:
+        kind = "a masked array" if is_masked else "a plain array"
+        raise TypeError(f"out must be {kind}, as the result is, not {type(out).__name__}")
 
 
 def filled(data: Array, mask: Array | None, value: float) -> Array:
@@ -83,7 +83,9 @@ class MaskedCall(Call):
 
     def run(self, rule: Callable[[MaskedCall], object]) -> object:
         if self._out is not None and not isinstance(self.get("dtype"), QType):
-            self["out"] = data_of_out(self._out)
+            check_out(self._out, is_masked=True)
+            is_in_place = self._out is self._like  # which a scatter tells by identity
+            self["out"] = self[self.first] if is_in_place else np.asarray(self._out)
         return rule(self)
 
     def result(self, data: Array, mask: Array) -> Array:
@@ -136,7 +138,8 @@ def pool(call: MaskedCall) -> Array:
     reduction = REDUCTIONS[arguments.choice(call["op"], "op", list(REDUCTIONS))]
     asked = int(call["op"] != "count") if call["min_count"] is None else call["min_count"]
     fewest = max(arguments.integer(asked, "min_count", least=0), int(not reduction.has_empty_value))
-    counting = dict.fromkeys(("weights", "clamp", "min_count", "fill_value", "q"), None) | {"ddof": 0}
+    counting: dict[str, object] = {"ddof": 0, "count_include_pad": False}
+    counting |= dict.fromkeys(("weights", "clamp", "min_count", "fill_value", "q"))
     if call.get("weights") is not None and call["window"] is None:
         counting["window"] = call.window()
     # A narrow count saturates, which keeps it on the right side of `fewest`.

@@ -46,8 +46,8 @@ def wrapper_of(x: object) -> Wrapper | None:
         return Wrapper.NAMED
     if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         return Wrapper.MASKED
-    is_ours = any(base.__module__.startswith("xops.") for base in kind.__mro__)
     if not is_literal(x):
+        is_ours = any(str(base.__module__).startswith("xops.") for base in kind.__mro__)
         if not (is_ours or issubclass(kind, np.generic) or library_of(x)) and _is_readable(x):
             return Wrapper.READABLE
         ARRAY_TYPES.add(kind)
@@ -62,9 +62,9 @@ def is_literal(x: object) -> bool:
 
 def holds_numbers(x: object) -> bool:
     """Whether it is a list, or a list of lists, that starts with a number."""
-    return type(x) is list and any(
-        isinstance(item, int | float | np.number) or holds_numbers(item) for item in x[:1]
-    )
+    if type(x) is not list or not x:
+        return False
+    return isinstance(x[0], int | float | np.number) or holds_numbers(x[0])
 
 
 def _is_readable(x: Any) -> bool:
