@@ -53,8 +53,7 @@ def test_a_default_that_the_cells_cannot_hold(address, default, error):
 @pytest.mark.parametrize(
     ("x", "address", "error", "message"),
     [
-        ([1, 2], {0: 0}, TypeError, "t must be a Tensor or an array, not [1, 2]"),
-        (np.ma.array([1]), {0: 0}, TypeError, "masked array"),
+        ("ab", {0: 0}, TypeError, "t must be a Tensor or an array, not 'ab'"),
         (np.array(["p"]), {0: 0}, TypeError, "not a supported dtype"),
         (np.ones(2), {1: 0}, ValueError, "axis 1 is out of range"),
         (np.ones(2), {"x": 0}, TypeError, "axis must be an integer, not 'x'"),

@@ -43,8 +43,11 @@ def reversed_in_memory(array):
 def test_unusual_numpy_memory(backend, name):
     for convert in (big_endian, field_of_a_record, read_only, unaligned, subclass, reversed_in_memory):
         backend.check(OTHERS[name](convert(X)), OTHERS[name](X))
-    with refused(TypeError, name, "mask"):
-        OTHERS[name](np.ma.masked_array(X))
+    if name in ("cast", "from_blocks"):  # a QArray or a Tensor has no mask
+        with refused(TypeError, name, "mask"):
+            OTHERS[name](np.ma.masked_array(X))
+    else:
+        backend.check(np.asarray(OTHERS[name](np.ma.masked_array(X))), OTHERS[name](X))
 
 
 @every_op
