@@ -106,6 +106,7 @@ def test_numpy_masks_scales_and_weights(backend):
     for call in (
         lambda x: xops.pool(x, "max", (2, 2), where=X[0] > 0),
         lambda x: xops.gather_reduce(x, INDICES, "sum", weights=weights),
+        lambda x: xops.peek(x, {1: INDICES[::-1]}),
         lambda x: xops.cast(
             xops.gather(xops.cast(x, xops.QType("int8", scales, axis=0)), INDICES), "float32"
         ),

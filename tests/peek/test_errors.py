@@ -70,8 +70,6 @@ def test_arrays_of_two_libraries():
     torch = pytest.importorskip("torch")
     with pytest.raises(TypeError, match=r"address\['a'\] is a torch array, but the cells are in a numpy"):
         peek(Tensor.parse(LITERAL), FULL | {"a": torch.tensor([1])})
-    with pytest.raises(TypeError, match=r"address\[0\] is a numpy array, but the cells are in a torch"):
-        peek(torch.ones(2), {0: np.array([1])})
 
 
 def test_encoded_labels_belong_to_one_dimension_of_one_tensor():

@@ -114,6 +114,8 @@ def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
     if type(entry) is float:
         return int(entry) if -1 < entry < size else MISS
     what = f"address[{name!r}]"
+    if type(entry) is np.ndarray and not isinstance(values, np.ndarray):  # in a layout that any library takes
+        return beside(_numeric(entry.astype(entry.dtype.newbyteorder("=")), what), values)
     if labels.is_sequence(entry):
         return beside(_numeric(labels.index_column(entry, what), what), values)
     if library_of(entry) is not None:
