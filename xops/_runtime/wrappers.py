@@ -82,6 +82,14 @@ def unwrapped(function: Callable[..., object], arguments: dict[str, Any]) -> Any
     return loaded("calls").call(function, arguments)
 
 
+def _called_again(function: Callable[..., object], arguments: dict[str, Any]) -> object:
+    return function(arguments.pop(next(iter(arguments))), **arguments)
+
+
+# ``torch.compile(xops.pool)`` traces the function's own code. Calling it again leads to its stand-in.
+vars(unwrapped)["_torchdynamo_inline"] = _called_again
+
+
 def loaded(name: str) -> ModuleType:
     """A module of `xops._inputs`, which would slow ``import xops``."""
     if name not in _loaded:
