@@ -13,6 +13,8 @@ PEERS = {
     "polars": "with_frames:Polars",
     "pyarrow": "with_frames:PyArrow",
     "opencv": "with_opencv:OpenCv",
+    "xarray": "with_xarray:Xarray",
+    "xarray+bottleneck": "with_xarray:WithBottleneck",
     "scipy": "with_scipy:SciPy",
     "bottleneck": "with_bottleneck:Bottleneck",
     "tinybrain": "with_tinybrain:Tinybrain",

@@ -14,6 +14,7 @@ from xops._runtime.control import current_route
 from xops._runtime.naming import naming
 from xops._runtime.operands import library_for
 from xops._runtime.public import public
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 
 @public()
@@ -47,6 +48,8 @@ def peek(t: object, address: Mapping[Any, object], *, default: Any = 0) -> Any:
     Tensor.parse('tensor(user{}):{ann:2.0, bob:4.0}')
     """
     if type(t) is not Tensor:
+        if type(t) not in ARRAY_TYPES:
+            return unwrapped(peek, {"t": t, "address": address, "default": default})
         with naming("peek"):
             if library_of(t) is None:
                 raise TypeError(f"t must be a Tensor or an array, not {reprlib.repr(t)}")
