@@ -39,8 +39,15 @@ def quantized_results(x: Foreign) -> None:
     q = assert_type(xops.cast(x, xops.calibrate(x, "int8")), xops.QArray)
     assert_type(xops.cast(x, "mxfp4"), xops.QArray)
     assert_type(xops.cast(q, "float32"), Any)
+    assert_type(xops.QArray.concat([q, q[1:]], axis=-1).to_device("cpu"), xops.QArray)
+    assert_type(xops.QArray.from_arrays(q.to_arrays()).nbytes, int)
     assert_type(xops.pool(q, "sum", 2), Any)
     assert_type(xops.gather_reduce(q, x, "sum"), Any)
+
+
+def tables() -> None:
+    t = assert_type(xops.Tensor.load("users.npz", mmap=True), xops.Tensor)
+    assert_type(t.updated({"user": ["ann"]}, [1]).without({"user": "bob"}), xops.Tensor)
 
 
 def a_misspelt_option_is_an_error(x: Foreign) -> None:

@@ -13,13 +13,15 @@ import pytest
 
 from tests.matrix import assert_same
 from tests.peek.model import dtype_of
-from xops import QArray, QType, Tensor, cast, peek
+from xops import QArray, QType, Tensor, cast, peek, route
+from xops._cast.saving import VERSION
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parents[2] / "shared" / "stored"
 FILES = {"tensors.json", "qarrays.json", "objects.pickle"}
 
 NESTS_BY_NAME = {"1e09bce"}  # the releases whose literals need nesting="by_name"
+SAVES_NOTHING = {"1e09bce"}  # those from before `Tensor.save`
 
 
 def releases(root):
@@ -38,11 +40,12 @@ def unpickled(folder):
     return pickle.loads((folder / "objects.pickle").read_bytes())
 
 
-def samples(kind):
+def samples(kind, but=()):
     found = [
         pytest.param(folder, name, sample, id=f"{place}-{name}")
         for place, folder in FOLDERS.items()
         for name, sample in described(folder, kind).items()
+        if folder.name not in but
     ]
     return pytest.mark.parametrize(("folder", "name", "sample"), found)
 
@@ -72,7 +75,9 @@ def test_nothing_stored_is_passed_over(root):
         pytest.skip(f"{root} is absent")
     assert releases(root)
     for folder in releases(root):
-        assert {path.name for path in folder.iterdir()} == FILES
+        assert {path.name for path in folder.iterdir()} == FILES | (
+            set() if folder.name in SAVES_NOTHING else {"saved"}
+        )
         objects = unpickled(folder)
         assert objects.keys() <= {"tensors", "qarrays", "qtypes"}
         for kind in ("tensors", "qarrays"):
@@ -100,6 +105,14 @@ def test_pickled_tensors(folder, name, sample):
     check_tensor(unpickled(folder)["tensors"][name], sample)
 
 
+@samples("tensors", but=SAVES_NOTHING)
+@pytest.mark.parametrize("how", ["auto", "portable"])
+def test_saved_tensors(folder, name, sample, how):
+    with route(how):
+        for mmap in (False, True):
+            check_tensor(Tensor.load(folder / "saved" / f"{name}.npz", mmap=mmap), sample)
+
+
 @samples("qarrays")
 def test_quantized_bytes(backend, folder, name, sample):
     data = np.array(sample["data_bytes"], "uint8")
@@ -118,3 +131,16 @@ def test_pickled_quantized_arrays_and_types(folder, name, sample):
     assert_same(cast(q, "float32"), values_of(sample, "float32"), signed_zeros=True)
     if "qtypes" in objects:
         assert objects["qtypes"][name] == qtype_of(sample)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_arrays(version):
+    with np.load(HERE / f"arrays-{version}.npz") as file:
+        names = [name for name in file if "/" not in name]
+        assert names
+        for name in names:
+            arrays = {key.partition("/")[2]: file[key] for key in file if key.startswith(f"{name}/")}
+            q = QArray.from_arrays(arrays)
+            assert_same(np.asarray(q), file[name], signed_zeros=True)
+            if version == VERSION:  # what is written changes only with the version
+                np.testing.assert_equal(q.to_arrays(), arrays)

@@ -3,6 +3,9 @@
     python -m tests.stored.write_samples tests/stored/<commit>
 
 Run it once for each release. Never write a folder again: it stands for what users have on disk.
+Likewise, once for each version of `QArray.to_arrays`:
+
+    python -m tests.stored.write_samples tests/stored/arrays-<version>.npz
 """
 
 import json
@@ -24,6 +27,10 @@ BFLOAT16 = np.arange(0, 2**16, 127, dtype="uint16")[:512].view(ml_dtypes.bfloat1
 TENSORS = {
     "labels": ("tensor<float>(word{},x[2])", {"word": LABELS}, np.arange(20).reshape(10, 2) / 7),
     "integer_labels": ("tensor<int8>(id{},x[2])", {"id": [2**40, -1]}, [[-128, 127], [3, 0]]),
+    "close_labels": ("tensor(id{})", {"id": np.int8([3, -1, 2])}, [1, 2, 3]),
+    "32_bit_labels": ("tensor(id{})", {"id": np.arange(20) * 100_003}, np.arange(20)),
+    "unsigned_labels": ("tensor(id{})", {"id": [2**64 - 1, 2**63, 5]}, [1, 2, 3]),
+    "long_labels": ("tensor(word{})", {"word": ["ab" * n for n in range(20)]}, np.arange(20)),
     "general_form": ("tensor(to{},from{})", {"to": ["p", "q"], "from": ["q", "q"]}, [0.1, -1e-300]),
     "bfloat16": ("tensor<bfloat16>(x[512])", {}, [BFLOAT16]),
     "not_finite": ("tensor(k{})", {"k": ["inf", "nan", "low", "zero"]}, [np.inf, np.nan, -np.inf, -0.0]),
@@ -93,9 +100,29 @@ def main(folder):
     folder.mkdir()
     write_json(folder / "tensors.json", {name: describe_tensor(each) for name, each in tensors.items()})
     write_json(folder / "qarrays.json", {name: describe_qarray(each) for name, each in qarrays.items()})
+    (folder / "saved").mkdir()
+    for name, tensor in tensors.items():
+        tensor.save(folder / "saved" / f"{name}.npz")
     objects = {"tensors": tensors, "qarrays": qarrays, "qtypes": QTYPES}
     (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
 
 
+def write_arrays(path):
+    """Each sample's entries are named "sample/entry", and its real values "sample"."""
+    x = np.linspace(-5, 4, 2 * 35, dtype="float32").reshape(2, 35)
+    types = {
+        **{name: name for name in ("mxfp4", "mxfp8", "nvfp4", "nf4", "q8_0", "q4_0")},
+        "raster": xops.QType("int16", 0.01, offset=-1.15, nodata=-385),
+        "bands": xops.QType("uint2", [2, -3], [3, 1], axis=0, offset=[0.5, 1], scale_dtype="bfloat16"),
+        "tiles": xops.calibrate(x, "int4", block=(2, 8), scale_dtype="float16"),
+    }
+    samples = {name: xops.cast(x, qtype) for name, qtype in types.items()}
+    samples["element"] = samples["q8_0"][1, 2]
+    entries = {f"{name}/{key}": array for name, q in samples.items() for key, array in q.to_arrays().items()}
+    with path.open("xb") as file:
+        np.savez_compressed(file, **entries, **{name: np.asarray(q) for name, q in samples.items()})
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    path = Path(sys.argv[1])
+    (write_arrays if path.suffix == ".npz" else main)(path)

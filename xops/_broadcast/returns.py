@@ -12,7 +12,7 @@ from xops._broadcast.refusals import NotTraceable
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.steps import Recorded
 from xops._broadcast.trace import Trace
-from xops._cast.qarray import Parts, QArray, data_of, data_of_out, finished, flattened
+from xops._cast.qarray import Parts, QArray, data_of, data_of_out, finished, flattened_to_arrays
 from xops._cast.qtype import QType, stand_ins_of, with_computed
 from xops._runtime.adapters import library_of
 from xops._runtime.dispatch import run
@@ -36,7 +36,7 @@ class Returned(NamedTuple):
         arrays = list(map(data_of, results))
         if set(map(type, arrays)) != {Traced}:
             _check_returned(returned, arrays)
-        parts = [flattened(x) if type(x) is QArray else None for x in results]
+        parts = [flattened_to_arrays(x) if type(x) is QArray else None for x in results]
         arrays += [x for q in parts if q for x in (*stand_ins_of(q.qtype), q.real) if x is not None]
         trace.trust(*arrays)  # the function has returned, and can change nothing now
         steps = tuple([trace.value_of(x)._step for x in arrays])

@@ -15,6 +15,7 @@ from xops._runtime.cache import BoundedCache
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array, DTypeLike
+from xops._runtime.wrappers import ARRAY_TYPES, unwrapped
 
 Rounding = Literal["trunc", "floor", "ceil", "half_even", "half_away"]
 Overflow = Literal["saturate", "ieee", "wrap", "raise"]
@@ -29,6 +30,7 @@ def cast(
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
+    nan: int | None = None,
     out: object = None,
 ) -> QArray: ...
 @overload
@@ -38,6 +40,7 @@ def cast(
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
+    nan: int | None = None,
     out: object = None,
 ) -> Any: ...
 @overload
@@ -47,11 +50,18 @@ def cast(
     *,
     rounding: Rounding | None = None,
     overflow: Overflow | None = None,
+    nan: int | None = None,
     out: object = None,
 ) -> Array: ...
 @public()
 def cast(
-    x: object, dtype: DTypeLike, *, rounding: object = None, overflow: object = None, out: object = None
+    x: object,
+    dtype: DTypeLike,
+    *,
+    rounding: object = None,
+    overflow: object = None,
+    nan: object = None,
+    out: object = None,
 ) -> object:
     """Convert, quantize or dequantize, with the same bits on every library and device.
 
@@ -67,8 +77,10 @@ def cast(
         always round once, to nearest even.
     overflow : {"saturate", "ieee", "wrap", "raise"}, optional
         By default integers and 8-bit floats saturate, and wider floats become infinite
-        (``"ieee"``). ``"wrap"`` is for integer to integer. NaN becomes the integer 0, or the zero
-        point, except that ``"raise"`` refuses it.
+        (``"ieee"``). ``"wrap"`` is for integer to integer.
+    nan : int, optional
+        What NaN becomes in an integer result, or its code in a quantized one. By default it becomes 0
+        or the zero point, and ``overflow="raise"`` refuses it.
     out : array or QArray, optional
         Where to write the result.
 
@@ -85,11 +97,19 @@ def cast(
     --------
     >>> xops.cast(np.asarray([-1.0, 2.7, 300.0, np.nan]), "uint8")
     array([  0,   2, 255,   0], dtype=uint8)
+    >>> xops.cast(np.asarray([2.7, np.nan]), "int16", nan=-9999)
+    array([    2, -9999], dtype=int16)
     >>> xops.cast(np.asarray([0.5, 1.5, 2.5]), xops.QType("int8", 1.0, 1))
     QArray(array([1, 3, 3], dtype=int8), QType('int8', 1.0, 1))
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(cast, locals())
     if type(dtype) is QType:
-        return quantize(x, dtype, rounding, overflow, out)
+        return quantize(x, dtype, rounding, overflow, nan, out)
+    if nan is not None:
+        if isinstance(dtype, str) and dtype in NAMED_FORMATS:
+            raise ValueError(f"cast: {dtype} has its own rules, and takes no nan")
+        return run(Cast.of(dtypes.resolve(dtype, "cast: dtype"), rounding, overflow, nan), (x,), out)
     try:  # with the type, since some libraries warn when their dtype is compared with another's
         definition = _casts[type(dtype), dtype, rounding, overflow]
     except (KeyError, TypeError):

@@ -135,6 +135,8 @@ class QuantizeNamed(TakesQArray):
     format_name: str
     as_bits: bool
 
+    passes_gradient = False
+
     def define(self, x: Node) -> tuple[Node, ...]:
         if x.dtype.kind == "c":
             raise TypeError(f"x must hold real numbers, not {x.dtype}")
@@ -158,10 +160,6 @@ class QuantizeNamed(TakesQArray):
             movement.reshaped(scale, scale_shape),
             *more,
         )
-
-    @property
-    def for_gradient(self) -> None:
-        return None
 
 
 def _places(column: Node) -> Node:

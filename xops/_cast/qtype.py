@@ -12,6 +12,7 @@ from xops._cast.definitions import TO_FLOAT32, Cast
 from xops._cast.quantized import Axes, Form, checked_form
 from xops._ir import dtypes
 from xops._ir.graph import Node
+from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Op
 from xops._runtime.dispatch import run
 from xops._runtime.naming import naming
@@ -198,7 +199,10 @@ def _rebuild(storage: str, scale: object, zero_point: object, axis: int | None, 
 def _restore(options: dict[str, Any], *stored: object) -> QType:
     """Pickles call this. It checks no values, since a named format marks a block with a NaN scale."""
     form = checked_form(**options)
-    numbers = [HostData(np.array(x["values"], x["dtype"])) if type(x) is dict else x for x in stored]
+    numbers = [
+        HostData(np.array(x["values"], x["dtype"]).reshape(x["shape"])) if type(x) is dict else x
+        for x in stored
+    ]
     form.check_numbers([*map(_shape, numbers)])
     return assembled(form, *numbers)
 
@@ -254,6 +258,22 @@ def as_number(array: Any) -> object:
     return library.elements([array]).number(array)
 
 
+def are_same(a: object, b: object) -> bool:
+    """Whether either of two held numbers can stand for the other. Hidden values and gradients cannot tell."""
+    if a is b:
+        return True
+    if _shape(a) != _shape(b):
+        return False
+    values = []
+    for x in (a, b):
+        if (library := library_of(x)) and library.is_concrete(x) and not library.is_differentiated(x):
+            x = library.to_host(x)
+        elif not isinstance(x, int | float | HostData):
+            return False
+        values.append(np.asarray(getattr(x, "array", x)))
+    return np.array_equal(values[0], values[1])
+
+
 def _widened(form: Form, scale: object, tensor_scale: object) -> object:
     """The scale as float32, times any `tensor_scale`."""
     if isinstance(scale, float) and tensor_scale is None:
@@ -285,7 +305,7 @@ def _plain(numbers: object, definition: Cast) -> object:
 def _stored(numbers: object) -> object:
     """A learned tensor is itself, so that a copy of a model learns the copy of its parameter."""
     if isinstance(numbers, HostData):
-        return {"values": numbers.array.tolist(), "dtype": numbers.dtype.name}
+        return {"values": numbers.array.tolist(), "dtype": numbers.dtype.name, "shape": numbers.shape}
     return numbers.detach() if hasattr(numbers, "detach") else numbers
 
 

@@ -47,6 +47,7 @@ class Dense(NamedTuple):
 
 class Library(Generic[Native]):
     _dialect: Dialect | None = None
+    takes_over_numpy = False  # whether a call whose `x` is NumPy's moves to this library
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -105,6 +106,10 @@ class Library(Generic[Native]):
         """Whether the gradient of what is computed from `x` may be taken."""
         return False
 
+    def watched(self, x: Native) -> Native | None:
+        """`x` with no copy, but its gradient raises if `x` has changed by then. None if that cannot be."""
+        return None
+
     def own_plan(
         self,
         portable: PortablePlan,
@@ -125,6 +130,10 @@ class Library(Generic[Native]):
     def from_host(self, values: np.ndarray, like: Native) -> Native:
         """A NumPy array's values, beside `like`."""
         return array_api_compat.array_namespace(like).asarray(values, device=self.device(like))
+
+    def share_host(self, values: np.ndarray, like: Native) -> Native | None:
+        """`from_host` with no copy, if the library can do that."""
+        return None
 
     def to_host(self, x: Any) -> np.ndarray:
         """The values of `x` as a NumPy array, which may share its memory."""

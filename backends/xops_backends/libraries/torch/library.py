@@ -32,6 +32,7 @@ from xops_backends.libraries.torch.private import (
     is_transforming,
     is_wrapper,
     only_calls_forward,
+    plain_apply,
     stream_of,
 )
 
@@ -108,6 +109,21 @@ def _obstacle(x: torch.Tensor) -> str | None:
     if x.is_neg() or x.is_conj():
         return "a tensor is a lazily negated or conjugated view"
     return None
+
+
+class _Watch(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(x)
+        return x.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        _ = ctx.saved_tensors  # which raises if it was changed in place
+        return gradient
+
+
+_watch = plain_apply(_Watch)
 
 
 class Torch(CompiledLibrary[torch.Tensor]):
@@ -196,6 +212,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
             return _needs_gradient(x)
         return (_needs_gradient(x) or not _is_only_compiling()) and not is_exporting_to_onnx()
 
+    def watched(self, x: torch.Tensor) -> torch.Tensor | None:
+        return _watch(x) if _needs_gradient(x) and self.is_concrete(x) else None
+
     def own_plan(
         self,
         portable: PortablePlan,
@@ -242,6 +261,16 @@ class Torch(CompiledLibrary[torch.Tensor]):
             if values.dtype.name == "bfloat16":  # torch and NumPy exchange it only as bits
                 return torch.tensor(values.view("int16"), device=like.device).view(torch.bfloat16)
             return torch.tensor(values, device=like.device)
+
+    def share_host(self, values: np.ndarray, like: torch.Tensor) -> torch.Tensor | None:
+        if not (like.is_cpu and values.flags.writeable and self.is_concrete(like)):
+            return None
+        if torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):
+                return self.share_host(values, like)
+        if values.dtype.kind == "V":
+            return torch.from_numpy(values.view("int16")).view(torch.bfloat16)
+        return torch.from_numpy(values)
 
     def to_host(self, x: torch.Tensor) -> np.ndarray:
         if x.dtype is torch.bfloat16:
