@@ -185,3 +185,13 @@ def test_a_compiled_fused_function_changes_what_it_captured(size):
         return rows + xops.gather(table, i)
 
     assert_equal(compiled(lambda i: xops.broadcast(fn, i))(torch.tensor([0, 3])), torch.full((2,), 1.5))
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, xops.fuse], ids=["plain", "fused"])
+def test_one_computed_scale_where_the_graph_runs_as_python(wrap):
+    def quantized(x):
+        return xops.cast(x, xops.calibrate(x, "uint8"))
+
+    x = torch.tensor([-1.0, 0.5, 126.5])
+    found = torch.compile(wrap(quantized), backend="eager", fullgraph=True)(x)
+    assert (found.data.tolist(), found.qtype) == ([0, 3, 255], xops.QType("uint8", 0.5, 2))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
-from xops._cast.qtype import QType, assembled
+from xops._cast.qtype import QType, assembled, keeps_arrays
 from xops._cast.quantized import Axes, Form, bits_dtype, checked_form
 from xops._cast.scales import narrowed, zero_point_rule
-from xops._ir import arguments, cast_rules, dtypes, graph
+from xops._ir import arguments, cast_rules, dtypes, formats, graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, bool_, float32, float64, int32
 from xops._ir.element import element
@@ -71,23 +72,37 @@ def calibrate(
         return unwrapped(calibrate, locals())
     with naming("calibrate"):
         library = None if isinstance(x, Symbolic) else library_for(x)
-        form = checked_form(storage, axis, block, scale_dtype)
-        symmetric = arguments.flag(symmetric, "symmetric") or form.format.dtype.is_float
-        if symmetric and form.format.dtype.bits == 1:
-            raise ValueError(f"symmetric needs a code on each side of zero, which {form.storage} lacks")
-    scale, *rest = run(_Covering.of(form, symmetric), (x,))
-    zero = rest[0] if rest else _middle(form.format.dtype)
-    if form.axis is None and library and library.is_concrete(scale):
+        names = formats.resolve(storage).name, dtypes.resolve(scale_dtype, "scale_dtype").name
+        op = _Covering.of(*names, axis, block, symmetric)
+        form, is_symmetric = op.form, op.is_symmetric
+    scale, *rest = run(op, (x,))
+    zero = _middle(form.format.dtype) if is_symmetric else rest[0]
+    if form.axis is None and library and library.is_concrete(scale) and not keeps_arrays.get():
         scale, zero = library.elements([scale]).number(scale), int(zero)
     return assembled(form, scale, zero)
 
 
 class _Covering(Op):
-    """Gives the scale, and the zero point unless it is `symmetric`."""
+    """Gives the scale, and the zero point unless it `is_symmetric`."""
 
     name = "calibrate"
-    form: Form
-    symmetric: bool
+    storage: str
+    scale_dtype: str
+    axis: object
+    block: object
+    symmetric: object
+
+    @functools.cached_property
+    def form(self) -> Form:
+        return checked_form(self.storage, self.axis, self.block, self.scale_dtype)
+
+    @functools.cached_property
+    def is_symmetric(self) -> bool:
+        dtype = self.form.format.dtype
+        symmetric = arguments.flag(self.symmetric, "symmetric") or dtype.is_float
+        if symmetric and dtype.bits == 1:
+            raise ValueError(f"symmetric needs a code on each side of zero, which {self.storage} lacks")
+        return symmetric
 
     def define(self, x: Node) -> tuple[Node, ...]:
         if x.dtype.kind == "c":
@@ -96,7 +111,7 @@ class _Covering(Op):
         largest = x.dtype.max if x.dtype.is_float else math.inf  # casts to integers saturate
         x = convert(x, float64 if x.dtype.bits >= 32 and x.dtype is not float32 else float32)
         x, options = x if scale_dtype is float32 else detached(x), (storage, scale_dtype, largest)
-        if self.symmetric:
+        if self.is_symmetric:
             (size,) = _finite_extremes(call("abs", x.dtype, x), (MAX,), self.form)
             scale, zero = graph.apply(_symmetric_scale, float32, size, options=options), []
         else:

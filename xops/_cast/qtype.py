@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -250,10 +251,19 @@ def with_computed(qtype: QType, arrays: Iterator[Any]) -> QType:
     return assembled(qtype._form, *numbers)
 
 
+# Set where a result must have the same arrays as it had when it was traced.
+keeps_arrays = ContextVar("xops.keeps_arrays", default=False)
+
+
 def as_number(array: Any) -> object:
     """`array`, or its one number where that can be read and has no gradient."""
     library = library_for(array)
-    if array.shape or not library.is_concrete(array) or library.is_differentiated(array):
+    if (
+        array.shape
+        or not library.is_concrete(array)
+        or library.is_differentiated(array)
+        or keeps_arrays.get()
+    ):
         return array
     return library.elements([array]).number(array)
 

@@ -20,6 +20,7 @@ from xops._broadcast.spellings.table import TABLE
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.trace import current_trace
 from xops._cast.qarray import QArray, flattened, unflattened
+from xops._cast.qtype import keeps_arrays
 from xops._ir import dtypes
 from xops._ir.symbols import pinned
 from xops._runtime.options import holds_symbol
@@ -42,7 +43,7 @@ def call(path: str, arguments: Form, *given: torch.Tensor) -> Tensors:
         args, kwargs = decoded(arguments, tensors)
         return pkgutil.resolve_name(path)(*args, **kwargs)
 
-    return _handed_back(_pinning_if_refused(called, arguments, given))
+    return _run(called, arguments, given)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -53,7 +54,7 @@ def replay(tape: Sequence[Entry], returned: Form, out: Form, *given: torch.Tenso
         fn = functools.partial(_play, tape, returned, tensors)
         return fused_call(fn, tensors[:1], {}, decoded(out, tensors), False)
 
-    return _handed_back(_pinning_if_refused(called, tuple(tape), given))
+    return _run(called, tuple(tape), given)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -117,6 +118,15 @@ def _play(tape: Sequence[Entry], returned: Form, tensors: Sequence[torch.Tensor]
             step = functools.partial(pkgutil.resolve_name(path), *args, **kwargs)
             steps.append(fused_call(step, (), {}, None, by_numpy))
     return decoded(returned, tensors, steps)
+
+
+def _run(function: Callable[[Form, Tensors], object], form: Form, tensors: Tensors) -> Tensors:
+    """Some backends call a node again on real tensors, where it must give as many."""
+    token = keeps_arrays.set(True)
+    try:
+        return _handed_back(_pinning_if_refused(function, form, tensors))
+    finally:
+        keeps_arrays.reset(token)
 
 
 def _pinning_if_refused(function: Callable[[Form, Tensors], object], form: Form, tensors: Tensors) -> object:
