@@ -9,12 +9,16 @@ from xops._ir import graph, movement
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
 from xops._ir.program import Access, Term
+from xops._ir.sizes import is_one
 
 
 def order_of(loads: Sequence[Access], shape: Shape, axes: range) -> tuple[int, ...]:
     """The memory order of the first load that spans `shape`, so that channels-last stays so."""
     order = list(range(len(shape)))
-    if any(load.indexed for load in loads) or all(map(_is_row_major, loads)):
+    for load in loads:
+        if load.indexed:
+            return _order_of_gather(load, shape, axes)
+    if all(map(_is_row_major, loads)):
         return tuple(order)  # whichever sizes are 1, so that no guard asks
     long = [axis for axis, size in enumerate(shape) if size != 1]
     for load in loads:
@@ -24,6 +28,19 @@ def order_of(loads: Sequence[Access], shape: Shape, axes: range) -> tuple[int, .
                 order[place] = axis
             break
     return tuple(order)
+
+
+def _order_of_gather(load: Access, shape: Shape, axes: range) -> tuple[int, ...]:
+    """Row-major, except that an axis which lies within the gathered ones in memory stays within them."""
+    kept = {term.axis for term in load.terms}
+    gathered = next((axis for axis, size in zip(axes, shape) if axis not in kept and not is_one(size)), -1)
+
+    def is_within(place: int) -> bool:
+        if axes[place] >= gathered or axes[place] not in kept:
+            return False
+        return all(abs(load.step(axes[place])) < abs(term.step) for term in load.indexed)
+
+    return tuple(sorted(range(len(axes)), key=is_within))
 
 
 def _is_row_major(load: Access) -> bool:
