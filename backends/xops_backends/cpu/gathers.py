@@ -74,6 +74,8 @@ def write(k: Frame, program: Program, staged: Staging, ranges: list[Range], lane
                 rest = stop - ((stop - start) & unrolled - 1)
                 with b.loop(start, rest, unrolled) as first:
                     group = [(*outer, first + offset) for offset in range(unrolled)]
+                    if not inside and (row or len(staged.values) > 1):  # a flat gather only loses by it
+                        block.prefetch_indices(Site((*outer, first + _BLOCK)))
                     if row or not block.gathers:
                         for at in group:
                             block.move(at, row, lanes)
@@ -129,6 +131,20 @@ class _Block:
         k.evaluate(program, program.results, site, self._values(site) | vectors)
         if len(site.at) > 1:  # the next row is likely to be read at the same places, or near them
             self._prefetch(Site(site.at).moved(len(site.at) - 2, site.at[-2] + 1))
+
+    def prefetch_indices(self, site: Site) -> None:
+        """The next block's then arrive while this one's rows are moved."""
+        k, program, arrays = self._k, self._program, {}
+        for number in program.needed_by(self._staged.values):
+            step, access = program.instructions[number], program.data[number]
+            if (
+                step.kind == "Load"
+                and not step.args
+                and any(term.axis == self._staged.axis for term in access.terms)
+            ):
+                arrays[access.slot] = access, step.dtype
+        for access, dtype in arrays.values():
+            k.memory(access, dtype, is_input=True).prefetch(k.locate(access, site, []).base)
 
     def _prefetch(self, site: Site, elements: int = 1) -> None:
         """A prefetch cannot fault, so `site` may lie past the block or the array."""
