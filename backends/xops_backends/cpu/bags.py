@@ -154,6 +154,7 @@ def _prefetch(k: Kernel, program: Program, site: Site, axis: int, length: int) -
             continue
         # A prefetch cannot fault, so the index as stored will do: the rule rarely changes it.
         stored = [n for n in program.needed_by(step.args) if steps[n].kind in LOADS and entry in varying[n]]
+        stored = stored or list(step.args)  # it is computed from the coordinates, as in a resize
         if len(stored) != 1 or not steps[stored[0]].dtype.is_integer:
             continue
         index = k.xp.astype(k.evaluate(program, stored, site)[stored[0]], int64)
