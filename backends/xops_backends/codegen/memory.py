@@ -176,7 +176,7 @@ class Memory:
 
     def load_run(self, offset: Vec, lanes: int) -> Vec:
         if (mask := self._odd_run_mask(lanes)) is not None:
-            return self._load_masked(offset, mask).shuffle(range(lanes))
+            return self.load_masked(offset, mask).shuffle(range(lanes))
         text = f"load {self._type(lanes)}, {self.address(offset)}, align 1{self._reading}"
         return self.b.value(text, self.stored, lanes)
 
@@ -261,7 +261,7 @@ class Memory:
                 for reached in (*range(element, low), *range(high, element + 1)):
                     needs[reached] = min(needs[reached], lane)
                 low, high = min(low, element), max(high, element)
-            return self._load_masked(base, self._span_mask(site, needs)), elements
+            return self.load_masked(base, self._span_mask(site, needs)), elements
         piece = min(1 << span.bit_length() - 1, max(self.b.machine.vector_bytes // self.stored.itemsize, 1))
         if span % piece == 0 or span == len(lanes):
             return self.load_run(base, span), elements
@@ -271,7 +271,7 @@ class Memory:
         positions = [element if element < whole else element + whole + piece - span for element in elements]
         return concatenated([self.load_run(base, whole), last]), positions
 
-    def _load_masked(self, offset: Vec, mask: Vec) -> Vec:
+    def load_masked(self, offset: Vec, mask: Vec) -> Vec:
         kind = f"<{mask.lanes} x {scalar_type(self.stored)}>"
         args = self.address(offset), "i32 1", mask.as_vector(), f"{kind} zeroinitializer"
         ref = self.b.call(
@@ -291,7 +291,7 @@ class Memory:
     def _load_leading(self, offset: Vec, site: Site) -> Vec:
         if self.b.machine.masks(self.stored.itemsize):
             mask = self._span_mask(site, range(site.width))
-            return self._load_masked(offset, mask).shuffle(range(site.width))
+            return self.load_masked(offset, mask).shuffle(range(site.width))
         if (
             site.count is not None
             and site.count.ref.isdigit()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xops._ir.graph import Shape
 from xops._ir.program import MapTask, Program
@@ -13,7 +13,7 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Vec
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
-from xops_backends.cpu import gathers, lookup
+from xops_backends.cpu import gathers, line_gathers, lookup, pair_gathers
 from xops_backends.cpu.kernel import (
     Kernel,
     Scheduled,
@@ -40,8 +40,17 @@ class MapSchedule(NamedTuple):
     stores: tuple[tuple[int, ...], ...]  # in groups that are written as one
 
 
-def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[MapSchedule]:
-    shape, program, ordered = axes.simplify_map(task)
+def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
+    task = axes.simplify_map(task)
+    if not task.ordered and axes.gathered_axes(task.program):
+        for special in (line_gathers.schedule, pair_gathers.schedule):
+            if scheduled := special(task, arguments, machine):
+                return scheduled
+    return _schedule(task, arguments, machine)
+
+
+def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[MapSchedule]:
+    shape, program, ordered = task
     last, gathered = len(shape) - 1, axes.gathered_axes(program)
     large = is_open(count := math.prod(shape)) or count >= _WORTH_SPECIALISING
     # Stores that may collide go one at a time.

@@ -16,7 +16,7 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.partials import Temporaries
-from xops_backends.cpu import bags, columns, elementwise, jit, rows, short_rows
+from xops_backends.cpu import bags, columns, elementwise, jit, line_gathers, rows, short_rows
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.long_folds import in_blocks
 from xops_backends.cpu.pool.schedule import BlockedTask
@@ -53,7 +53,7 @@ def schedule(task: Pass, arguments: Arguments, machine: Machine) -> Scheduled[An
         case RankTask():
             return rank_schedule(task, arguments, machine)
         case BagTask():
-            return bags.schedule(task, arguments, machine)
+            return line_gathers.schedule(task, arguments, machine) or bags.schedule(task, arguments, machine)
         case RowTask():
             return short_rows.schedule(task, arguments, machine) or rows.schedule(task, arguments, machine)
         case columns.RowsAndColumns():
