@@ -9,6 +9,7 @@ from xops._gather.api import gather, gather_elements, gather_nd, gather_reduce
 from xops._peek import Tensor, peek
 from xops._pool.api import adaptive_pool, argmax_pool, pool, unpool
 from xops._runtime.control import explain, get_num_threads, route, set_num_threads
+from xops._sample.api import resize, sample
 
 __version__ = "0.1.0"
 
@@ -31,7 +32,9 @@ __all__ = [
     "get_num_threads",
     "peek",
     "pool",
+    "resize",
     "route",
+    "sample",
     "set_num_threads",
     "sigmoid",
     "unpool",

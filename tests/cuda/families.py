@@ -137,6 +137,8 @@ FAMILIES = {
     "gather_elements": Family(xops.gather_elements, (data(9, 64), positions(9, 30, 64)), "l"),
     "gather_nd": Family(xops.gather_nd, (data(9, 9, 16), positions(9, 200, 2)), "ls"),
     "peek": Family(peek, (data(50, 8), positions(60, 400) * 1001), "ls"),
+    "warp": Family(xops.sample, (data(9, 9, 16), data(200, 2)), "ls"),
+    "resize": Family(lambda x: xops.resize(x, (18, 4), axes=(0, 1)), (data(9, 8, 16),), "ls"),
     "bags": Family(bags("mean", padding_index=3), (data(50, 32), positions(50, 40, 7)), "ls", 2),
     "ragged bags": Family(ragged_bags, (data(50, 32), positions(50, 90), np.array([0, 0, 7, 60])), "ls"),
     "quantized bags": Family(

@@ -55,6 +55,7 @@ DYNAMIC = {
     "global": lambda x, i: xops.adaptive_pool(x, "mean", (1, 1)),
     "whole window": lambda x, i: xops.pool(x, "max", x.shape[-2:]),
     "adaptive max": lambda x, i: xops.adaptive_pool(x, "max", (x.shape[2] // 2, 3)),
+    "half as high": lambda x, i: xops.resize(x, (x.shape[2] // 2, 5), method="nearest"),
     "integer mean": lambda x, i: xops.adaptive_pool(xops.cast(x * 50, "int8"), "mean", (2, 2), dtype="int8"),
     "elements": lambda x, i: xops.gather_elements(x[:, 0, 0], x[:, 1, 0].long(), axis=1, mode="wrap"),
     "gather_nd": lambda x, i: xops.gather_nd(x, torch.stack([i, i], -1), mode="clip"),

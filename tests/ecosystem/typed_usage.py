@@ -29,6 +29,8 @@ def a_result_has_the_type_of_its_input(x: Foreign, array: NDArray[np.float32]) -
     assert_type(xops.gather_elements(x, x), Foreign)
     assert_type(xops.gather_nd(x, x), Foreign)
     assert_type(xops.gather_reduce(x, x, "sum"), Foreign)
+    assert_type(xops.sample(x, x, pad_mode="edge"), Foreign)
+    assert_type(xops.resize(x, (2, 3), method="area"), Foreign)
     assert_type(xops.cast(x, "int8", rounding="floor"), Foreign)
     assert_type(xops.sigmoid(x), Foreign)
     assert_type(xops.broadcast(double, x), Foreign)

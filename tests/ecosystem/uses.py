@@ -36,6 +36,9 @@ SMOOTH = {
     "gather_nd": lambda x, i: xops.gather_nd(x, i),
     "bags": lambda x, i: xops.gather_reduce(x, i, "max"),
     "ragged_bags": lambda x, i: xops.gather_reduce(x, i[0], "sum", offsets=[0, 1], weights=x[0, 0, 0, :3]),
+    "sample": lambda x, i: xops.sample(x, x[:, 0, :, :2] * 2 + 2, axis=2, batch_dims=1),
+    "resize": lambda x, i: xops.resize(x, (9, 4)),
+    "antialias": lambda x, i: xops.resize(x, (4, 5), antialias=True),
     "peek": lambda x, i: xops.peek(x, {1: i, 3: 2}),
     "broadcast": lambda x, i: xops.broadcast(activation, x, x[0, :, :1, :1]),
 }

@@ -21,6 +21,8 @@ WITH_OUT = {
     "gather_reduce": lambda x: Call("gather_reduce", x, INDICES, "max"),
     "pool": lambda x: Call("pool", x, "max", (3, 3), stride=1, padding=1),
     "adaptive_pool": lambda x: Call("adaptive_pool", x, "min", (3, 5)),
+    "sample": lambda x: Call("sample", x, INDICES[:, :1] / 2 + 1, method="nearest"),
+    "resize": lambda x: Call("resize", x, 5, axes=0, method="nearest"),
     "cast": lambda x: Call("cast", x, "int32"),
     "broadcast": lambda x: Call("broadcast", twice_plus_one, x),
 }

@@ -12,7 +12,7 @@ from tests.matrix import FLOATS, GAP_BYTE, assert_same
 from tests.rules.ops import unchanged
 from tests.safety import guards
 from tests.safety.large_cases import FAMILIES, strides_for
-from xops_backends.cpu import bags, elementwise, jit, kernel, launch, rows
+from xops_backends.cpu import bags, elementwise, jit, kernel, launch, line_gathers, pair_gathers, rows
 from xops_backends.cpu.pool.lines import FromPaddedLine, Line, Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule
 from xops_backends.cpu.pool.taps import Taps
@@ -27,6 +27,10 @@ def paths_of(scheduled):
         found |= {s.style: True, "channels": s.lanes.channels, "whole rows": not s.lanes.ragged}
         found |= {"uncached": s.bypasses_caches}
         found |= {"staged": s.staged, "staged once": s.staged and s.staged.shared}
+    elif type(s) is line_gathers.LineSchedule:
+        found |= {"lines": True, "lines of pixels": s.line < len(s.tiled.axes) - 1, "lines of bags": s.load}
+    elif type(s) is pair_gathers.PairSchedule:
+        found |= {"pairs": True, "pairs of pixels": s.lanes.channels, "shared pairs": s.sharing}
     elif type(s) is PoolSchedule:
         for method in s.methods:
             name = "line" if isinstance(method, FromPaddedLine) else type(method).__name__.lower()

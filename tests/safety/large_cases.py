@@ -10,6 +10,7 @@ from tests import draw
 from tests.calls import Call
 from tests.draw import chance, pick
 from tests.matrix import FLOATS, lay_out
+from tests.sample.cases import PAD_MODES, coordinates
 
 COMMON = ("float32", "float32", "float32", "uint8", "uint8", "int8", "int16", "int32", "float16", "float64")
 RARE = ("bool", "uint16", "uint32", "int64", "uint64", "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -409,4 +410,23 @@ def rows(rng):
     return Case(xops.broadcast, over_rows, x, a, axes, kind, takes_out=kind not in ("kept", "siblings"))
 
 
-FAMILIES = {family.__name__: family for family in (maps, gathers, pools, stencils, bags, peeks, rows)}
+def samples(rng):
+    """Blends give the same bits on both routes, and so do means of small integers."""
+    channels, batch = pick(rng, ((), (), (2,), (3,), (3,), (4,), (9,))), pick(rng, ((), (), (3,)))
+    lengths, size = ((spread(rng, 1, 200), spread(rng, 1, 900)) for _ in range(2))
+    method, axis = pick(rng, ("linear", "linear", "linear", "nearest", "area")), len(batch)
+    is_mean = method == "area" or (method == "linear" and chance(rng, 0.2))
+    dtype = pick(rng, ("uint8", "int16") if is_mean else (*COMMON, "bool"))
+    x = operand(rng, (*batch, *lengths, *channels), dtype)
+    if is_mean or chance(rng, 0.4):
+        return Case(xops.resize, x, size, axes=(axis, axis + 1), method=method, antialias=is_mean)
+    smooth = np.indices(size).transpose(1, 2, 0) @ rng.normal(0, 0.4, (2, 2)) + rng.uniform(0, lengths)
+    points = pick(rng, (smooth, coordinates(rng, smooth.shape, lengths))).astype("float32")
+    return Case(
+        xops.sample, x, laid_out(rng, points), axis=axis, method=method, pad_mode=pick(rng, PAD_MODES)
+    )
+
+
+FAMILIES = {
+    family.__name__: family for family in (maps, gathers, samples, pools, stencils, bags, peeks, rows)
+}

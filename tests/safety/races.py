@@ -10,6 +10,7 @@ from tests.safety import guards
 from tests.safety.scenarios import in_background
 
 ROWS, COUNT = 50, 30_000
+PAD_MODES = {"raise": "reflect", "clip": "edge", "wrap": "wrap", "fill": "constant"}
 
 
 def fused(table, indices):
@@ -26,6 +27,8 @@ def calls_on(table, mode):
         lambda i: xops.gather_reduce(table, i.reshape(-1, 6), "max", mode=mode, padding_index=3),
         lambda i: xops.gather_reduce(table, steady, "max", offsets=i),
         lambda i: xops.unpool(positions, i, (ROWS,), axes=0),
+        lambda i: xops.sample(table, i.reshape(-1, 1), pad_mode=PAD_MODES[mode]),
+        lambda i: xops.sample(table, i.reshape(-1, 2), method="nearest", pad_mode=PAD_MODES[mode]),
         lambda i: xops.peek(table, {0: i}),
         lambda i: xops.broadcast(fused, table, i),
     ]

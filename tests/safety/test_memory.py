@@ -15,6 +15,7 @@ PASSES = ("taps", "shared", "accumulate", "running", "line", "within")
 PATHS = {
     "maps": ["plain", "unrolled", "transposed", "lookup", "channels", "whole rows", "uncached"],
     "gathers": ["staged", "staged once", "unrolled", "whole rows"],
+    "samples": ["lines", "lines of pixels", "lines of bags", "pairs", "pairs of pixels", "shared pairs"],
     "bags": ["offsets", "wide rows", "whole rows", "several vectors", "blocks"],
     "pools": [
         *("batched", "line by shuffles", "taps by shuffles"),
@@ -27,7 +28,16 @@ PATHS = {
     "peeks": [],
     "rows": ["along", "across", "saved", "several axes", "several registers"],
 }
-CASES = {"maps": 30, "gathers": 20, "bags": 12, "pools": 45, "stencils": 8, "peeks": 3, "rows": 16}
+CASES = {
+    "maps": 30,
+    "gathers": 20,
+    "samples": 10,
+    "bags": 12,
+    "pools": 45,
+    "stencils": 8,
+    "peeks": 3,
+    "rows": 16,
+}
 
 
 @pytest.mark.parametrize("family", PATHS)

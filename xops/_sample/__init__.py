@@ -1,0 +1,1 @@
+"""Reading between elements: `sample` and `resize`, as graphs of gathers and folds."""
