@@ -91,6 +91,8 @@ x[:, :, None].expand(4, 6, 2, 8).reshape(4, 12, 8), x.repeat_interleave(2, dim=1
 torch.roll(x, shifts=(-1, 2), dims=(1, 2)), x.narrow(1, 1, 3), x.select(2, -1), x.diff(dim=0), x.tril(), x.triu(1)
 (*x.split(3, dim=2), *torch.split(x, [1, 5], 1), *x.unbind(0), *x.chunk(4, 1), torch.cat([x, n], 0))
 F.pad(x, (1, 2)), F.pad(x, (0, 0, 2, -1), value=1.5), F.pad(x, (2, 2), mode="reflect"), F.pad(x, (1, 0), "replicate")
+F.interpolate(x, 5, mode="linear"), F.interpolate(x[None], scale_factor=2), F.interpolate(x, 3, mode="area")
+F.interpolate(x[None], (3, 5), mode="bilinear", antialias=True), F.interpolate(x, 11, mode="nearest-exact")
 x[..., [2, 0]], x[0, :, [1, 2]], x[[0, 1], :, [1, 2]], w[n], x.gather(2, n), x.index_select(1, n[0, 0])
 F.embedding(n, x[0]), F.embedding(n, x[0], padding_idx=1), F.one_hot(n, 5), x.take_along_dim(n[:1], 2)
 x.masked_fill(y > 0, float("-inf")).softmax(1).nan_to_num().detach(), torch.where(x > 0, x, 0.1 * y), x.where(y > 0, y)

@@ -19,6 +19,7 @@ from xops._broadcast.spellings import (
     making,
     norms,
     reducing,
+    resizing,
     searching,
     shaping,
 )
@@ -212,6 +213,7 @@ _(joining.diff, "np torch Tensor xp: diff")
 _(joining.gradient, "np: gradient(x, *spacing)")
 _(joining.pad, "np xp: pad(x, pad_width, mode)")
 _(joining.pad_last_axes, "F: pad")
+_(resizing.interpolate, "F: interpolate")
 _(making.triangle, "np torch Tensor xp: tril(x, k)", "np torch Tensor xp: triu(x, k, *, is_lower=False)")
 _(elementwise.outer, "np torch Tensor: outer")
 
