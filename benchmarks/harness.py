@@ -89,7 +89,7 @@ class Worker:
         return None
 
 
-def check(results: list[np.ndarray], expected: list[np.ndarray], slack: int) -> None:
+def check(results: list[np.ndarray], expected: list[np.ndarray], slack: int, leeway: float = 0) -> None:
     def described(arrays):
         return [f"{x.dtype}{list(x.shape)}" for x in arrays]
 
@@ -99,10 +99,10 @@ def check(results: list[np.ndarray], expected: list[np.ndarray], slack: int) -> 
         if np.array_equal(result, right):
             continue
         if right.dtype.kind in "iu":
-            wrong = np.maximum(result, right) > np.minimum(result, right) + np.int64(slack)
+            wrong = np.maximum(result, right) > np.minimum(result, right) + np.int64(slack + leeway)
         else:
             result, right = result.astype(np.float32), right.astype(np.float32)
-            wrong = ~np.isclose(result, right, FLOAT_TOLERANCE, FLOAT_TOLERANCE, equal_nan=True)
+            wrong = ~np.isclose(result, right, FLOAT_TOLERANCE, FLOAT_TOLERANCE + leeway, equal_nan=True)
         if wrong.any():
             raise Failure(f"wrong result: {wrong.sum()} of {wrong.size} elements differ")
 
@@ -137,7 +137,7 @@ def measure_one(workload: Workload, workers: dict[str, Worker], timing: Timing, 
             worker.ask("prepare", "copy", [], {"bytes_moved": moved})
             return
         results, row.first_call[name] = worker.ask("prepare", workload.op, operands, params)
-        check(results, expected, 0 if name.startswith("xops") else workload.slack)
+        check(results, expected, 0 if name.startswith("xops") else workload.slack, workload.leeway)
 
     return race(row, running, prepare, timing, workload.shows_memory)
 

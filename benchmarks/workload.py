@@ -56,6 +56,7 @@ class Workload:
     family: str = ""
     cache_size_only: bool = False
     slack: int = 0  # steps by which a peer's integers may differ: most multiply by the scale's reciprocal
+    leeway: float = 0  # by how much anyone's values may differ, where no rounding is the one right one
     reference: str = ""  # the peer whose results are right, if not NumPy's or, for peek, pandas'
     has_limit: bool = True
     shows_memory: bool = False

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.jobs import labelled, quantization, tables
+from benchmarks.jobs import labelled, quantization, sampling, tables
 from benchmarks.workload import Array, Workload
 
 LEVELS = 4  # of a pyramid, whose sides are multiples of 16
@@ -117,6 +117,7 @@ def workloads(fresh: int | None) -> list[Workload]:
         for family, reference, jobs in [
             ("xarray", "xarray", labelled.jobs(readings)),
             ("imaging", "exact", _imaging()),
+            ("sampling", "exact", sampling.workloads()),
             ("time series", "bottleneck", _time_series()),
         ]
         for job in jobs

@@ -4,7 +4,10 @@ import cv2
 import numpy as np
 
 from benchmarks.jobs.pyramids import repeated
+from benchmarks.jobs.sampling import DEVIATION, MEAN, scaled, square
 from benchmarks.peers.base import Peer, Unsupported
+
+_FLAGS = {"linear": cv2.INTER_LINEAR, "nearest": cv2.INTER_NEAREST, "area": cv2.INTER_AREA}
 
 
 def _shrunk(x, factor):
@@ -52,3 +55,22 @@ class OpenCv(Peer):
             return mean.astype(x.dtype, copy=False)
 
         return overview
+
+    def warp(self, axis, method):
+        if axis:
+            raise Unsupported("planes")
+        columns_first = self.operands[1][..., ::-1].copy()
+        return lambda x, _: cv2.remap(x, columns_first, None, _FLAGS[method])
+
+    def resize(self, axes, scale, method):
+        if axes != (0, 1):
+            raise Unsupported("planes")
+        size = scaled(self.shape, axes, scale)[::-1]
+        return lambda x: cv2.resize(x, size, interpolation=_FLAGS[method])
+
+    def model_input(self, side):
+        def prepare(frame):
+            small = cv2.resize(square(frame), (side, side)).astype(np.float32)
+            return np.ascontiguousarray(((small / 255 - MEAN) / DEVIATION).transpose(2, 0, 1))
+
+        return prepare

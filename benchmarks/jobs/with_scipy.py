@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.jobs.pyramids import repeated
+from benchmarks.jobs.sampling import DEVIATION, MEAN, scaled, square
 from benchmarks.peers.base import Peer
 
 
@@ -45,6 +46,19 @@ def _blocks(x, size):
     return np.stack([x[tuple(slice(start, None, size) for start in tap)] for tap in taps])
 
 
+def _resized(x, axes, size, method):
+    """By a matrix of weights for each axis."""
+    for axis, m in zip(axes, size):
+        step = x.shape[axis] / m
+        distance = abs(np.arange(x.shape[axis]) + 0.5 - (np.arange(m)[:, None] + 0.5) * step)
+        if method == "area":
+            weights = ((step + 1) / 2 - distance).clip(0, min(step, 1))
+        else:
+            weights = (max(step * (method == "antialias"), 1) - distance).clip(0)
+        x = np.moveaxis(np.tensordot(weights / weights.sum(1, keepdims=True), x, (1, axis)), 0, axis)
+    return x
+
+
 class Exact(SciPy):
     """It is never timed."""
 
@@ -63,3 +77,25 @@ class Exact(SciPy):
             return _like(blocks.mean(0).filled(nodata), x)
 
         return overview
+
+    def warp(self, axis, method):
+        def warp(x, points):
+            planes, places = (
+                x.reshape(-1, *x.shape[2:]) if axis else np.atleast_3d(x).transpose(2, 0, 1),
+                points.transpose(2, 0, 1),
+            )
+            options = {"output": np.float64, "order": int(method == "linear"), "mode": "grid-constant"}
+            warped = [ndimage.map_coordinates(plane, places, **options) for plane in planes]
+            return _like(np.stack(warped, 0 if axis else -1).reshape(x.shape), x)
+
+        return warp
+
+    def resize(self, axes, scale, method):
+        return lambda x: _like(_resized(x, axes, scaled(x.shape, axes, scale), method), x)
+
+    def model_input(self, side):
+        def prepare(frame):
+            small = _resized(square(frame), (0, 1), (side, side), "linear")
+            return np.float32((small / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)
+
+        return prepare

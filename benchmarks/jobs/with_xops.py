@@ -6,6 +6,7 @@ import xops
 from benchmarks.jobs.labelled import on_data_array
 from benchmarks.jobs.pyramids import repeated
 from benchmarks.jobs.quantization import Quantizer
+from benchmarks.jobs.sampling import DEVIATION, MEAN, scaled, square
 from benchmarks.jobs.tables import XopsTables
 
 _centred = partial(xops.pool, axes=(0, 1), stride=1, padding="same")
@@ -55,3 +56,19 @@ class Xops(Quantizer, XopsTables):
     def rolling(self, statistic, window):
         padding = ((window - 1, 0),)
         return lambda x: xops.pool(x, statistic, window, axes=0, stride=1, padding=padding, skipna=True)
+
+    def warp(self, axis, method):
+        return lambda x, points: xops.sample(x, points, axis=axis, method=method, dtype=x.dtype)
+
+    def resize(self, axes, scale, method):
+        options = {"antialias": True} if method == "antialias" else {"method": method}
+        size = scaled(self.shape, axes, scale)
+        return lambda x: xops.resize(x, size, axes=axes, dtype=x.dtype, **options)
+
+    def model_input(self, side):
+        @xops.fuse
+        def prepare(frame, mean, deviation):
+            small = xops.resize(square(frame), (side, side), axes=(0, 1))
+            return ((small / 255 - mean) / deviation).swapaxes(0, 2).swapaxes(1, 2)
+
+        return partial(prepare, mean=self.array(MEAN), deviation=self.array(DEVIATION))
