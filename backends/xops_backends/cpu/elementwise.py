@@ -59,7 +59,7 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
     )
     whole_rows = bool(lanes.channels) or not lanes.ragged
     style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
-    if large and last and last in gathered and is_short(shape[last], 12):
+    if large and last and last in gathered and is_short(shape[last], gathers.MOST_UNROLLED):
         style, whole_rows = "unrolled", True
     elif (
         large

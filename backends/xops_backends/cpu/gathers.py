@@ -17,6 +17,7 @@ from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
 
+MOST_UNROLLED = 12  # elements of a gathered last axis that are each written out
 _BLOCK = 512
 _RULE_LANES = 16
 _UNROLLED_ROWS, _UNROLLED_ELEMENTS = 4, 8

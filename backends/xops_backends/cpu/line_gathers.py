@@ -21,6 +21,7 @@ from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.builder import Scalar, Variable, Vec
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Range, Site, loops
+from xops_backends.cpu import gathers
 from xops_backends.cpu.kernel import (
     Kernel,
     Scheduled,
@@ -70,6 +71,8 @@ def schedule(
     if len(splits) < len(found) or (line < rank - 1 and shape[-1] > _MOST_CHANNELS):
         return None
     if entries > _MOST_ENTRIES or is_short(math.prod(shape[:line]), _FEWEST_ROWS - 1):
+        return None
+    if not folding and line == rank - 1 and is_short(shape[-1], gathers.MOST_UNROLLED):
         return None
     others = [_untabled(split, line, rank) for split in splits]
     if any(others[1:]) or (line < rank - 1 and not axes.is_contiguous(others[0], line, line + 1, shape[-1])):
