@@ -14,7 +14,6 @@ xr = pytest.importorskip("xarray")
 GRID = xr.DataArray(np.arange(12.0).reshape(3, 4), {"y": [5, 6, 7], "x": [0, 10, 20, 30]}, name="heat")
 
 scatters = pytest.mark.skipif(not hasattr(xops, "scatter"), reason="needs scatter")
-samples = pytest.mark.skipif(not hasattr(xops, "sample"), reason="needs sample")
 formats = pytest.mark.skipif("nodata" not in inspect.signature(xops.QType).parameters, reason="needs nodata")
 
 
@@ -63,7 +62,6 @@ def test_segments_and_any_dtype():
     assert np.isnan(xops.gather(GRID, [-1], mode="fill", wrap_negative=False)["y"]).all()
 
 
-@samples
 def test_sample_and_resize_by_name():
     points = xr.DataArray([[0.5], [2.0]], {"site": ["a", "b"]}, ("site", "k"))
     expected = xr.DataArray(
@@ -74,7 +72,6 @@ def test_sample_and_resize_by_name():
     assert xops.resize(GRID, 8, axes="x")["x"].data.tolist() == np.arange(-2.5, 35, 5).tolist()
 
 
-@samples
 def test_masked_samples():
     x = np.ma.array([0, 2, np.nan, 6], mask=[0, 0, 1, 0])
     points = np.ma.array([[0.5], [1], [1.5], [3], [0]], mask=[0, 0, 0, 0, 1])

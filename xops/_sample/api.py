@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 from xops._cast.qarray import QArray
 from xops._cast.varying import NO_FILL, run_varying
 from xops._ir import dtypes
+from xops._pool.api import Sizes
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array, DTypeLike
+from xops._runtime.wrappers import ARRAY_TYPES, OPERAND_TYPES, unwrapped
 from xops._sample.grids import Resize
 from xops._sample.points import Sample
 
@@ -65,6 +66,8 @@ def sample(
     >>> xops.sample(np.asarray([[0.0, 10], [20, 30]]), [[0.5, 0.5], [1, 0.25], [0, 7]])
     array([15. , 22.5,  0. ])
     """
+    if type(x) not in ARRAY_TYPES or type(coordinates) not in OPERAND_TYPES:
+        return unwrapped(sample, locals())
     dtype = None if dtype is None else dtypes.resolve(dtype, "sample: dtype")
     options = axis, batch_dims, method, pad_mode, pad_value, dtype
     if pad_value is not NO_FILL:
@@ -75,9 +78,9 @@ def sample(
 @public()
 def resize(
     x: Array | QArray,
-    size: int | Sequence[int],
+    size: Sizes,
     *,
-    axes: int | Sequence[int] | None = None,
+    axes: Sizes | None = None,
     method: Literal["linear", "nearest", "area"] = "linear",
     antialias: bool = False,
     dtype: DTypeLike = None,
@@ -111,6 +114,8 @@ def resize(
     >>> xops.resize(np.asarray([0.0, 3, 6]), 2, method="area")
     array([1., 5.])
     """
+    if type(x) not in ARRAY_TYPES:
+        return unwrapped(resize, locals())
     dtype = None if dtype is None else dtypes.resolve(dtype, "resize: dtype")
     if (like := _shaped_like(size, x)) is not None:
         return run(Resize.of(None, axes, method, antialias, dtype), (x, like), out)

@@ -94,7 +94,7 @@ class Resize(TakesQArray):
 
     def quantized_result(self, form: Form, shape: Shape) -> QuantizedResult | None:
         cells = {axis.number: axis.cells for axis in self._axes(shape)}
-        if form.axis is not None and (form.block is not None or form.axis % len(shape) in cells):
+        if not cells.keys().isdisjoint(form.grid(len(shape))):
             return None
         return QuantizedResult(form, tuple([cells.get(axis, size) for axis, size in enumerate(shape)]))
 

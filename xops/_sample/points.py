@@ -68,14 +68,14 @@ class Sample(TakesQArray):
         shape = (*source[: points.axis], *coordinates[points.batch : -1], *after)
         if form.axis is None:
             return QuantizedResult(form, shape) if shape or not form.format.is_packed else None
-        axis = form.axis % len(source)
-        if form.block is not None or points.axis <= axis < len(source) - len(after):
+        scaled = form.blocks(len(source))
+        if form.block is not None or any(points.axis <= axis < len(source) - len(after) for axis in scaled):
             return None
-        moved = axis if axis < points.axis else axis + len(shape) - len(source)
-        return QuantizedResult(form._replace(axis=moved), shape)
+        moved = [axis if axis < points.axis else axis + len(shape) - len(source) for axis in scaled]
+        return QuantizedResult(form.along(moved), shape)
 
-    def define_numbers(self, q: Quantized, form: Form, coordinates: Node | None) -> tuple[Node, Node]:
-        return q.numbers.scale, q.numbers.zero
+    def define_numbers(self, q: Quantized, form: Form, coordinates: Node | None) -> tuple[Node, ...]:
+        return tuple([numbers for numbers in q.numbers.held if numbers.shape])
 
     def define_data(self, q: Quantized, coordinates: Node) -> Node:
         result = self.quantized_result(q.numbers.form, q.codes.shape, coordinates.shape)
