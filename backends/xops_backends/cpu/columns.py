@@ -91,7 +91,7 @@ class ColumnSchedule(NamedTuple):
 
 
 def schedule(task: RowsAndColumns, arguments: Arguments, machine: Machine) -> Scheduled[ColumnSchedule]:
-    _, own, tiles, work = rows.schedule(task.rows, arguments, machine, task.block)
+    _, own, tiles, work, _ = rows.schedule(task.rows, arguments, machine, task.block)
     load, save = (arguments.program(program, fixed_steps([1])) for program in (task.load, task.save))
     work += math.prod(task.rows.shape) * bytes_per_element(task.load)
     return Scheduled(write, ColumnSchedule(own, task.folding, load, save), tiles, work)

@@ -35,6 +35,7 @@ class Scheduled(NamedTuple, Generic[Schedule]):
     schedule: Schedule
     tiles: int
     work: int
+    claim: int = 0  # if given, the fewest tiles that a thread takes at once, within one thread's range
 
 
 class Tiling(NamedTuple):

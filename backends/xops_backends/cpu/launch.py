@@ -6,7 +6,18 @@ import ctypes
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, assert_never
 
-from xops._ir.program import Allocation, BagTask, MapTask, RankTask, RowTask, StencilTask, Task, WindowTask
+from xops._ir.program import (
+    Allocation,
+    BagTask,
+    MapTask,
+    RankTask,
+    RowTask,
+    ScatterTask,
+    SortTask,
+    StencilTask,
+    Task,
+    WindowTask,
+)
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
@@ -16,7 +27,7 @@ from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.builder import Builder
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.partials import Temporaries
-from xops_backends.cpu import bags, columns, elementwise, jit, rows, short_rows
+from xops_backends.cpu import bags, columns, elementwise, jit, rows, scatters, short_rows, sorts
 from xops_backends.cpu.kernel import NO_MEMORY, Kernel, Schedule, Scheduled
 from xops_backends.cpu.long_folds import in_blocks
 from xops_backends.cpu.pool.schedule import BlockedTask
@@ -36,8 +47,8 @@ Pass = Task | BlockedTask | columns.RowsAndColumns  # the work of one kernel
 
 # A kernel's address, its function with and without the GIL held, and its code, which those must not outlive.
 Loaded = tuple[int, Callable[..., int], Callable[..., int], jit.Code]
-# A kernel with what one plan tells it: the words after the operands, the number of tiles, and the work.
-Compiled = tuple[Loaded, bytes, int, int]
+# A kernel with what one plan tells it: the words after the operands, and the numbers of its `Scheduled`.
+Compiled = tuple[Loaded, bytes, int, int, int]
 
 _kernels: BoundedCache[Hashable, Loaded] = BoundedCache(1024)
 
@@ -46,6 +57,10 @@ def schedule(task: Pass, arguments: Arguments, machine: Machine) -> Scheduled[An
     match task:
         case MapTask():
             return elementwise.schedule(task, arguments, machine)
+        case ScatterTask():
+            return scatters.schedule(task, arguments, machine)
+        case SortTask():
+            return sorts.schedule(task, arguments)
         case WindowTask() | BlockedTask():
             return pool_schedule(task, arguments, machine)
         case StencilTask():
@@ -87,7 +102,7 @@ def _compiled(task: Pass, slots: int) -> Compiled:
         scheduled = scheduled._replace(schedule=plain(scheduled.schedule))
     key = (scheduled.write, scheduled.schedule, machine)
     kernel = _kernels.get(key) or _kernels.put(key, loaded(source(scheduled, machine)))
-    return kernel, arguments.packed(), scheduled.tiles, scheduled.work
+    return kernel, arguments.packed(), scheduled.tiles, scheduled.work, scheduled.claim
 
 
 def loaded(text: str) -> Loaded:
@@ -100,7 +115,7 @@ def launcher(team: Team) -> Launch:
     team_size, run_together = team
 
     def launch(kernels: Sequence[Compiled], operands: bytes) -> int:
-        for (address, with_gil, without_gil, _), sizes, tiles, work in kernels:
+        for (address, with_gil, without_gil, _), sizes, tiles, work, claim in kernels:
             counters.launches += 1
             if work >= _WORK_FOR_TWO and tiles > 1 and (count := team_size()) > 1:
                 # Python's `min` would take longer than all of this.
@@ -110,7 +125,7 @@ def launcher(team: Team) -> Launch:
                     tiles + 7 >> 3,
                 )
                 count = count if count < useful else useful
-                job = packed_job(address, tiles, (chunk if chunk < eighth else eighth) or 1, work)
+                job = packed_job(address, tiles, claim or (chunk if chunk < eighth else eighth) or 1, work)
                 if count > tiles or count > MOST_THREADS:
                     count = min(tiles, MOST_THREADS)
                 status = run_together(job, operands + sizes, count)
