@@ -16,7 +16,17 @@ from xops._ir import arguments, dtypes, graph, shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
-from xops._ir.program import Allocation, BagTask, MapTask, RankTask, RowTask, StencilTask, WindowTask
+from xops._ir.program import (
+    Allocation,
+    BagTask,
+    MapTask,
+    RankTask,
+    RowTask,
+    ScatterTask,
+    SortTask,
+    StencilTask,
+    WindowTask,
+)
 from xops._ir.symbols import surely
 from xops._passes.differentiable import differentiable
 from xops._passes.forms import Forms
@@ -25,6 +35,7 @@ from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
 from xops._runtime import forks, overlap
 from xops._runtime.definitions import Definition
+from xops._runtime.in_place import InPlace
 from xops._runtime.library import Dense, Device, Library, Words
 from xops._runtime.naming import naming
 from xops._runtime.operands import check_operands, is_plain, node_for
@@ -32,8 +43,11 @@ from xops._runtime.typing import HasDType
 
 _MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
 _LARGE_BYTES = 1 << 30
+_ADDRESSES = 1 << 64
 _WORK = {
     MapTask: "map",
+    ScatterTask: "scatter",
+    SortTask: "sort",
     WindowTask: "windows",
     StencilTask: "stencil",
     RankTask: "ranks",
@@ -70,6 +84,8 @@ class PortablePlan:
 
     def run(self, operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         with naming(self.op):
+            if outs and self._in_place and self._in_place(self.library, operands, outs[0]):
+                return outs[0]
             results = self.compute(operands)
         for out, result in zip(outs, results):
             self.library.assign(out, result)
@@ -99,6 +115,10 @@ class PortablePlan:
             )
             self._evaluations[key] = Evaluation(results, way, forms)
         return self._evaluations[key]
+
+    @functools.cached_property
+    def _in_place(self) -> InPlace | None:
+        return InPlace.of(self.results)
 
     @functools.cached_property
     def has_checked_shortcuts(self) -> bool:
@@ -270,10 +290,16 @@ def _overlaps(
         for node, buffer in zip(given, buffers)
         if node and buffer
     }
+
+    def distances(out: int, slot: int) -> tuple[int, int]:
+        if slot == stages.changed_in_place:  # the kernels serve no other out
+            return -_ADDRESSES, _ADDRESSES
+        return overlap.distances(layouts[out], layouts[slot])
+
     return tuple(
-        Overlap(out, slot, *overlap.distances(layouts[out], layout), stages.may_overwrite(slot, out))
+        Overlap(out, slot, *distances(out, slot), stages.may_overwrite(slot, out))
         for out in range(len(given) - outs, len(given))
-        for slot, layout in layouts.items()
+        for slot in layouts
         if slot < out
     )
 
