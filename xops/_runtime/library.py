@@ -110,6 +110,14 @@ class Library(Generic[Native]):
         """`x` with no copy, but its gradient raises if `x` has changed by then. None if that cannot be."""
         return None
 
+    def has_sparse_gradient(self, x: Native) -> bool:
+        """Whether the table `x` can have a `probe`, and has a method `detach`."""
+        return False
+
+    def probe(self, x: Native, rows: Native) -> Native:
+        """A row of -0.0 for each of `rows`, whose gradient goes to that row of `x`, unless it is negative."""
+        raise NotImplementedError
+
     def own_plan(
         self,
         portable: PortablePlan,

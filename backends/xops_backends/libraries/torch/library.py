@@ -35,6 +35,7 @@ from xops_backends.libraries.torch.private import (
     plain_apply,
     stream_of,
 )
+from xops_backends.libraries.torch.sparse import Probe
 
 if TYPE_CHECKING:
     import numpy as np
@@ -214,6 +215,12 @@ class Torch(CompiledLibrary[torch.Tensor]):
 
     def watched(self, x: torch.Tensor) -> torch.Tensor | None:
         return _watch(x) if _needs_gradient(x) and self.is_concrete(x) else None
+
+    def has_sparse_gradient(self, x: torch.Tensor) -> bool:
+        return _needs_gradient(x) and self.is_concrete(x)
+
+    def probe(self, x: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        return Probe.apply(x, rows)
 
     def own_plan(
         self,

@@ -12,7 +12,7 @@ from xops._ir.element import Unsupported
 from xops._ir.folds import Gradient
 from xops._ir.graph import External, Node, NodeOp, Shape
 from xops._ir.rewriting import as_input, is_fold, rewritten
-from xops._passes.differentiable import differentiable, on_the_way, rereads_halves
+from xops._passes.differentiable import differentiable, on_the_way
 from xops._passes.gradients import gradients, varying
 from xops._runtime.definitions import Definition
 
@@ -110,11 +110,11 @@ class Training:
 
 
 def check_gain(results: Sequence[Node], slots: Sequence[int]) -> None:
-    """Raises `Unsupported` for a lone gather or cast, which torch's own op does more quickly."""
+    """Raises `Unsupported` for a lone cast, which torch's own op does more quickly."""
     (step, *others), active = results, varying(graph.in_order(results), slots)
-    if others or step not in active or len(active) != 2 or rereads_halves(step):
+    if others or step not in active or len(active) != 2:
         return
-    if type(step.op) is graph.Take or (step.element is cast_rules.convert and step.op.options[-1] == "ieee"):
+    if step.element is cast_rules.convert and step.op.options[-1] == "ieee":
         raise Unsupported("a tensor requires gradients")
 
 
