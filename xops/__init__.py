@@ -6,6 +6,7 @@ from xops._cast.calibrate import calibrate
 from xops._cast.qarray import QArray
 from xops._cast.qtype import QType
 from xops._gather.api import gather, gather_elements, gather_nd, gather_reduce
+from xops._gather.scatter_api import scatter, scatter_elements, scatter_nd
 from xops._peek import Tensor, peek
 from xops._pool.api import adaptive_pool, argmax_pool, pool, unpool
 from xops._runtime.control import explain, get_num_threads, route, set_num_threads
@@ -32,6 +33,9 @@ __all__ = [
     "peek",
     "pool",
     "route",
+    "scatter",
+    "scatter_elements",
+    "scatter_nd",
     "set_num_threads",
     "sigmoid",
     "unpool",

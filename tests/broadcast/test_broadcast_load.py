@@ -114,7 +114,7 @@ def test_the_broadcast_axis_follows_the_order_of_the_loops():
 
 @pytest.mark.parametrize(
     ("kind", "error"),
-    [("Unheard", AssertionError), ("StoreMaximum", NotImplementedError), ("StoreIf", NotImplementedError)],
+    [("Unheard", AssertionError), ("StoreMaximum", NotImplementedError)],
 )
 def test_an_instruction_without_a_rule_is_an_error(kind, error):
     with pytest.raises(error, match=kind):

@@ -63,6 +63,10 @@ def bags(op, **options):
     return lambda x, indices: xops.gather_reduce(x, indices, op, **options)
 
 
+def scatter(op):
+    return lambda x, places, updates: xops.scatter(x, places, updates, op)
+
+
 def ragged_bags(x, indices, offsets):
     return xops.gather_reduce(x, indices, "sum", offsets=offsets)
 
@@ -174,5 +178,6 @@ FAMILIES = {
         "s",
         4,
     ),
+    "scatter": Family(scatter("sum"), (data(50, 8), positions(50, 60), data(60, 8)), "ls", 7),
     "chain": Family(chain, (data(20, 64, 3, dtype="uint8"), data(3)), "l"),
 }

@@ -53,6 +53,7 @@ CALLS = {
     "global": (lambda m, n: [data(m // 8 + 1, 5 * n)], lambda x: xops.adaptive_pool(x, "sum", 1, axes=1)),
     "tokens": (lambda m, n: [data(2, m, n)], lambda x: xops.adaptive_pool(x, "mean", 1, axes=1)),
     "sliding": (lambda m, n: [data(m * n + 300)], pool("sum", 300, stride=2)),
+    "scatter": (lambda m, n: [data(ROWS, n), ids(m), data(m, n)], families.scatter("sum")),
     "unpool": (lambda m, n: [data(3, m + n), ids(3, m + n)], unpool),
 }
 every_call = pytest.mark.parametrize("name", CALLS)

@@ -56,6 +56,10 @@ DYNAMIC = {
     "whole window": lambda x, i: xops.pool(x, "max", x.shape[-2:]),
     "adaptive max": lambda x, i: xops.adaptive_pool(x, "max", (x.shape[2] // 2, 3)),
     "integer mean": lambda x, i: xops.adaptive_pool(xops.cast(x * 50, "int8"), "mean", (2, 2), dtype="int8"),
+    "scatter": lambda x, i: xops.scatter(x, i, x[:, :, :1, None] * 2, "sum", axis=2, mode="drop"),
+    "segments": lambda x, i: xops.gather_reduce(
+        x[:, 0, 0], i[0], "max", segments=i[1].abs(), size=x.shape[0] + 1
+    ),
     "elements": lambda x, i: xops.gather_elements(x[:, 0, 0], x[:, 1, 0].long(), axis=1, mode="wrap"),
     "gather_nd": lambda x, i: xops.gather_nd(x, torch.stack([i, i], -1), mode="clip"),
     "bags": lambda x, i: xops.gather_reduce(x[:, 0, 0], i, "mean", padding_index=1),

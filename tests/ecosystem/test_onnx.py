@@ -37,6 +37,14 @@ OPS = {
         "ScatterElements",
         lambda table, flat, offsets, **_: xops.gather_reduce(table, flat, "sum", offsets=offsets),
     ),
+    "scatter": (20, "ScatterElements", lambda table, flat, **_: xops.scatter(table, flat, 0.5, "sum")),
+    "segments": (
+        90,
+        "TopK",
+        lambda table, flat, **_: xops.gather_reduce(
+            table.repeat(1, 3), flat, "max", segments=flat % 5, size=6
+        ),
+    ),
     "quantize": (7, "Round", lambda x, **_: xops.cast(x, INT8).data),
     "round_trip": (10, "Round", lambda x, **_: xops.cast(xops.cast(x, PER_CHANNEL), "float32")),
 }

@@ -36,6 +36,8 @@ SMOOTH = {
     "gather_nd": lambda x, i: xops.gather_nd(x, i),
     "bags": lambda x, i: xops.gather_reduce(x, i, "max"),
     "ragged_bags": lambda x, i: xops.gather_reduce(x, i[0], "sum", offsets=[0, 1], weights=x[0, 0, 0, :3]),
+    "scatter": lambda x, i: xops.scatter(x, i[0], x[:, :, :3] * 2, "max", axis=2),
+    "segments": lambda x, i: xops.gather_reduce(x, i[0], "mean", segments=i[1], size=3),
     "peek": lambda x, i: xops.peek(x, {1: i, 3: 2}),
     "broadcast": lambda x, i: xops.broadcast(activation, x, x[0, :, :1, :1]),
 }

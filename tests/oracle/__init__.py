@@ -4,6 +4,7 @@ from tests.oracle.casts import cast
 from tests.oracle.gathers import gather, gather_elements, gather_nd, gather_reduce
 from tests.oracle.pools import adaptive_pool, argmax_pool, pool, unpool
 from tests.oracle.quantized import Quantization, dequantize, quantize
+from tests.oracle.scatters import scatter, scatter_elements, scatter_nd
 
 __all__ = [
     "Quantization",
@@ -18,6 +19,9 @@ __all__ = [
     "gather_reduce",
     "pool",
     "quantize",
+    "scatter",
+    "scatter_elements",
+    "scatter_nd",
     "unpool",
 ]
 

@@ -19,6 +19,7 @@ WITH_OUT = {
     "gather_elements": lambda x: Call("gather_elements", x, INDICES),
     "gather_nd": lambda x: Call("gather_nd", x, INDICES[:, :1]),
     "gather_reduce": lambda x: Call("gather_reduce", x, INDICES, "max"),
+    "scatter": lambda x: Call("scatter", x, INDICES[:, 0], 1, "sum"),
     "pool": lambda x: Call("pool", x, "max", (3, 3), stride=1, padding=1),
     "adaptive_pool": lambda x: Call("adaptive_pool", x, "min", (3, 5)),
     "cast": lambda x: Call("cast", x, "int32"),

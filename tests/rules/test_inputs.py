@@ -165,6 +165,12 @@ def test_empty_arrays(backend, call):
 )
 def test_what_is_not_an_array_of_numbers_is_refused(backend, op, x):
     call = op(x)
+    if (
+        isinstance(x, np.ndarray)
+        and x.dtype != object
+        and call.name in ("gather", "gather_elements", "gather_nd")
+    ):
+        pytest.skip("the gathers move any elements of a fixed size")
     # A fused function receives what is no array as it is, so there the error is Python's own.
     passed_on = call.name == "broadcast" and not isinstance(x, np.ndarray)
     with refused(TypeError, *[call.name] * (not passed_on)):

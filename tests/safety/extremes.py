@@ -61,6 +61,8 @@ CALLS = [
     (xops.gather_elements, {"x": CODES, "indices": INDICES, "axis": 0, **MODE}),
     (xops.gather_nd, {"x": X, "indices": INDICES, "batch_dims": 0, **MODE, "mode": "raise"}),
     (xops.gather_reduce, {"x": X, "indices": [3, 1], **BAG}),
+    (xops.gather_reduce, {"x": X, "indices": [3, 1], "op": "max", "segments": [1, 0], "size": 2}),
+    (xops.scatter, {"x": X, "indices": INDICES, "updates": 1, "op": "sum", "axis": 0, "mode": "drop"}),
     (xops.pool, {"x": X, "op": "mean", **GEOMETRY, **POOL}),
     (xops.pool, {"x": CODES, "op": "lp", **GEOMETRY, "padding": "same", **POOL}),
     (xops.pool, {"x": QUANTIZED, "op": "max", "window": 2, "axes": 1, "stride": None, **POOL}),

@@ -124,6 +124,11 @@ CALLS = {
         lambda m, n: [TABLE, ids(m * n), np.arange(m) * n],
         lambda x, i, starts: xops.gather_reduce(x, i, "mean", offsets=starts),
     ),
+    "scatter": (lambda m, n: [ones(m, n), ids(m + n) % m, ones(m + n, n)], xops.scatter),
+    "segments": (
+        lambda m, n: [ones(m, 20), ids(m + n) % m],
+        lambda x, i: xops.gather_reduce(x, i, "mean", segments=i, size=len(x) + 1),
+    ),
     "max": (
         lambda m, n: [ones(m, n, 3, dtype="uint8")],
         lambda x: xops.pool(x, "max", 3, axes=(0, 1), padding=1),

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from xops._cast.definitions import TakesQArray
-from xops._gather.rule import locate
+from xops._cast.varying import NO_FILL
+from xops._gather.layouts import Layout, both, by_offsets, by_segments
+from xops._gather.rule import MODES, locate
 from xops._gather.selections import Selection, needed
-from xops._ir import arguments, dtypes, graph, sums
+from xops._gather.sparse import with_probe
+from xops._ir import arguments, dtypes, graph, scatters, sums
 from xops._ir.clamp import clamped
 from xops._ir.conversions import comparable, convert, stored
 from xops._ir.dtypes import DType, bool_, int32, int64
 from xops._ir.element import element, flat
-from xops._ir.folds import Folding, Groups
+from xops._ir.folds import Groups
 from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node
 from xops._ir.namespace import Namespace, Value
 from xops._ir.reducers import REDUCTIONS, reduced
 from xops._ir.sizes import greatest
 from xops._ir.sums import SUM
-from xops._ir.symbols import assumed, is_symbol, surely
+from xops._ir.symbols import assumed, surely
+from xops._runtime.adapters import LIBRARY_BY_TYPE
 
 _OPS = [name for name, reduction in REDUCTIONS.items() if reduction.works_on_bags]
+_LONGEST_SCATTERED_ROW = 16  # for longer ones it pays to sort the segments, and so fold in registers
 
 
 class GatherReduce(TakesQArray):
@@ -31,32 +38,48 @@ class GatherReduce(TakesQArray):
     mode: object
     fill_value: object
     clamp: object
+    wrap_negative: object = True
+    include_last_offset: object = False
+    size: object = None
 
-    def define(self, x: Node, indices: Node | None, offsets: Node | None, weights: Node | None) -> Node:
-        op, indices = arguments.choice(self.op, "op", _OPS), needed(indices)
-        _check_shapes(x, indices, offsets, weights, op)
-        entries = indices.shape[-1]
-        runs = () if offsets is None else _runs(offsets, entries)
-        bags = indices.shape[:-1] if offsets is None else offsets.shape
-        shape = bags + x.shape[1:]
+    sizes = ("size",)
 
-        def fold(folding: Folding, channels: Sequence[Node]) -> list[Node]:
-            bagged = graph.Bags(folding, indices.ndim - 1, bool(runs))
-            return graph.fold(bagged, [*channels, *runs], bags + channels[0].shape[indices.ndim :])
+    def define(self, *operands: Node | None) -> Node:
+        return self.probed(None, *operands)[0]  # type: ignore[arg-type]
 
+    def probed(
+        self,
+        probe: Node | None,
+        x: Node,
+        indices: Node | None,
+        offsets: Node | None,
+        weights: Node | None,
+        segments: Node | None = None,
+        bags: Node | None = None,  # if given, its length stands for `size`
+    ) -> tuple[Node, Node]:
+        op = arguments.choice(self.op, "op", _OPS)
+        is_every_row = indices is None and bool(offsets or segments)
+        indices = graph.ramp(x.shape[:1], (1,)) if is_every_row else needed(indices)
+        _check_shapes(x, indices, weights, op)
+        layout = self._layout(op, x, indices, offsets, segments, bags.shape[0] if bags else self.size)
         present = _not_padding(indices, self.padding_index)
-        position, found = locate(
-            indices, x.shape[0], self.mode, wanted=_in_some_bag(present, offsets, entries)
+        entries, runs, shape = indices.shape[-1], layout.runs, layout.bags + x.shape[1:]
+        wanted = both(layout.in_a_bag, present)
+        position, found = (
+            (indices, None)
+            if is_every_row
+            else locate(indices, x.shape[0], self.mode, self.wrap_negative, wanted=wanted)
         )
-        rows = Selection(0, [position], found).read_or(x, self.fill_value)
-        if present is None:
-            count = runs[1] if runs else graph.constant(entries)
-        else:  # a pass of its own, but over the indices alone
-            tally = int32 if surely(entries <= int32.max) else int64
-            (count,) = fold(Folding((SUM,), (tally,)), [convert(present, tally)])
-            present = graph.spread(present, range(indices.ndim), rows.shape)
+        rows_read = Selection(0, [position], found).rows_read(wanted)
+        if order := layout.order:  # positions that are stored can be prefetched
+            position = order if is_every_row else scatters.stored(graph.take(position, 0, [order]))
+            each = found, present, weights, probe
+            found, present, weights, probe = (a and graph.take(a, 0, [order]) for a in each)
+        count = layout.counted(present, entries)
+        rows = with_probe(Selection(0, [position], found).read_or(x, self.fill_value), probe)
+        present = present and graph.spread(present, range(indices.ndim), rows.shape)
         divisor = call("maximum", count.dtype, count, graph.constant(1, count.dtype))
-        typical = assumed(entries // greatest(bags[0], 1) if runs else entries)
+        typical = assumed(entries // greatest(layout.bags[0], 1) if runs else entries)
         divisor = graph.spread(divisor, range(divisor.ndim), shape) if divisor.shape else divisor
 
         def ends() -> list[Node]:
@@ -69,16 +92,43 @@ class GatherReduce(TakesQArray):
                 for end in (0, 1)
             ]
 
+        has_ends = present is None and not layout.places
         groups = Groups(
-            fold, [divisor], assumed(entries), typical, divisor, present, ends if present is None else None
+            layout.fold, [divisor], assumed(entries), typical, divisor, present, ends if has_ends else None
         )
         if weights is None:
             result = reduced(rows, REDUCTIONS[op], groups)
         else:
             result = _weighted_sum(rows, graph.spread(weights, range(indices.ndim), rows.shape), groups)
-        if present is not None or runs or not entries:
+        is_filled = layout.places and REDUCTIONS[op] is SUM and self.fill_value is NO_FILL  # with no count
+        if (present or runs or layout.places or not entries) and not is_filled:
             result = _or_if_empty(result, count, self.fill_value)
-        return clamped(result, self.clamp)
+        return clamped(result, self.clamp), rows_read
+
+    def _layout(
+        self, op: str, x: Node, indices: Node, offsets: Node | None, segments: Node | None, size: object
+    ) -> Layout:
+        mode = arguments.choice(self.mode, "mode", MODES)
+        has_end = arguments.flag(self.include_last_offset, "include_last_offset")
+        if offsets and segments:
+            raise ValueError("offsets and segments cannot both be given")
+        if has_end and not offsets:
+            raise ValueError("include_last_offset needs offsets")
+        if (segments is None) != (size is None):
+            raise ValueError("segments needs a size" if segments else f"size {size!r} needs segments")
+        if not segments:
+            return by_offsets(offsets, indices, has_end) if offsets else Layout(indices.shape[:-1])
+        sorts = REDUCTIONS[op].width > 1 or surely(math.prod(x.shape[1:]) > _LONGEST_SCATTERED_ROW)
+        return by_segments(segments, indices, arguments.size(size, "size", least=0), mode == "fill", sorts)
+
+
+def array_of_length(size: object, like: Any) -> object:
+    """One that takes no memory, or None. Unlike an option, its length may change without a new plan."""
+    library = LIBRARY_BY_TYPE.get(type(like))
+    if not (type(size) is int and 0 < size <= int32.max and library and library.inspect(like)[2]):
+        return None
+    xp = library.elements([like])
+    return xp.result(xp.broadcast_to(xp.zeros((), bool_), (size,)), copy=False)
 
 
 def _entry(x: Node, runs: Sequence[Node], end: int) -> Node:
@@ -97,18 +147,11 @@ def _end_of_run(xp: Namespace, start: Value, count: Value, entries: Value, end: 
     return xp.clip(start + (count - 1) * end, xp.constant(0, int64), entries - 1)
 
 
-def _check_shapes(x: Node, indices: Node, offsets: Node | None, weights: Node | None, op: str) -> None:
+def _check_shapes(x: Node, indices: Node, weights: Node | None, op: str) -> None:
     if not x.ndim or not indices.ndim:
         raise ValueError(
             f"x and indices each need a dimension, but have shapes {x.shape} and {indices.shape}"
         )
-    if offsets is not None:
-        if not offsets.dtype.is_integer:
-            raise TypeError(f"offsets must be integers, not {offsets.dtype}")
-        if offsets.ndim != 1 or indices.ndim != 1:
-            raise ValueError(
-                f"offsets and indices must be 1-D, but have shapes {offsets.shape} and {indices.shape}"
-            )
     if weights is not None:
         if REDUCTIONS[op] is not SUM:
             raise ValueError(f"weights go with op 'sum', not {op!r}")
@@ -116,40 +159,6 @@ def _check_shapes(x: Node, indices: Node, offsets: Node | None, weights: Node | 
             raise TypeError(f"weights must be real numbers, not {weights.dtype}")
         if weights.shape != indices.shape:
             raise ValueError(f"weights has shape {weights.shape}, but indices has shape {indices.shape}")
-
-
-def _runs(offsets: Node, entries: int) -> tuple[Node, Node]:
-    """Each bag's first entry and their number. Even if `offsets` are wrong, these stay within `indices`."""
-    starts, total, last = (
-        convert(offsets, int64),
-        graph.constant(entries),
-        graph.constant(offsets.shape[0] - 1),
-    )
-    bag = graph.ramp(offsets.shape, (1,))
-    following = graph.take(starts, 0, [graph.apply(_next_bag, int64, bag, last)])
-    ends = where(call("less", bool_, bag, last), following, total)
-    valid = graph.apply(_in_order, bool_, starts, ends, total)
-
-    def error(position: tuple[int, ...], start: int, end: int, entries: int = entries) -> Exception:
-        return ValueError(
-            f"offsets must not decrease or pass the {entries} indices, "
-            f"but bag {position[0]} runs from {start} to {end}"
-        )
-
-    zero = graph.constant(0)
-    count = where(valid, call("subtract", int64, ends, starts), zero)
-    witnesses = [starts, ends, total] if is_symbol(entries) else [starts, ends]
-    return where(valid, starts, zero), graph.require(count, valid, error, "offsets", *witnesses)
-
-
-@element(flat)
-def _next_bag(xp: Namespace, bag: Value, last: Value) -> Value:
-    return xp.minimum(bag + 1, last)
-
-
-@element(flat)
-def _in_order(xp: Namespace, start: Value, end: Value, total: Value) -> Value:
-    return (start >= 0) & (start <= end) & (end <= total)
 
 
 def _not_padding(indices: Node, padding_index: object) -> Node | None:
@@ -161,19 +170,6 @@ def _not_padding(indices: Node, padding_index: object) -> Node | None:
     if not indices.dtype.min <= padding <= indices.dtype.max:
         return None
     return call("not_equal", bool_, indices, graph.constant(padding, indices.dtype))
-
-
-def _in_some_bag(present: Node | None, offsets: Node | None, entries: int) -> Node | None:
-    """The entries that are read: no padding, and none before the first offset."""
-    if offsets is None:
-        return present
-    first = (
-        convert(graph.view(offsets, [Along(None)], ()), int64)
-        if offsets.shape[0]
-        else graph.constant(entries)
-    )
-    read = call("greater_equal", bool_, graph.ramp((entries,), (1,)), first)
-    return read if present is None else call("logical_and", bool_, read, present)
 
 
 def _weighted_sum(rows: Node, weights: Node, groups: Groups) -> Node:

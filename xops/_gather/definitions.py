@@ -6,6 +6,7 @@ from xops._cast.definitions import QuantizedResult, TakesQArray
 from xops._cast.quantized import Form, Quantized
 from xops._gather import selections
 from xops._gather.selections import Selection, needed
+from xops._gather.sparse import with_probe
 from xops._ir import graph
 from xops._ir.conversions import stored
 from xops._ir.dtypes import float32, int64
@@ -13,7 +14,7 @@ from xops._ir.graph import Node, Shape
 from xops._ir.symbols import pinned
 
 
-class _Gather(TakesQArray):
+class AnyGather(TakesQArray):
     mode: object
     fill_value: object
 
@@ -47,29 +48,42 @@ class _Gather(TakesQArray):
         return tuple([form.compact(graph.take(x, selection.axis, selection.positions)) for x in laid])
 
 
-class Gather(_Gather):
+class Gather(AnyGather):
     name = "gather"
     axis: object
     batch_dims: object
+    wrap_negative: object = True
 
     def select(self, shape: Shape, indices: Node) -> Selection:
-        return selections.along_axis(shape, indices, self.axis, self.batch_dims, self.mode)
+        return selections.along_axis(
+            shape, indices, self.axis, self.batch_dims, self.mode, self.wrap_negative
+        )
+
+    def probed(self, probe: Node | None, x: Node, indices: Node | None) -> tuple[Node, Node]:
+        selection = self.select(x.shape, needed(indices))
+        if selection.axis or len(selection.positions) > 1:
+            raise ValueError(
+                f"sparse_grad needs axis 0 and no batch_dims, not {self.axis} and {self.batch_dims}"
+            )
+        return with_probe(selection.read_or(x, self.fill_value), probe), selection.rows_read()
 
 
-class GatherElements(_Gather):
+class GatherElements(AnyGather):
     name = "gather_elements"
     axis: object
+    wrap_negative: object = True
 
     def select(self, shape: Shape, indices: Node) -> Selection:
-        return selections.by_element(shape, indices, self.axis, self.mode)
+        return selections.by_element(shape, indices, self.axis, self.mode, self.wrap_negative)
 
 
-class GatherNd(_Gather):
+class GatherNd(AnyGather):
     name = "gather_nd"
     batch_dims: object
+    wrap_negative: object = True
 
     def select(self, shape: Shape, indices: Node) -> Selection:
-        return selections.by_tuple(shape, indices, self.batch_dims, self.mode)
+        return selections.by_tuple(shape, indices, self.batch_dims, self.mode, self.wrap_negative)
 
 
 def _gathered_form(form: Form, source: Shape, selection: Selection, shape: Shape) -> Form | None:

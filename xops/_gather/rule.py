@@ -1,4 +1,4 @@
-"""The index rule: what every gather does with an index, in each mode."""
+"""The index rule: what every gather and scatter does with an index, in each mode."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from xops._ir.namespace import Namespace, Value
 from xops._ir.symbols import is_symbol, surely
 
 MODES = ("raise", "clip", "wrap", "fill")
+DROP = object()  # the mode of a scatter that leaves out the positions that are out of range
 
 
 class Located(NamedTuple):
@@ -24,20 +25,29 @@ class Located(NamedTuple):
 
 
 def locate(
-    indices: Node, size: int, mode: object, *, wanted: Node | None = None, suffix: tuple[int, ...] = ()
+    indices: Node,
+    size: int,
+    mode: object,
+    wrap_negative: object = True,
+    *,
+    wanted: Node | None = None,
+    suffix: tuple[int, ...] = (),
+    argument: str = "indices",
 ) -> Located:
     """Where `indices` point along an axis of `size`.
 
-    Only `wanted` indices can raise. `suffix` completes their position in messages.
+    Only `wanted` indices can raise. Messages call them `argument`, and add `suffix` to their position.
     """
-    mode = arguments.choice(mode, "mode", MODES)
+    mode = mode if mode is DROP else arguments.choice(mode, "mode", MODES)
+    wraps = arguments.flag(wrap_negative, "wrap_negative")
     if indices.dtype.kind not in "iuf":
-        raise TypeError(f"indices must be integers, not {indices.dtype}")
+        raise TypeError(f"{argument} must be integers, not {indices.dtype}")
     if indices.dtype.is_float and mode in ("clip", "wrap"):
-        raise TypeError(f"indices of dtype {indices.dtype} need mode 'raise' or 'fill', not {mode!r}")
+        raise TypeError(f"indices of dtype {indices.dtype} need mode 'raise', 'fill' or 'drop', not {mode!r}")
     indices, n = widened(indices), graph.constant(size)
-    position = graph.apply(_from_start, int64, indices, n, options=(indices.dtype,))
-    if indices.dtype.is_integer and surely(-size <= indices.dtype.min) and surely(indices.dtype.max < size):
+    position = graph.apply(_from_start, int64, indices, n, options=(indices.dtype, wraps))
+    fits = indices.dtype.is_integer and surely((-size if wraps else 0) <= indices.dtype.min)
+    if mode is DROP or (fits and surely(indices.dtype.max < size)):
         return Located(position, None)  # a table of 256 at uint8 needs no check, and no wait for a GPU
     if size and mode == "clip":
         return Located(graph.apply(_clipped, int64, position, n), None)
@@ -51,15 +61,15 @@ def locate(
     def error(place: tuple[int, ...], index: float, size: int = size) -> Exception:
         place += suffix
         at = f" at position {place[0] if len(place) == 1 else place}" if place else ""
-        return IndexError(f"index {index!r}{at} of indices is out of range for an axis of size {size}")
+        return IndexError(f"index {index!r}{at} of {argument} is out of range for an axis of size {size}")
 
     ok = found if wanted is None else graph.apply(_if_wanted, bool_, found, wanted)
     witnesses = [indices, n] if is_symbol(size) else [indices]
-    return Located(graph.require(position, ok, error, "mode", *witnesses), None)
+    return Located(graph.require(position, ok, error, "mode" if wraps else "indices", *witnesses), None)
 
 
 @element(flat)
-def _from_start(xp: Namespace, index: Value, n: Value, dtype: DType) -> Value:
+def _from_start(xp: Namespace, index: Value, n: Value, dtype: DType, wraps: bool) -> Value:
     """`index` counted from the start. It lies in [0, n) just if it is valid."""
     if dtype.is_float:
         usable = (xp.abs(index) <= xp.astype(n, dtype)) & (index == xp.trunc(index))
@@ -68,7 +78,7 @@ def _from_start(xp: Namespace, index: Value, n: Value, dtype: DType) -> Value:
         index = xp.astype(index, int64)
     if dtype.kind == "u":
         return xp.where(index < 0, n, index) if dtype is uint64 else index
-    return xp.where(index < 0, index + n, index)
+    return xp.where(index < 0, index + n, index) if wraps else index
 
 
 @element(flat)

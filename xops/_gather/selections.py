@@ -1,4 +1,4 @@
-"""What `gather`, `gather_elements` and `gather_nd` read."""
+"""What `gather`, `gather_elements` and `gather_nd` read, and where their scatters write."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from xops._ir.conversions import stored
 from xops._ir.dtypes import bool_
 from xops._ir.functions import call, where
 from xops._ir.graph import Along, Node, Shape
+from xops._ir.scatters import NOWHERE
 
 
 class Selection(NamedTuple):
@@ -32,11 +33,20 @@ class Selection(NamedTuple):
     def read_or(self, x: Node, fill_value: object) -> Node:
         return self.read(x, lambda _: stored(fill_value, x.dtype, "fill_value"))
 
+    def rows_read(self, wanted: Node | None = None) -> Node:
+        """The one position of each index, or -1 if it was not found or not `wanted`."""
+        (rows,) = self.positions
+        for is_read in filter(None, (self.found, wanted)):
+            rows = where(is_read, rows, graph.constant(NOWHERE))
+        return rows
 
-def along_axis(shape: Shape, indices: Node, axis: object, batch_dims: object, mode: object) -> Selection:
+
+def along_axis(
+    shape: Shape, indices: Node, axis: object, batch_dims: object, mode: object, wrap_negative: object
+) -> Selection:
     axis = arguments.axis(axis, len(shape))
     batch = batch_rank(batch_dims, shape, indices.shape, min(axis, indices.ndim))
-    position, found = locate(indices, shape[axis], mode)
+    position, found = locate(indices, shape[axis], mode, wrap_negative)
     if not batch:
         return Selection(axis, [position], found)
     inner = shape[:axis] + indices.shape[batch:]
@@ -45,20 +55,22 @@ def along_axis(shape: Shape, indices: Node, axis: object, batch_dims: object, mo
     return Selection(0, positions, found and graph.spread(found, placed, inner))
 
 
-def by_element(shape: Shape, indices: Node, axis: object, mode: object) -> Selection:
+def by_element(shape: Shape, indices: Node, axis: object, mode: object, wrap_negative: object) -> Selection:
     axis = arguments.axis(axis, len(shape))
     if indices.ndim != len(shape) or any(i != axis and n > shape[i] for i, n in enumerate(indices.shape)):
         raise ValueError(
             f"indices of shape {indices.shape} must have the rank of x, {shape}, "
             f"and fit in it off axis {axis}"
         )
-    position, found = locate(indices, shape[axis], mode)
+    position, found = locate(indices, shape[axis], mode, wrap_negative)
     return Selection(
         0, [position if i == axis else graph.coordinate(indices.shape, i) for i in range(len(shape))], found
     )
 
 
-def by_tuple(shape: Shape, indices: Node, batch_dims: object, mode: object) -> Selection:
+def by_tuple(
+    shape: Shape, indices: Node, batch_dims: object, mode: object, wrap_negative: object
+) -> Selection:
     if not indices.ndim:
         raise ValueError("indices must have at least one dimension, whose last holds the coordinates")
     batch = batch_rank(batch_dims, shape, indices.shape[:-1], min(len(shape), indices.ndim) - 1)
@@ -70,7 +82,13 @@ def by_tuple(shape: Shape, indices: Node, batch_dims: object, mode: object) -> S
         )
     kept = [Along(i) for i in range(len(inner))]
     located = [
-        locate(graph.view(indices, [*kept, Along(None, start=i)], inner), shape[batch + i], mode, suffix=(i,))
+        locate(
+            graph.view(indices, [*kept, Along(None, start=i)], inner),
+            shape[batch + i],
+            mode,
+            wrap_negative,
+            suffix=(i,),
+        )
         for i in range(depth)
     ]
     found = [part.found for part in located if part.found is not None]

@@ -35,8 +35,10 @@ def checked_rules(
     return rounding, overflow
 
 
-def convert(x: Node, target: DType, rounding: str | None = None, overflow: str | None = None) -> Node:
-    """`x` as `target`, by the default rules for what is not given."""
+def convert(
+    x: Node, target: DType, rounding: str | None = None, overflow: str | None = None, argument: str = "x"
+) -> Node:
+    """`x` as `target`, by the default rules for what is not given. An error calls it `argument`."""
     source = x.dtype
     if source is target and not (source.is_float and overflow == "saturate"):
         return x
@@ -46,7 +48,11 @@ def convert(x: Node, target: DType, rounding: str | None = None, overflow: str |
     if overflow != "raise" or bool_ in (source, target):
         return result
     return require_fit(
-        result, graph.apply(cast_rules.fits, bool_, x, options=(source, target, rounding)), x, target
+        result,
+        graph.apply(cast_rules.fits, bool_, x, options=(source, target, rounding)),
+        x,
+        target,
+        argument,
     )
 
 
@@ -65,9 +71,11 @@ def with_nan_as(nan: object, target: DType, x: Node, converted: Callable[[Node],
     return where(is_nan, chosen, converted(numbers))
 
 
-def require_fit(result: Node, fits: Node, x: Node, target: DType) -> Node:
+def require_fit(result: Node, fits: Node, x: Node, target: DType, argument: str = "x") -> Node:
     def error(position: tuple[int, ...], value: float) -> Exception:
-        return OverflowError(f"x holds {value!r} at position {position}, which does not fit in {target}")
+        return OverflowError(
+            f"{argument} holds {value!r} at position {position}, which does not fit in {target}"
+        )
 
     return graph.require(result, fits, error, "overflow", widened(x))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xops._ir import sizes
 from xops._ir.dtypes import DType
-from xops._ir.program import Access, Instruction, Program, Term, fuse_broadcast_loads
+from xops._ir.program import Access, Instruction, Opcode, Program, Term, fuse_broadcast_loads
 
 
 class Buffer(NamedTuple):
@@ -89,9 +89,9 @@ class Emitter:
         access, args = _access(buffer, index)
         return self.emit(Instruction("Load", dtype, args), access)
 
-    def store(self, value: int, buffer: Buffer, index: Index) -> int:
+    def store(self, value: int, buffer: Buffer, index: Index, kind: Opcode = "Store") -> int:
         access, args = _access(buffer, index)
-        return self.emit(Instruction("Store", self._instructions[value].dtype, (*args, value)), access)
+        return self.emit(Instruction(kind, self._instructions[value].dtype, (*args, value)), access)
 
     def weighted_sum(self, dtype: DType, steps: tuple[int, ...], index: Index) -> int:
         """Of the coordinates of `index`, each times its step."""

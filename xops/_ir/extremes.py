@@ -88,12 +88,12 @@ MAX, MIN = Extreme(is_largest=True), Extreme(is_largest=False)
 
 
 @element(flat)
-def _second_wins(xp: Namespace, a: Value, b: Value, extreme: Extreme, dtype: DType) -> Value:
+def second_wins(xp: Namespace, a: Value, b: Value, extreme: Extreme, dtype: DType) -> Value:
     return extreme.beats(xp, b, a, dtype)
 
 
 def _to_the_better(node: Node, number: int, gradient: Node) -> Node:
-    second = graph.apply(_second_wins, bool_, *node.args, options=node.op.options)
+    second = graph.apply(second_wins, bool_, *node.args, options=node.op.options)
     zero = graph.constant(0.0, node.dtype)
     return where(second, gradient, zero) if number else where(second, zero, gradient)
 

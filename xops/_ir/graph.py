@@ -18,7 +18,7 @@ from xops._ir.sizes import are_alike, is_one
 from xops._ir.symbols import surely
 
 if TYPE_CHECKING:
-    from xops._ir.folds import Folding
+    from xops._ir.folds import Folding, Reducer
     from xops._ir.ranks import Ranking
     from xops._ir.taps import Taps
     from xops._ir.windows import Window
@@ -146,12 +146,33 @@ class Take(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """Zeros, with the first arg written along `axis` at the second. The last write to a place wins.
+    """The first arg, with the second combined in at the places that a `Take` at the others would read.
 
-    Both args have one shape, in which one or more axes stand where the result has `axis`.
+    Those have at least one axis, and the updates come in row-major order. Without a `reducer` the last wins.
+    A place's state has the dtype of the updates, and is rounded once. If it `drops`, a position may be out
+    of range, and its updates are left out.
+
+    `start` says how a kernel comes by the first arg. It may "copy" it; or change it "in place", if it is the
+    call's `out`; or leave the result "unset" where nothing is written, if nothing reads that.
     """
 
     axis: int
+    reducer: Reducer | None
+    drops: bool = False
+    start: Literal["copy", "in place", "unset"] = "copy"
+
+
+class Sorted(NamedTuple):
+    """The numbers of the arg's entries, stably sorted, and then how many are less than each of 0 to `size`.
+
+    The arg is 1-D and int64, and lies in [-1, `size`).
+    """
+
+    size: int
+
+
+class Stored(NamedTuple):
+    """The arg, which kernels keep in memory rather than fuse into its reader."""
 
 
 class Windows(NamedTuple):
@@ -222,12 +243,6 @@ class Routine(enum.Enum):
     ADDED_AT = (
         "(values, positions, shape, axes): zeros of shape, plus values at row-major positions within axes"
     )
-    ADDED_ALONG = (
-        "(values, keys, shape, axis, count): zeros of shape, plus values where a take read count axes"
-    )
-    STABLE_ORDER = "(keys): the row-major positions of keys, in their sorted order"
-    RUN_STARTS = "(keys, size): for each number up to size, how many keys are less"
-    RUN_OF_ENTRY = "(starts, entries): for each entry, the last run that starts at or before it, or -1"
 
 
 class External(NamedTuple):
@@ -251,6 +266,8 @@ NodeOp = (
     | Concat
     | Take
     | Scatter
+    | Sorted
+    | Stored
     | Windows
     | Stencil
     | Bags

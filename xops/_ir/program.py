@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Opcode = Literal[
     "Load", "BroadcastLoad", "BroadcastMove", "Index", "Constant", "Number", "Fold", "Folded",
-    "Apply", "Require", "Store", "StoreIf", "StoreMaximum",
+    "Apply", "Require", "Store", "StoreMaximum",
 ]  # fmt: skip
 LOADS = ("Load", "BroadcastLoad")
 
@@ -62,7 +62,7 @@ class Instruction(NamedTuple):
     BroadcastLoad                   likewise. Once the loops are ordered, the detail is the inner
                                     loop's axis if one read serves all of it, and else None.
     Store                           like Load; the value is the last arg
-    StoreIf, StoreMaximum           like Store; only a GPU's scatter has them
+    StoreMaximum                    like Store, but atomic; only a GPU's scatter has it
     Constant                        its value in `Program.data`
     Number                          the slot of the call's operand
     BroadcastMove                   whether the last axis grows from 1
@@ -177,14 +177,32 @@ class Allocation(NamedTuple):
 
 
 class MapTask(NamedTuple):
-    """Run `program` at every coordinate of `shape`.
+    """Run `program` at every coordinate of `shape`."""
 
-    Along the `ordered` axes stores may collide, and the last in row-major order must win.
+    shape: Shape
+    program: Program
+
+
+class ScatterTask(NamedTuple):
+    """`program` has two results: a store at a computed place, and whether that lies in the array.
+
+    The store runs at every coordinate of `shape` where it does, and may load the place first. Stores that
+    differ only along the `ordered` axes may meet. A CPU runs those in row-major order.
     """
 
     shape: Shape
     program: Program
-    ordered: tuple[int, ...] = ()
+    ordered: tuple[int, ...]
+    is_in_place: bool  # then it must not run once a check has failed
+
+
+class SortTask(NamedTuple):
+    """A `graph.Sorted` of keys of `shape`. These are the slots of dense arrays that only kernels write."""
+
+    shape: Shape
+    size: int
+    keys: int
+    result: int
 
 
 class WindowTask(NamedTuple):
@@ -246,4 +264,4 @@ class RowTask(NamedTuple):
     program: Program
 
 
-Task = MapTask | WindowTask | StencilTask | RankTask | BagTask | RowTask
+Task = MapTask | ScatterTask | SortTask | WindowTask | StencilTask | RankTask | BagTask | RowTask

@@ -50,7 +50,7 @@ class Product(Reduction):
         target = request.target
         if x.dtype.is_float or target.is_float:
             return self._as_float(x, groups, request.skipna)
-        (wrapped,) = groups.of((_WrappedProduct(), convert(x, int64, overflow="wrap")))
+        (wrapped,) = groups.of((PLAIN_PRODUCT, convert(x, int64, overflow="wrap")))
         widest = uint64 if target.kind == "u" else int64
         wrapped = convert(wrapped, widest, overflow="wrap")
         if not request.chose_dtype:
@@ -68,7 +68,9 @@ class Product(Reduction):
         return graph.apply(_joined, float64, *groups.of((self, state[0], state[1])))
 
 
-class _WrappedProduct(Reducer):
+class _PlainProduct(Reducer):
+    """In one value, which wraps if it is an integer."""
+
     is_idempotent = False
     gradient = Gradient.BY_LIBRARY
 
@@ -79,6 +81,9 @@ class _WrappedProduct(Reducer):
         self, xp: Namespace, earlier: State, later: State, dtypes: Sequence[DType], in_order: bool
     ) -> State:
         return [earlier[0] * later[0]]
+
+
+PLAIN_PRODUCT = _PlainProduct()
 
 
 def _scaled(xp: Namespace, fraction: Value, exponent: Value, up: Value, down: Value) -> State:

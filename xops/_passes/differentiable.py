@@ -12,6 +12,7 @@ from xops._ir.extremes import MAX, MIN, first_of_two
 from xops._ir.functions import MAXIMUM, MINIMUM, WHERE, detached
 from xops._ir.graph import Node
 from xops._ir.rewriting import is_fold, rewritten, with_args
+from xops._passes import scatters
 from xops._passes.kinds import kind_of
 from xops._passes.shifts import cancels
 
@@ -50,6 +51,8 @@ def _with_one_winner(node: Node) -> Node:
     if node.element in (MAXIMUM, MINIMUM):
         extreme = MAX if node.element is MAXIMUM else MIN
         return graph.apply(first_of_two, node.dtype, *node.args, options=(extreme, node.dtype))
+    if type(node.op) is graph.Scatter:
+        return scatters.differentiable(node)
     if type(node.op) is graph.Folded and is_fold(node.args[0]):
         return node.args[0].op.folding.reducer_of(node.op.channel).differentiable(node)
     return node

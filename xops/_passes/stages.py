@@ -21,17 +21,19 @@ from xops._ir.program import (
     Program,
     RankTask,
     RowTask,
+    SortTask,
     StencilTask,
     Task,
     WindowTask,
 )
 from xops._ir.rewriting import is_fold
 from xops._ir.sizes import is_one
-from xops._passes import layouts, pieces, repeats, siblings
+from xops._passes import layouts, pieces, repeats, scatters, siblings
 from xops._passes.kinds import kind_of
 from xops._passes.layouts import order_of
 from xops._passes.lowering import Lowering
 from xops._passes.rows import RowLowering, Rows, rows_for, shape_for_rows
+from xops._passes.scatter_tasks import ScatterLowering
 
 _DEEPEST = 64  # temporaries are found by recursion
 _MOVEMENT = (graph.Transpose, graph.Reshape, graph.Concat)
@@ -57,7 +59,8 @@ class Stages:
         self._temporaries: dict[Node, Buffer] = {}
         self._depth = 0
         self._has_rows = has_rows
-        self._results = results = siblings.joined(results)
+        self._results = results = siblings.joined(scatters.for_kernels(results, is_cpu=has_rows))
+        self.changed_in_place: int | None = None  # the slot of the input that `out` has to be
         self._moved: set[Node] = set()  # the nodes that follow a transpose, a reshape or a join
         self._equals: dict[Node, Node | None] = {}
         self._written_as: dict[Node, Node] = {}  # for a node, one of another shape that fills its buffer
@@ -72,6 +75,8 @@ class Stages:
     def may_overwrite(self, slot: int, out: int) -> bool:
         """Whether `out` may be the input `slot` itself: each element is read only to replace it."""
         task = self.tasks[0]
+        if slot == self.changed_in_place:
+            return True
         if len(self.tasks) > 1 or type(task) is not MapTask or self.result_slots != [out]:
             return False
         program = task.program
@@ -152,8 +157,6 @@ class Stages:
         source = node
         while type((last := movement.unmarked(source)).op) is graph.Reshape and last not in self._temporaries:
             source = last.args[0]
-        if source is not node and type(source.op) is graph.Scatter:  # which chooses its own buffer
-            source = graph.view(source, tuple(map(graph.Along, range(source.ndim))), source.shape)
         may_change = self._has_rows and node not in self._written_as.values()  # or this might never end
         if may_change and (shape := shape_for_rows(source, self._temporaries)):
             source = movement.reshaped(source, shape)
@@ -178,8 +181,10 @@ class Stages:
             match producer and producer.op:
                 case None:
                     buffers = self._map(wanted)
-                case graph.Scatter() if producer:
-                    buffers = [self._scatter(producer)]  # only `unpool` scatters, and into one result
+                case graph.Scatter():
+                    buffers = [self._scatter(*pair) for pair in wanted]
+                case graph.Sorted():
+                    buffers = [self._sort(*pair) for pair in wanted]
                 case graph.Windows() | graph.Stencil() | graph.Ranks() if producer:
                     buffers = self._windows(producer, wanted)
                 case graph.Bags() if producer:
@@ -319,25 +324,33 @@ class Stages:
         self.programs += [load, store]
         return load, store, buffers
 
-    def _scatter(self, node: Node) -> Buffer:
-        values, positions = node.args
-        first, axes = node.op.axis, range(values.ndim)
-        last = first + values.ndim - node.ndim + 1
-        lowering, index = self._lowering(), loop_index(axes)
-        value = lowering.value(values, index)
-        merged = [*range(first), *[first] * (last - first), *range(first + 1, node.ndim)]
-        order = order_of(lowering.emitter.loads(value), values.shape, axes)
-        buffer = self._allocate(node, tuple(dict.fromkeys(merged[axis] for axis in order)))
-        self._map([(graph.broadcast(graph.constant(0, node.dtype), node.shape), buffer)])
-        place = (*index[:first], Coordinate(value=lowering.value(positions, index)), *index[last:])
-        self.programs.append(lowering.emitter.finish([lowering.emitter.store(value, buffer, place)]))
-        self.tasks.append(MapTask(values.shape, self.programs[-1], tuple(range(first, last))))
+    def _scatter(self, node: Node, out: Buffer | None) -> Buffer:
+        x, start = node.args[0], node.op.start
+        is_in_place = bool(start == "in place" and out and out[1:] == self._stored(x)[1:])
+        self._store_small_operands(repeats.behind(node.args[1:], self._temporaries))
+        lowered = ScatterLowering(self._lowering(), node, is_in_place)
+        order = tuple(range(node.ndim)) if start == "unset" else lowered.order
+        buffer = out or (self._allocate(node, order) if order else None)
+        if is_in_place:
+            self.changed_in_place = x.op.slot
+        elif start != "unset":
+            (buffer,) = self._compute([x], [buffer])
+        assert buffer
+        self.tasks.append(task := lowered.task(buffer, is_atomic=not self._has_rows))
+        self.programs.append(task.program)
+        return buffer
+
+    def _sort(self, node: Node, out: Buffer | None) -> Buffer:
+        assert out is None, "only views of it are read"
+        (keys,) = self._compute(node.args, [None])  # a copy, which no other thread can change
+        buffer = self._allocate(node, (0,))
+        self.tasks.append(SortTask(node.args[0].shape, node.op.size, keys.slot, buffer.slot))
         return buffer
 
 
 def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
-    """The scatter that `result` is, or the first fold that it follows element for element."""
-    if type(result.op) is graph.Scatter:
+    """The scatter or sort that `result` is, or the first fold that it follows element for element."""
+    if type(result.op) in (graph.Scatter, graph.Sorted) and result not in at_hand:
         return result
     pending, seen = [result], {result}
     while pending:

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from xops._ir import arguments, graph
+from xops._ir import arguments, graph, scatters
 from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_, int64
 from xops._ir.functions import below, where
@@ -80,4 +80,7 @@ class Unpool(Op):
             where(valid, positions, graph.constant(0)), valid, error, "indices", *witnesses
         )
         shape = (*values.shape[:first], size, *values.shape[first + pooled :])
-        return Node(graph.Scatter(first), (values, positions), shape, values.dtype)
+        after = range(first + pooled, values.ndim)
+        places = [graph.coordinate(values.shape, axis) for axis in (*range(first), *after)]
+        places.insert(first, positions)
+        return scatters.scatter(graph.Scatter(0, None), scatters.zeros(shape, values.dtype), values, places)

@@ -199,6 +199,18 @@ class Elements(Generic[Native]):
             return x.item()
         return float(x) if dtypes.resolve(x.dtype).is_float else int(x)
 
+    def put(self, x: Any, places: tuple[object, ...], values: Native) -> None:
+        x[places] = values
+
+    def scattered(
+        self, x: Native, keys: Native, updates: Native, axis: int, name: str | None
+    ) -> Native | None:
+        """A copy of `x`, with `updates` combined in at 1-D `keys` along `axis` by the reducer `name`.
+
+        With no name the last wins. It gives None unless the library has an op for that which is repeatable.
+        """
+        return None
+
     def last_writer(self, places: Native, size: int) -> Native:
         """For each place below `size`, the last position in `places` that names it, or -1."""
         xp, every = self.xp, self.arange(size)

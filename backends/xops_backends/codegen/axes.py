@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from xops._ir.element import Unsupported
 from xops._ir.graph import Shape
-from xops._ir.program import LOADS, Access, BagTask, Instruction, MapTask, Program, RowTask, Term, WindowTask
+from xops._ir.program import (
+    LOADS,
+    Access,
+    BagTask,
+    Instruction,
+    MapTask,
+    Program,
+    RowTask,
+    ScatterTask,
+    Term,
+    WindowTask,
+)
 from xops._ir.sizes import is_open, is_short
 from xops._ir.windows import Window
 
@@ -67,17 +78,29 @@ def _in_memory_order(axes: Iterable[int], access: Access) -> list[int]:
 
 
 def simplify_map(task: MapTask) -> MapTask:
-    shape, program, ordered = task
+    shape, program = task
     accesses = program.accesses
     order = [axis for axis, size in enumerate(shape) if not is_short(size, 1)] or list(range(len(shape)))[-1:]
-    if not ordered:
-        order = _in_memory_order(order, program.data[program.results[0]])
+    order = _in_memory_order(order, program.data[program.results[0]])
+    groups = _merged(order, lambda a, b: is_contiguous(accesses, a, b, shape[b])) or [[]]
+    return MapTask(sizes_of(groups, shape), regrouped(program, groups))
+
+
+def simplify_scatter(task: ScatterTask) -> ScatterTask:
+    """At least one axis is ordered. Those keep their order, and the others go by that of the updates."""
+    shape, program, ordered, is_in_place = task
+    accesses, gathered = program.accesses, gathered_axes(program)
+    order = [axis for axis, size in enumerate(shape) if not is_short(size, 1)]
+    dense = [access for access in accesses if access.slot is not None and len(access.terms) >= len(order)]
+    if dense and gathered >= set(order):
+        in_turn = iter([axis for axis in order if axis in ordered])
+        order = [next(in_turn) if axis in ordered else axis for axis in _in_memory_order(order, dense[0])]
     groups = _merged(
         order, lambda a, b: (a in ordered) == (b in ordered) and is_contiguous(accesses, a, b, shape[b])
     )
-    groups = groups or [[]]
-    kept_in_order = tuple(axis for axis, group in enumerate(groups) if group and group[0] in ordered)
-    return MapTask(sizes_of(groups, shape), regrouped(program, groups), kept_in_order)
+    groups = groups if set(order) & set(ordered) else [[], *groups]
+    ordered = tuple([axis for axis, group in enumerate(groups) if not group or group[0] in ordered])
+    return ScatterTask(sizes_of(groups, shape), regrouped(program, groups), ordered, is_in_place)
 
 
 def simplify_windows(task: WindowTask) -> WindowTask:

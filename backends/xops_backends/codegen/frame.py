@@ -142,7 +142,7 @@ class Frame:
                 return self._require(args, site, detail)
             case "Fold" | "Folded":
                 raise ValueError("the results of a fold must be given by the schedule")
-            case "StoreIf" | "StoreMaximum":
+            case "StoreMaximum":
                 raise NotImplementedError(f"this device has no {kind} instruction")
             case _:
                 assert_never(kind)

@@ -1,4 +1,4 @@
-"""The CPU schedule of a map: casts, fused programs, gathers and scatters."""
+"""The CPU schedule of a map: casts, fused programs and gathers."""
 
 from __future__ import annotations
 
@@ -41,13 +41,10 @@ class MapSchedule(NamedTuple):
 
 
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[MapSchedule]:
-    shape, program, ordered = axes.simplify_map(task)
+    shape, program = axes.simplify_map(task)
     last, gathered = len(shape) - 1, axes.gathered_axes(program)
     large = is_open(count := math.prod(shape)) or count >= _WORTH_SPECIALISING
-    # Stores that may collide go one at a time.
-    lanes = (
-        Lanes(1) if ordered and last in gathered else _choose_lanes(program, shape, large, gathered, machine)
-    )
+    lanes = _choose_lanes(program, shape, large, gathered, machine)
     whole_rows = bool(lanes.channels) or not lanes.ragged
     style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
     if large and last and last in gathered and is_short(shape[last], 12):
@@ -62,16 +59,14 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
         vector_axes.append(last - 1)
     elif not whole_rows and len(program.results) == 1 and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(64)
-    elif not lanes.channels and (staged := gathers.staging(program, len(shape), bool(ordered))):
+    elif not lanes.channels and (staged := gathers.staging(program, len(shape))):
         vector_axes.append(staged.axis)
 
     work = bytes_per_element(program)
     if style == "transposed":
         extents = [1] * (last - 1) + [least(size, 16 * _BLOCK) for size in shape[-2:]]
     else:
-        # A tile holds all of an ordered axis, so that one thread writes it, in order.
-        multiples = [size if axis in ordered else 1 for axis, size in enumerate(shape)]
-        multiples[last] = shape[last] if whole_rows or last in ordered else 16 * lanes.width
+        multiples = [1] * last + [shape[last] if whole_rows else 16 * lanes.width]
         if lanes.channels:
             multiples[last - 1] = lanes.step
         # Gathered rows are fetched ahead only within a tile, so they get larger ones if enough remain.
@@ -89,9 +84,8 @@ def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled
 
 def _is_past_the_caches(program: Program, shape: Shape) -> bool:
     """Whether the work is that large, and the result's rows are whole cache lines."""
-    first = program.results[0]
-    itemsize, store = program.instructions[first].dtype.itemsize, program.data[first]
-    if store.indexed or not overflows_caches(program, shape):
+    itemsize = program.instructions[program.results[0]].dtype.itemsize
+    if not overflows_caches(program, shape):
         return False
     return len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
 

@@ -31,7 +31,7 @@ class Staging(NamedTuple):
     shared: bool  # they are the same at every coordinate of the outer axes
 
 
-def staging(program: Program, rank: int, ordered: bool) -> Staging | None:
+def staging(program: Program, rank: int) -> Staging | None:
     """How to run `program` in two steps, if it gathers rows, or moves single elements unchanged."""
     steps, varying, gathered = program.instructions, axes.varying_axes(program), axes.gathered_axes(program)
     axis = max(gathered, default=-1)
@@ -55,7 +55,7 @@ def staging(program: Program, rank: int, ordered: bool) -> Staging | None:
     values = sorted(
         {arg for number in late for arg in steps[number].args if arg not in late and axis in varying[arg]}
     )
-    return Staging(axis, tuple(values), not ordered and all(varying[number] == {axis} for number in values))
+    return Staging(axis, tuple(values), all(varying[number] == {axis} for number in values))
 
 
 def write(k: Frame, program: Program, staged: Staging, ranges: list[Range], lanes: Lanes) -> None:

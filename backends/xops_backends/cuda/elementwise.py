@@ -1,4 +1,4 @@
-"""The CUDA schedule of a map: casts, fused programs, gathers and the passes of a scatter."""
+"""The CUDA schedule of a map: casts, fused programs and gathers."""
 
 from __future__ import annotations
 
@@ -37,10 +37,10 @@ class MapSchedule(NamedTuple):
 
 
 def schedule(task: MapTask, arguments: AlignedArguments) -> Scheduled[MapSchedule]:
-    shape, program, ordered = axes.simplify_map(task)
+    shape, program = axes.simplify_map(task)
     most = floor_power_of_two(max(_MOST_CODE // len(program.instructions), _LEAST_LANES))
-    across = None if ordered else axes.transposed_axis(program, shape)
-    tile = [1] * len(shape) if ordered else _tile(program, shape, across, most)
+    across = axes.transposed_axis(program, shape)
+    tile = _tile(program, shape, across, most)
     lanes = math.prod(tile)
     sizes = [step.dtype.itemsize for step in program.instructions if step.kind in LOADS]
     loaded = max(sizes, default=USUAL_ITEMSIZE)

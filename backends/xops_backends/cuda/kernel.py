@@ -72,10 +72,7 @@ class AlignedArguments(Arguments):
 
 
 class Kernel(Frame):
-    """Besides the usual instructions it has two for single lanes, which `passes` uses.
-
-    StoreMaximum is an atomic maximum, and StoreIf takes a condition before its value.
-    """
+    """Besides the usual instructions it has StoreMaximum, an atomic maximum of a single lane."""
 
     def __init__(self, builder: Builder, alignments: Mapping[Access, int]) -> None:
         super().__init__(builder)
@@ -109,14 +106,10 @@ class Kernel(Frame):
         return [[found[n].splat(site.width) for n in program.results] for site, found in zip(sites, values)]
 
     def _execute(self, instruction: Instruction, item: Item, args: list[Vec], site: Site) -> Vec:
-        if instruction.kind == "StoreMaximum":
-            assert isinstance(item, Access)
-            self.memory(item, instruction.dtype, False).store_maximum(self.locate(item, site, args), args[-1])
-        elif instruction.kind == "StoreIf":
-            with self.b.when(args[-2]):
-                super()._execute(instruction._replace(kind="Store"), item, args, site)
-        else:
+        if instruction.kind != "StoreMaximum":
             return super()._execute(instruction, item, args, site)
+        assert isinstance(item, Access)
+        self.memory(item, instruction.dtype, False).store_maximum(self.locate(item, site, args), args[-1])
         return args[-1]
 
 

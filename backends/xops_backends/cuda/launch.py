@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xops._ir.element import Unsupported
-from xops._ir.program import Allocation, BagTask, MapTask, Program, RankTask, StencilTask, Task
+from xops._ir.program import Allocation, BagTask, MapTask, Program, RankTask, ScatterTask, StencilTask, Task
 from xops._ir.sizes import is_recording, plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
-from xops_backends.cuda import bags, driver, elementwise, ranks, stencils, windows
+from xops_backends.cuda import bags, driver, elementwise, ranks, scatters, sorts, stencils, windows
 from xops_backends.cuda.driver import Device
 from xops_backends.cuda.kernel import AlignedArguments, Scheduled, Variant
 from xops_backends.cuda.passes import Fold, Pass, Passes
@@ -25,6 +25,10 @@ _MOST_VARIANTS = 64  # that a pass remembers; for any other it asks the driver's
 def _schedule(step: Pass, arguments: AlignedArguments) -> Scheduled[Any]:
     if isinstance(step, MapTask):
         return elementwise.schedule(step, arguments)
+    if isinstance(step, ScatterTask):
+        return scatters.schedule(step, arguments)
+    if isinstance(step, sorts.Step):
+        return sorts.schedule(step, arguments)
     if isinstance(step, StencilTask):
         return stencils.schedule(step, arguments)
     if isinstance(step, RankTask):
@@ -74,6 +78,7 @@ class Compiled(NamedTuple):
     device: Device
     passes: tuple[CompiledPass, ...]
     checked: bool
+    is_in_place: bool  # whether the last pass changes an input, and so waits for the checks
 
 
 def compiled(tasks: Sequence[Task], slots: int, ordinal: int) -> tuple[Compiled, list[Allocation]]:
@@ -85,7 +90,8 @@ def compiled(tasks: Sequence[Task], slots: int, ordinal: int) -> tuple[Compiled,
         _compiled(step, status + any(checks), status if check else None, device)
         for step, check in zip(split.passes, checks)
     ]
-    return Compiled(device, tuple(passes), any(checks)), temporaries
+    is_in_place = isinstance(tasks[-1], ScatterTask) and tasks[-1].is_in_place
+    return Compiled(device, tuple(passes), any(checks), is_in_place), temporaries
 
 
 def _compiled(step: Pass, words: int, status: int | None, device: Device) -> CompiledPass:
@@ -104,7 +110,8 @@ def launcher(stream: Callable[[], int]) -> Launch:
     """`stream` gives the library's current one."""
 
     def launch(call: tuple[Compiled, bytes]) -> int:
-        (device, passes, checked), operands = call
+        (device, passes, checked, is_in_place), operands = call
+        passes, last = (passes[:-1], passes[-1]) if is_in_place else (passes, None)
         current, start = stream(), device.driver.launch
         if checked and device.driver.is_capturing(current):
             return True  # the portable form then refuses the call, and names the option that asks for a check
@@ -113,6 +120,9 @@ def launcher(stream: Callable[[], int]) -> Launch:
             operands += ctypes.addressof(flag).to_bytes(8, "little")
         for variants, blocks, sizes in passes:
             start(variants.kernel_for(operands), blocks, current, operands + sizes)
-        return checked and device.read_flag(flag, current)
+        failed = checked and device.read_flag(flag, current)
+        if last and not failed:
+            start(last.variants.kernel_for(operands), last.blocks, current, operands + last.sizes)
+        return failed
 
     return lambda kernels, operands: kernels.device.within(launch, (kernels, operands))

@@ -61,7 +61,7 @@ class GlobalMemory(Memory):
             self.b.do(f"store {moved} {ref}, {self.address(run.offset)}, align {run.alignment}")
 
     def store_maximum(self, where: Offsets, value: Vec) -> None:
-        """Raise one unsigned element to `value`, atomically."""
+        """Raise one element that is not negative to `value`, atomically."""
         self.b.emit(
             f"atomicrmw umax {self.address(where.base)}, {value} monotonic, align {value.dtype.itemsize}"
         )

@@ -9,28 +9,24 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from xops._ir.dtypes import bool_, uint32, uint64
-from xops._ir.functions import FUNCTIONS
-from xops._ir.graph import Apply, Shape
+from xops._ir.graph import Shape
 from xops._ir.program import (
-    LOADS,
-    Access,
-    Allocation,
     BagTask,
-    Instruction,
     MapTask,
     Program,
     RankTask,
     RowTask,
+    ScatterTask,
+    SortTask,
     StencilTask,
     Task,
-    Term,
     WindowTask,
 )
 from xops._ir.sizes import greatest, least
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.codegen.partials import Temporaries
+from xops_backends.cuda import sorts
 from xops_backends.cuda.grid import floor_power_of_two
 from xops_backends.cuda.stencils import axis_by_axis
 
@@ -65,7 +61,7 @@ class Fold(NamedTuple):
     chunk: int = 1
 
 
-Pass = MapTask | StencilTask | RankTask | Fold
+Pass = MapTask | ScatterTask | sorts.Step | StencilTask | RankTask | Fold
 
 
 def pooled_shape(task: WindowTask) -> Shape:
@@ -83,7 +79,6 @@ class Passes:
     def __init__(self, tasks: Sequence[Task], slots: int) -> None:
         self.temporaries = Temporaries(slots)
         self.passes: list[Pass] = []
-        written: dict[int, int] = {}  # the elements of each array that a map has filled
         for task in tasks:
             if isinstance(task, WindowTask):
                 self.passes += self._windows(task)
@@ -91,14 +86,11 @@ class Passes:
                 self.passes += axis_by_axis(task, self.temporaries)
             elif isinstance(task, BagTask):
                 self.passes += self._bags(task)
-            elif isinstance(task, RankTask):
-                self.passes.append(task)
+            elif isinstance(task, SortTask):
+                self.passes += sorts.passes(task, self.temporaries)
             elif isinstance(task, RowTask):
                 raise AssertionError("a GPU gets each fold as a task of its own")
-            elif task.ordered:  # an earlier map fills its result with zeros
-                self.passes += self._scatter(task, written[_target(task)])
             else:
-                written[_target(task)] = math.prod(task.shape)
                 self.passes.append(task)
 
     def _windows(self, task: WindowTask) -> Iterator[Pass]:
@@ -154,43 +146,6 @@ class Passes:
         windows = with_parts([None] * len(outputs), Window(parts, 1, parts))
         yield from self._windows(WindowTask(shape, windows, task.folding, load, _over_parts(task).store))
 
-    def _scatter(self, task: MapTask, places: int) -> Iterator[Pass]:
-        """Each write clears its place in a temporary, raises it to its turn, and stores if that stayed."""
-        shape, program, ordered = task
-        (store,) = program.results
-        step, target = program.instructions[store], program.data[store]
-        turns = Allocation(tuple([shape[axis] for axis in ordered]), bool_, tuple(range(len(ordered))))
-        dtype = uint32 if turns.nbytes <= uint32.max else uint64
-
-        def rescaled(terms: Sequence[Term]) -> tuple[Term, ...]:
-            return tuple([t._replace(step=t.step // step.dtype.itemsize * dtype.itemsize) for t in terms])
-
-        place = Access(
-            self.temporaries.slot_for(Allocation((places,), dtype, (0,))),
-            0,
-            rescaled(target.terms),
-            rescaled(target.indexed),
-        )
-        turn = Access(None, 0, tuple([Term(axis, 1, stride) for axis, stride in zip(ordered, turns.strides)]))
-        (*indices, value), n = step.args, len(program.instructions)
-        added = [
-            (Instruction("Constant", dtype), 0),
-            (Instruction("Index", dtype), turn),
-            (Instruction("Load", dtype, tuple(indices)), place),
-            (Instruction("Apply", bool_, (n + 1, n + 2), Apply(FUNCTIONS["equal"], ())), None),
-            (Instruction("Store", dtype, (*indices, n)), place),
-            (Instruction("StoreMaximum", dtype, (*indices, n + 1)), place),
-            (Instruction("StoreIf", step.dtype, (*indices, n + 3, value)), target),
-        ]
-        instructions, data = zip(*added)
-        extended = Program(program.instructions + instructions, program.data + data, ())
-        read = next((a for s, a in zip(program.instructions, program.data) if s.kind in LOADS), target)
-        groups = [[axis] for axis in sorted(range(len(shape)), key=lambda axis: -abs(read.step(axis)))]
-        for result in range(n + 4, n + 7):
-            # Calling every axis ordered keeps them as they are now, in the memory order of the input.
-            one_pass = axes.regrouped(extended.only([result]), groups)
-            yield MapTask(axes.sizes_of(groups, shape), one_pass, tuple(range(len(shape))))
-
 
 def _chunks(window: Window, rereads: float) -> Window | None:
     """The runs of taps to fold first, if that pays. Under a dilation, one starts at every element."""
@@ -201,10 +156,6 @@ def _chunks(window: Window, rereads: float) -> Window | None:
         return Window(window.length, window.length // size, size, size)
     runs = Window(window.length, window.length - (size - 1) * window.dilation, size, 1, window.dilation)
     return runs if rereads >= 2 * size else None
-
-
-def _target(task: MapTask) -> int:
-    return task.program.data[task.program.results[0]].slot
 
 
 def _over_parts(task: _FoldTask) -> _FoldTask:

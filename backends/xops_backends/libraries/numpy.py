@@ -34,6 +34,7 @@ _after_header = (
 # NumPy aligns to 16 bytes, so every store of a vector would straddle two cache lines.
 _ALIGNED_FROM = 512 << 10
 _empty, _BYTE = np.empty, np.dtype(np.uint8)
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 class NumPyElements(Elements[np.ndarray]):
@@ -76,10 +77,16 @@ class NumPyElements(Elements[np.ndarray]):
         result += 1
         return np.divide(1, result, out=result)
 
-    def last_writer(self, places: np.ndarray, size: int) -> np.ndarray:
-        writer = self.xp.full(size, -1)
-        self.xp.maximum.at(writer, places, self.arange(len(places)))
-        return writer
+    def scattered(
+        self, x: np.ndarray, keys: np.ndarray, updates: np.ndarray, axis: int, name: str | None
+    ) -> np.ndarray:
+        x = x.copy()
+        places: Any = (*[slice(None)] * axis, keys)
+        if name is None:
+            x[places] = updates  # at 1-D indices this keeps the last value of a repeated one
+        else:
+            _UFUNCS[name].at(x, places, updates)
+        return x
 
 
 class NumPy(CompiledLibrary[np.ndarray]):

@@ -12,10 +12,10 @@ from xops._ir.folds import Reducer
 from xops._ir.functions import FUNCTIONS, WHERE, below
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.means import snapped_quotient
+from xops._ir.scatters import followed_axis
 from xops._ir.sums import SUM
 from xops._ir.symbols import surely
 from xops._ir.windows import Window
-from xops._passes.kinds.take import followed_axis
 from xops._runtime.elements import Elements
 
 Array: TypeAlias = Any  # of the library that a shared form runs on
@@ -108,6 +108,16 @@ def checked_offsets(counts: Node) -> Node | None:
     return starts if ends.args[1].args[0] is starts else None  # a chunk's last bag ends at the next chunk
 
 
+def starts_of(counts: Node) -> Node | None:
+    """Where the ragged bags with these `counts` start, if they run without a gap to the last entry."""
+    if counts.element is FUNCTIONS["subtract"] and type((starts := counts.args[1]).op) is graph.View:
+        is_whole = type(starts.args[0].op) is graph.Sorted and surely(
+            starts.args[0].op.size == counts.shape[0]
+        )
+        return starts if is_whole else None
+    return checked_offsets(counts)
+
+
 def total_of(counts: Node) -> int:
     """How many entries the ragged bags with these `counts` may hold."""
     return counts.args[1].args[-1].op.value
@@ -133,7 +143,7 @@ def ragged(node: Node) -> Ragged | None:
     if not found or not found.fold.op.ragged or found.fold.op.axis:
         return None
     counts, identity = found.fold.args[-1], found.fold.op.folding.identity[node.op.channel]
-    offsets = checked_offsets(counts)
+    offsets = starts_of(counts)
     return Ragged(found.name, found.elements, offsets, counts, identity) if offsets else None
 
 

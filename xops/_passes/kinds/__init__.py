@@ -11,6 +11,7 @@ from xops._passes.kinds import (  # noqa: F401
     ranks,
     reshape,
     scatter,
+    sorted,
     stencils,
     take,
     transpose,

@@ -47,6 +47,9 @@ class ArrayNamespace(Namespace, Protocol):
     def padded(self, x: Value, axis: int, before: int, after: int, value: Value) -> Shaped:
         """`x`, with so many copies of 0-d `value` at each end of `axis`."""
 
+    def scattered(self, x: Value, keys: Value, updates: Value, axis: int, name: str | None) -> Shaped | None:
+        """By the library's own op, if that gives the same bits on every run. See `Elements.scattered`."""
+
     def last_writer(self, places: Value, size: int) -> Shaped:
         """For each place below `size`, the last position in `places` that names it, or -1."""
 

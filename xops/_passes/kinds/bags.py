@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from xops._ir import boxes, graph
+from xops._ir import boxes, graph, movement, scatters
 from xops._ir.boxes import Box, Cuts
 from xops._ir.dtypes import bool_, int64
-from xops._ir.functions import call, where
-from xops._ir.graph import External, Node, Routine
+from xops._ir.functions import below, call, where
+from xops._ir.graph import Node
 from xops._ir.symbols import is_symbol
 from xops._ir.windows import Window
 from xops._passes.kinds import array_folds, symbolic_folds
@@ -74,8 +74,17 @@ def _for_each_entry(bags: Node, x: Node, outside: float) -> Node:
     axis, shape = bags.op.axis, bags.args[0].shape
     if not bags.op.ragged:
         return graph.spread(x, [i for i in range(len(shape)) if i != axis], shape)
-    run = Node(External(Routine.RUN_OF_ENTRY, (shape[axis],)), (bags.args[-2],), (shape[axis],), int64)
-    first = graph.constant(0)
+    starts, counts = bags.args[-2:]
+    run, first = scatters.stored(_run_of_each(starts, counts, shape[axis])), graph.constant(0)
     inside = graph.spread(call("greater_equal", bool_, run, first), (axis,), shape)
     taken = graph.take(x, axis, [call("maximum", int64, run, first)])
     return where(inside, taken, graph.constant(outside, x.dtype))
+
+
+def _run_of_each(starts: Node, counts: Node, entries: int) -> Node:
+    """For each entry the number of its run, or -1. That is how many runs end at or before it."""
+    _, (ended, _) = scatters.sorted_by(call("add", int64, starts, counts), entries + 1)
+    run = call("minimum", int64, movement.sliced(ended, 0, 1, entries), graph.constant(starts.shape[0] - 1))
+    within = call("subtract", int64, graph.ramp((entries,), (1,)), graph.take(starts, 0, [run]))
+    is_inside = graph.apply(below, bool_, within, graph.take(counts, 0, [run]))
+    return where(is_inside, run, graph.constant(scatters.NOWHERE))

@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from xops._ir import boxes, graph
+from xops._ir import boxes, graph, scatters
 from xops._ir.boxes import Box, Cuts
-from xops._ir.dtypes import int64
-from xops._ir.element import by_library, element, flat
+from xops._ir.element import by_library, element
 from xops._ir.emitter import Coordinate, Emitter, Index
-from xops._ir.folds import Folding
-from xops._ir.functions import call
-from xops._ir.graph import Along, External, Node, Routine, Shape
+from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._ir.program import Instruction
-from xops._ir.sizes import are_alike
+from xops._ir.scatters import counts_up, followed_axis
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped, attached
 from xops._passes.kinds.base import (
     Backward,
@@ -23,7 +20,6 @@ from xops._passes.kinds.base import (
     Lowerer,
     Parts,
     Steps,
-    added_up,
     rules_of,
     same_op,
 )
@@ -61,7 +57,7 @@ class Take(Kind):
             plain, at = position, index[first:last]
             while type(plain.op) is graph.View:
                 plain, at = plain.args[0], viewed_index(program.emitter, plain, at)
-            if _counts_up(plain):  # a batch axis
+            if counts_up(plain):  # a batch axis
                 taken.append(at[0]._replace(skips=at[0].skips or plain.shape != (size,)))
             else:
                 taken.append(Coordinate(value=(yield position, index[first:last]), skips=True))
@@ -78,30 +74,8 @@ class Take(Kind):
         return node.args[:1]
 
     def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
-        """Each row's gradient is a bag: of the entries that read it. So no two threads write one row.
-
-        That takes a sort, which pays only where it saves storing a gradient for every entry of whole rows.
-        """
-        (source, positions, *others), axis = node.args, node.op.axis
-        if others or not positions.shape or axis == source.ndim - 1 or _is_in_memory(gradient):
-            keys = positions
-            for size, position in zip(source.shape[axis + 1 :], others):
-                keys = call("add", int64, call("multiply", int64, keys, graph.constant(size)), position)
-            routine = External(Routine.ADDED_ALONG, (source.shape, axis, len(node.args) - 1))
-            yield source, Node(routine, (gradient, keys), source.shape, gradient.dtype)
-            return
-        size = source.shape[axis]
-        keys = Node(External(Routine.STORED), (positions,), positions.shape, int64)
-        order = Node(External(Routine.STABLE_ORDER), (keys,), (math.prod(positions.shape),), int64)
-        bounds = Node(External(Routine.RUN_STARTS, (size,)), (keys,), (size + 1,), int64)
-        starts, ends = (graph.view(bounds, [Along(0, start=start)], (size,)) for start in (0, 1))
-        runs = [starts, call("subtract", int64, ends, starts)]
-
-        def by_row(folding: Folding, x: Node) -> list[Node]:
-            (total,) = graph.fold(graph.Bags(folding, axis, True), [x, *runs], source.shape)
-            return [call("add", x.dtype, total, graph.constant(0.0, x.dtype))]  # an empty sum is -0.0
-
-        yield source, added_up(graph.take(gradient, axis, _unravelled(order, positions.shape)), by_row)
+        source, *positions = node.args
+        yield source, scatters.added_at(gradient, source.shape, node.op.axis, positions)
 
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
         (source, *positions), axis = node.args, node.op.axis
@@ -135,26 +109,6 @@ class Take(Kind):
         )
 
 
-def _is_in_memory(x: Node) -> bool:
-    """Whether `x` is computed from an operand that is as large."""
-    inputs = [node for node in graph.in_order([x]) if type(node.op) is graph.Input]
-    return any(node.dtype is x.dtype and are_alike(node.shape, x.shape) for node in inputs)
-
-
-def _counts_up(node: Node) -> bool:
-    return type(node.op) is graph.Ramp and node.op.steps == (1,)
-
-
-def followed_axis(position: Node) -> int | None:
-    """The axis of a gather's `position` whose coordinate it is, if it is one: a batch axis."""
-    if type(position.op) is not graph.View:
-        return 0 if _counts_up(position) else None
-    if not _counts_up(position.args[0]):
-        return None
-    (along,) = position.op.coordinates
-    return along.axis if along == Along(along.axis) else None
-
-
 def _has_few_channels(source: Node, axis: int) -> bool:
     is_last = 0 < axis == source.ndim - 1
     return is_last and 1 < source.shape[axis] <= _FEW_CHANNELS
@@ -177,18 +131,3 @@ def _if_at(xp: Namespace, position: Value, chosen: Value, otherwise: Value, chan
 @element(by_library)
 def _first(xp: Namespace, value: Value, other: Value) -> Value:
     return value
-
-
-def _unravelled(numbers: Node, shape: Shape) -> list[Node]:
-    """The coordinates of row-major positions."""
-    if len(shape) == 1:
-        return [numbers]
-    steps = [graph.constant(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
-    return [
-        graph.apply(_digit, int64, numbers, step, graph.constant(size)) for step, size in zip(steps, shape)
-    ]
-
-
-@element(flat)
-def _digit(xp: Namespace, number: Value, step: Value, size: Value) -> Value:
-    return number // step % size

@@ -124,5 +124,14 @@ class JaxElements(Elements[jax.Array]):
             self.outcomes.append(Outcome(passed, position, found))
         return value
 
+    def scattered(
+        self, x: jax.Array, keys: jax.Array, updates: jax.Array, axis: int, name: str | None
+    ) -> jax.Array | None:
+        places = x.at[(*[slice(None)] * axis, keys.astype(_index_dtype(x.shape[axis])))]
+        if name in ("max", "min"):
+            return getattr(places, name)(updates)
+        # Any other order is fixed only on a CPU, and a product's gradient is refused where places repeat.
+        return places.add(updates) if name == "sum" and jax.default_backend() == "cpu" else None
+
     def last_writer(self, places: jax.Array, size: int) -> jax.Array:
         return jnp.full(size, -1).at[places.astype(_index_dtype(size))].max(self.arange(len(places)))

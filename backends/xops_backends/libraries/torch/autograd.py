@@ -259,33 +259,7 @@ def _added_at(
     return added.permute([order.index(axis) for axis in range(len(shape))])
 
 
-def _added_along(
-    values: torch.Tensor, keys: torch.Tensor, shape: Shape, axis: int, count: int
-) -> torch.Tensor:
-    outer, inner = shape[:axis], shape[axis + count :]
-    zeros = values.new_zeros((*outer, math.prod(shape[axis : axis + count]), *inner))
-    keys, values = keys.reshape(-1), values.reshape(*outer, -1, *inner)
-    if values.is_cpu:
-        return zeros.index_add_(axis, keys, values).view(shape)
-    # On a GPU `index_add_` adds in no fixed order.
-    added = zeros.movedim(axis, 0).index_put((keys,), values.movedim(axis, 0), accumulate=True)
-    return added.movedim(0, axis).reshape(shape)
-
-
-def _run_starts(keys: torch.Tensor, size: int) -> torch.Tensor:
-    keys = keys.reshape(-1)
-    return keys.new_zeros(size + 1).index_add_(0, keys + 1, torch.ones_like(keys)).cumsum(0)
-
-
-def _run_of_entry(starts: torch.Tensor, entries: int) -> torch.Tensor:
-    return _run_starts(starts, entries + 1)[1:-1] - 1
-
-
 ROUTINES: dict[Routine, Callable[..., torch.Tensor]] = {
     Routine.STORED: lambda x: x,
     Routine.ADDED_AT: _added_at,
-    Routine.ADDED_ALONG: _added_along,
-    Routine.STABLE_ORDER: lambda keys: keys.reshape(-1).sort(stable=True).indices,
-    Routine.RUN_STARTS: _run_starts,
-    Routine.RUN_OF_ENTRY: _run_of_entry,
 }

@@ -14,6 +14,8 @@ import torch
 
 from xops._broadcast import calls
 from xops._cast.qarray import QArray, finished, flattened
+from xops._gather.bags import array_of_length
+from xops._gather.sparse import run_sparsely
 from xops._runtime.dispatch import run
 from xops._runtime.public import Public
 from xops_backends.libraries.torch import nodes
@@ -22,12 +24,16 @@ from xops_backends.libraries.torch.tape import Args, Kwargs, Step, Tape, tape_of
 from xops_backends.libraries.torch.values import NotEncodable, encoded
 
 keep_dynamo_out(run)
+keep_dynamo_out(run_sparsely)
+keep_dynamo_out(array_of_length)
 keep_dynamo_out(calls.fused_call)
 
 
 def call(public: Public, /, *args: object, **kwargs: object) -> Any:
     if (tape := tape_of(args, kwargs)) is not None:
         return tape.call(public, args, kwargs)
+    if kwargs.get("sparse_grad") and torch.is_grad_enabled():  # a compiled graph has no sparse tensors
+        return _outside_the_graph(public.path, args, kwargs)
     tensors: list[torch.Tensor] = []
     try:
         arguments = encoded((args, kwargs), tensors)

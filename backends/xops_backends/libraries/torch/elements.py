@@ -219,6 +219,27 @@ class TorchElements(Elements[torch.Tensor]):
         step = 2.0 ** (800 if x.dtype is torch.float64 else 100)
         return x.fmod(divisor * step * step).fmod(divisor * step).fmod(divisor)
 
+    def put(self, x: torch.Tensor, places: tuple[object, ...], values: torch.Tensor) -> None:
+        if x.dtype in _SIGNED:
+            x, values = x.view(_SIGNED[x.dtype]), values.view(_SIGNED[x.dtype])
+        x[places] = values
+
+    def scattered(
+        self, x: torch.Tensor, keys: torch.Tensor, updates: torch.Tensor, axis: int, name: str | None
+    ) -> torch.Tensor | None:
+        if x.dtype in _SIGNED or (x.itemsize == 1 and x.is_floating_point()):
+            return None
+        if name == "sum" and not (x.is_cpu or self.is_traced):  # where `index_add` adds in no fixed order
+            return x.movedim(axis, 0).index_put((keys,), updates.movedim(axis, 0), True).movedim(0, axis)
+        places = keys[(..., *[None] * (x.ndim - axis - 1))].expand(updates.shape)
+        if name is None:  # a CPU writes each line in order, but gives every write a gradient
+            return x.scatter(axis, places, updates) if x.is_cpu and self.overwrites else None
+        if name == "sum":
+            return x.scatter_add(axis, places, updates)
+        if name == "prod":
+            return x.scatter_reduce(axis, places, updates, name) if x.is_cpu or self.is_traced else None
+        return x.scatter_reduce(axis, places, updates, f"a{name}")
+
     def last_writer(self, places: torch.Tensor, size: int) -> torch.Tensor:
         unwritten = torch.full((size,), -1, device=self.device)
         return unwritten.scatter_reduce(0, places, self.arange(places.shape[0]), "amax")

@@ -78,7 +78,7 @@ def _embedding_bag(node: Node) -> Node | None:
             node, lambda xp, table, at, *weights: summed(table, at, None, *weights), *rows.args, *weights
         )
     counts = found.fold.args[-1]
-    offsets = patterns.checked_offsets(counts)
+    offsets = patterns.starts_of(counts)
     return offsets and own(node, of_ragged, *rows.args, offsets, counts, *weights)
 
 
@@ -125,19 +125,6 @@ def _first_maximum(node: Node) -> Node | None:
     return own(node, first, *node.args, allocates=False)
 
 
-def _unpool(node: Node) -> Node | None:
-    """On a CPU, `scatter` writes each line in order, so the last of a repeated position is kept."""
-    if type(node.op) is not graph.Scatter or not _moves(node):
-        return None
-    axis = node.op.axis
-    lines = (*node.shape[:axis], -1, *node.shape[axis + 1 :])
-
-    def scattered(xp: Xp, values: Tensor, positions: Tensor) -> Tensor:
-        return values.new_zeros(node.shape).scatter_(axis, positions.reshape(lines), values.reshape(lines))
-
-    return own(node, scattered, *node.args)
-
-
 @functools.cache
 def for_eager(device: str, differentiated: bool) -> Forms:
     """Each form has xops' gradient, or is left out where that is needed."""
@@ -148,7 +135,7 @@ def for_eager(device: str, differentiated: bool) -> Forms:
     found += (_embedding_bag, *forms.EAGER)
     if device != "cpu":
         return (*found, pools.narrow_mean if device == "mps" else pools.wide_mean, pools.extremes, pools.sums)
-    looking = (_no_empty_bag, _unpool, pools.first_maxima_if_finite)
+    looking = (_no_empty_bag, pools.first_maxima_if_finite)
     return (
         *forms.ON_CPU,
         *found,

@@ -75,6 +75,19 @@ def _ragged_bags(node: Node) -> Node | None:
     return own(node, bags, found.elements, found.offsets)
 
 
+def _sorted(node: Node) -> Node | None:
+    """ONNX has no stable sort, so each key is made unique."""
+    if type(node.op) is not graph.Sorted:
+        return None
+
+    def order_and_starts(xp: Xp, keys: Tensor) -> Tensor:
+        order = (keys * keys.shape[0] + xp.arange(keys.shape[0])).sort().indices
+        counts = keys.new_zeros(node.op.size + 1).scatter_add(0, keys + 1, torch.ones_like(keys))
+        return torch.cat([order, counts.cumsum(0)])
+
+    return own(node, order_and_starts, *node.args)
+
+
 # ONNX Runtime pools no float64, and AveragePool has no option for a divisor.
-FORMS: Forms = (take_first, gather, _check, _ragged_bags, pools.narrow_mean)
+FORMS: Forms = (take_first, gather, _check, _ragged_bags, _sorted, pools.narrow_mean)
 FORMS += tuple(form for form in forms.TRACED if form is not pools.sums)
