@@ -20,7 +20,7 @@ COMMANDS = """compare (the default): every workload beside the peers. latency: t
 tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, and
 AVX2. portable: that route beside each library's own spelling.
 models: the fused functions of a transformer, beside eager torch and torch.compile.
-jobs: pools of imaging and time series, beside those fields' libraries.
+jobs: imaging, time series and scatters, beside those fields' libraries.
 streams: serving jobs whose sizes never repeat. targets: the GPU's, with --device cuda."""
 
 

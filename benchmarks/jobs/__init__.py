@@ -1,1 +1,1 @@
-"""Whole jobs of imaging and time series that are pools, beside the libraries of those fields."""
+"""Whole jobs of imaging, time series and scatters, beside the libraries of those fields."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.jobs import labelled, quantization, tables
+from benchmarks.jobs import labelled, quantization, scatters, tables
 from benchmarks.workload import Array, Workload
 
 LEVELS = 4  # of a pyramid, whose sides are multiples of 16
@@ -113,11 +113,12 @@ def _time_series():
 
 def workloads(fresh: int | None) -> list[Workload]:
     return [
-        replace(job, family=family, reference=reference).resized("cache", fresh)
+        replace(job, family=family, reference=job.reference or reference).resized("cache", fresh)
         for family, reference, jobs in [
             ("xarray", "xarray", labelled.jobs(readings)),
             ("imaging", "exact", _imaging()),
             ("time series", "bottleneck", _time_series()),
+            ("scatters", "numpy", scatters.jobs()),
         ]
         for job in jobs
     ] + [job.resized("cache", fresh) for job in (*tables.jobs(), *quantization.workloads())]

@@ -55,3 +55,12 @@ class Xops(Quantizer, XopsTables):
     def rolling(self, statistic, window):
         padding = ((window - 1, 0),)
         return lambda x: xops.pool(x, statistic, window, axes=0, stride=1, padding=padding, skipna=True)
+
+    def scatter(self, op, in_place=False):
+        return lambda x, places, updates: xops.scatter(x, places, updates, op, out=x if in_place else None)
+
+    def scatter_elements(self):
+        return lambda x, places, updates: xops.scatter_elements(x, places, updates, "sum", axis=1)
+
+    def messages(self, op):
+        return lambda x, source, target: xops.gather_reduce(x, source, op, segments=target, size=len(x))
