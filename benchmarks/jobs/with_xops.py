@@ -72,3 +72,12 @@ class Xops(Quantizer, XopsTables):
             return ((small / 255 - mean) / deviation).swapaxes(0, 2).swapaxes(1, 2)
 
         return partial(prepare, mean=self.array(MEAN), deviation=self.array(DEVIATION))
+
+    def scatter(self, op, in_place=False):
+        return lambda x, places, updates: xops.scatter(x, places, updates, op, out=x if in_place else None)
+
+    def scatter_elements(self):
+        return lambda x, places, updates: xops.scatter_elements(x, places, updates, "sum", axis=1)
+
+    def messages(self, op):
+        return lambda x, source, target: xops.gather_reduce(x, source, op, segments=target, size=len(x))

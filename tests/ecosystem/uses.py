@@ -39,6 +39,8 @@ SMOOTH = {
     "sample": lambda x, i: xops.sample(x, x[:, 0, :, :2] * 2 + 2, axis=2, batch_dims=1),
     "resize": lambda x, i: xops.resize(x, (9, 4)),
     "antialias": lambda x, i: xops.resize(x, (4, 5), antialias=True),
+    "scatter": lambda x, i: xops.scatter(x, i[0], x[:, :, :3] * 2, "max", axis=2),
+    "segments": lambda x, i: xops.gather_reduce(x, i[0], "mean", segments=i[1], size=3),
     "peek": lambda x, i: xops.peek(x, {1: i, 3: 2}),
     "broadcast": lambda x, i: xops.broadcast(activation, x, x[0, :, :1, :1]),
 }

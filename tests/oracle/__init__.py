@@ -5,6 +5,7 @@ from tests.oracle.gathers import gather, gather_elements, gather_nd, gather_redu
 from tests.oracle.pools import adaptive_pool, argmax_pool, pool, unpool
 from tests.oracle.quantized import Quantization, dequantize, quantize
 from tests.oracle.samples import resize, sample
+from tests.oracle.scatters import scatter, scatter_elements, scatter_nd
 
 __all__ = [
     "Quantization",
@@ -21,6 +22,9 @@ __all__ = [
     "quantize",
     "resize",
     "sample",
+    "scatter",
+    "scatter_elements",
+    "scatter_nd",
     "unpool",
 ]
 
