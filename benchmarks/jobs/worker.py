@@ -19,7 +19,6 @@ PEERS = {
     "opencv": "with_opencv:OpenCv",
     "xarray": "with_xarray:Xarray",
     "xarray+bottleneck": "with_xarray:WithBottleneck",
-    "torch": "with_torch:Torch",
     "scipy": "with_scipy:SciPy",
     "bottleneck": "with_bottleneck:Bottleneck",
     "tinybrain": "with_tinybrain:Tinybrain",

@@ -16,7 +16,7 @@ from xops._runtime.adapters import library_of
 from xops._runtime.naming import naming
 from xops._runtime.wrappers import Wrapper, holds_numbers, is_literal, loaded, wrapper_of
 
-_NAMES = {getattr(xops, name): name for name in RECORDS if name in xops.__all__}
+_NAMES = {getattr(xops, name): name for name in RECORDS}
 
 
 def call(function: Callable[..., object], arguments: dict[str, Any]) -> object:

@@ -61,7 +61,7 @@ class PairSchedule(NamedTuple):
 
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[PairSchedule] | None:
     """None unless `task`, whose axes have been simplified, is such a gather."""
-    shape, program, _ = task
+    shape, program = task
     steps, varying, gathered = program.instructions, axes.varying_axes(program), axes.gathered_axes(program)
     axis, last = max(gathered), len(shape) - 1
     sharing = tuple([outer for outer in range(axis) if outer not in gathered])
