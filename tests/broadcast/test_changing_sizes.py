@@ -94,3 +94,18 @@ def test_sizes_that_a_function_writes_are_hardly_planned(backend, name, only_gen
             x = counted((10 + length % 7, length, 8)) % 64
             backend.check(xops.broadcast(fn, x), fn(x))
     assert planned.call_count <= 6
+
+
+@pytest.mark.rows("numpy-kernel", "torch-kernel")
+def test_a_crop_of_any_size_is_hardly_planned(backend):
+    def centre(image):
+        height, width = image.shape
+        side = min(height, width) * 7 // 8
+        top, left = (height - side) // 2, (width - side) // 2
+        return image[top : top + side, left : left + side] * 2
+
+    with mock.patch.object(replays, "planned", side_effect=replays.planned) as planned:
+        for n in range(60):
+            image = counted((100 + 7 * n, 700 + 11 * n))
+            backend.check(xops.broadcast(centre, backend.asarray(image)), centre(image))
+    assert planned.call_count < 15

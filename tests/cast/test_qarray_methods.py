@@ -287,3 +287,12 @@ def test_inside_a_fused_function(backend):
     x = draw.generator(0).normal(0, 1, (2, 4, 6)).astype("float32")
     args = per_token(backend, x), backend.asarray(x[:, :1])
     check(backend, xops.broadcast(grown, *args), np.asarray(grown(*args)))
+
+
+@pytest.mark.rows("torch")
+@pytest.mark.parametrize("dtype", ["mxfp8", xops.QType("float8_e5m2", 0.5)], ids=str)
+def test_codes_that_torch_cannot_unpickle_itself(backend, dtype):
+    q = xops.cast(backend.asarray(np.float32([[1, -2, 6]])), dtype)
+    restored = pickle.loads(pickle.dumps(q))
+    assert restored.qtype == q.qtype and restored.data.dtype == q.data.dtype
+    backend.check(xops.cast(restored, "float32"), np.float32([[1, -2, 6]]))

@@ -1,7 +1,5 @@
 """The records of the scatters, segments, `sample` and `resize`, and of quantized types with no data."""
 
-import inspect
-
 import numpy as np
 import pytest
 
@@ -13,11 +11,7 @@ from tests.inputs.test_masked import INDICES, X
 xr = pytest.importorskip("xarray")
 GRID = xr.DataArray(np.arange(12.0).reshape(3, 4), {"y": [5, 6, 7], "x": [0, 10, 20, 30]}, name="heat")
 
-scatters = pytest.mark.skipif(not hasattr(xops, "scatter"), reason="needs scatter")
-formats = pytest.mark.skipif("nodata" not in inspect.signature(xops.QType).parameters, reason="needs nodata")
 
-
-@scatters
 def test_a_scatter_undoes_its_gather_by_name():
     along = xr.DataArray([[3, 0, 1]], dims=("best", "y"))
     for name, indices, options in [
@@ -37,7 +31,6 @@ def test_a_scatter_undoes_its_gather_by_name():
         xops.scatter(GRID, xr.DataArray([0], dims="site"), GRID["y"][::-1], axis="x")
 
 
-@scatters
 def test_masked_scatters():
     x, updates = np.ma.array([1, 2, 3], mask=[1, 0, 0]), np.ma.array([7, 8], mask=[0, 1])
     assert xops.scatter(x, [0, 1], updates).tolist() == [7, None, 3]
@@ -48,7 +41,6 @@ def test_masked_scatters():
         xops.scatter(x, updates - 7, 0)
 
 
-@scatters
 def test_segments_and_any_dtype():
     sums = xops.gather_reduce(GRID, None, "sum", segments=xr.DataArray([1, 0, 1], dims="y"), size=2)
     assert sums.dims == ("bag", "x") and sums[1].identical(GRID[::2].sum("y"))
@@ -79,7 +71,6 @@ def test_masked_samples():
     assert xops.resize(x, 2, method="area").tolist() == [1, None]
 
 
-@formats
 def test_no_data_codes_and_named_formats():
     qtype = xops.QType("int8", 1.0, nodata=-128)
     np.testing.assert_array_equal(xops.cast(xops.cast(X, qtype), "float64"), X.filled(np.nan))

@@ -156,7 +156,10 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
     run.trace.operands = []  # a QArray's parts still refer to the trace
     kinds, sizes = identify(library, arrays, (), [])
     # A copy that is made this way serves under any mode of the library.
-    constants = [x if is_plain(x) else library.from_host(library.to_host(x), x) for x in constants]
+    constants = [
+        x if is_plain(x) or _is_ruler(library, x) else library.from_host(library.to_host(x), x)
+        for x in constants
+    ]
     words: Words = []
     all_kinds, all_sizes = identify(library, [*arrays, *constants], (), words)
     if kinds is None or all_kinds is None or len(sizes) != sum([2 * x.ndim for x in arrays]):
@@ -187,6 +190,10 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
         with forks.lock:
             memos.tapes.add(sizes, on_tape)
     memos.exact.put(sizes, (memo,))
+
+
+def _is_ruler(library: Library, x: object) -> bool:
+    return library.strides(x)[0] == (0,)
 
 
 def _outline(returned: Returned) -> object:

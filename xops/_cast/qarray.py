@@ -287,6 +287,8 @@ class QArray:
         )
 
     def __reduce__(self) -> tuple[object, ...]:
+        if self._qtype._form.format.dtype in dtypes.FLOAT8 and hasattr(self._data, "untyped_storage"):
+            return QArray.from_arrays, (self.to_arrays(),)  # torch cannot unpickle these dtypes
         return _rebuild, (self._data, self._qtype, self.shape)
 
     def __copy__(self) -> QArray:

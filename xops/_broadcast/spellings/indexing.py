@@ -101,24 +101,33 @@ def _spelled_out(x: Traced, items: Items) -> list[Any]:
     return full
 
 
-def _sliced(x: Node, stops: Shape, key: Items, places: tuple[int, ...]) -> Node:
-    ends = dict(zip(places, stops))
-    return GetItem(tuple([slice(ends[n]) if n in ends else item for n, item in enumerate(key)])).define(x)
+def _sliced(x: Node, bounds: Shape, key: Items, places: tuple[tuple[int, str], ...]) -> Node:
+    items = list(key)
+    for (n, field), bound in zip(places, bounds):
+        items[n] = _with_bound(items[n], field, bound)
+    return GetItem(tuple(items)).define(x)
+
+
+def _with_bound(item: Any, field: str, bound: int | None) -> slice:
+    return slice(bound, item.stop, item.step) if field == "start" else slice(item.start, bound, item.step)
 
 
 def _part(x: Traced, key: Items) -> Traced:
-    """Basic indexing. A stop that may be a size, as in ``table[:length]``, stays out of the step."""
-    if x._trace.read_sizes and (
-        places := [
-            n
-            for n, i in enumerate(key)
-            if type(i) is slice and type(i.stop) in (int, Free) and i == slice(i.stop)
-        ]
-    ):
-        rest = tuple([None if n in places else item for n, item in enumerate(key)])
-        if not symbols.TYPES or not holds_symbol(rest):
-            return with_sizes(_sliced, x, [key[n].stop for n in places], rest, tuple(places))
-    return x._trace.moved(x, GetItem.of(key))
+    """Basic indexing. Bounds that may come from sizes, as in ``table[:length]``, stay out of the step."""
+    places = [
+        (n, field)
+        for n, item in enumerate(key if x._trace.read_sizes else ())
+        if type(item) is slice
+        for field in ("start", "stop")
+        if type(getattr(item, field)) in (int, Free)
+    ]
+    rest = list(key)
+    for n, field in places:
+        rest[n] = _with_bound(rest[n], field, None)
+    if not places or (symbols.TYPES and holds_symbol(rest)):
+        return x._trace.moved(x, GetItem.of(key))
+    bounds = [getattr(key[n], field) for n, field in places]
+    return with_sizes(_sliced, x, bounds, tuple(rest), tuple(places), has_rulers=True)
 
 
 def _view(x: Traced, key: Items) -> Traced:

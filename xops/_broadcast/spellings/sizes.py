@@ -1,7 +1,8 @@
 """Keeps the sizes that users write, as in ``x.view(B, T, H, D)``, out of the steps.
 
-A size that an array has is recorded as that array's axis. The trace is made anew at every call, so a
-chance likeness is still right for its call, and only costs one more step.
+A size that an array has is recorded as that array's axis. A trace holds only for its own sizes, so a
+chance likeness is still right for its call, and only costs one more step. The bounds of a crop are seldom
+such sizes, so each gets a *ruler*: an operand of that length, which nothing reads.
 """
 
 from __future__ import annotations
@@ -37,9 +38,17 @@ class _WithSizes(Op):
 
 
 def with_sizes(
-    build: Build, x: Traced, shape: Sequence[Any], *settings: object, infers_one: bool = False
+    build: Build,
+    x: Traced,
+    shape: Sequence[Any],
+    *settings: object,
+    infers_one: bool = False,
+    has_rulers: bool = False,
 ) -> Traced:
-    """``build(x, shape, *settings)``. If it `infers_one`, it takes -1 for the size that the others leave."""
+    """``build(x, shape, *settings)``. If it `infers_one`, it takes -1 for the size that the others leave.
+
+    If it `has_rulers`, a size that no operand has gets one of its own.
+    """
     entries, operands, trace = list(shape), [x], x._trace
     rank = min(len(entries), len(x._shape))
     for places in (range(rank), range(-1, -rank - 1, -1)):  # the axes that stay, from either end
@@ -49,7 +58,7 @@ def with_sizes(
             entries[place] = _Axis(0, place)
     written = [place for place, size in enumerate(entries) if type(size) in (int, Free) and size > 1]
     for place in written[:] if trace.read_sizes else ():  # else they are constants
-        if found := trace.operand_with(entries[place]):
+        if found := trace.operand_with(entries[place]) or (has_rulers and trace.ruler(entries[place])):
             entries[place] = _Axis(len(operands), found[1])
             operands.append(found[0])
             written.remove(place)
