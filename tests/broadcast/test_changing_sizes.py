@@ -102,10 +102,12 @@ def test_a_crop_of_any_size_is_hardly_planned(backend):
         height, width = image.shape
         side = min(height, width) * 7 // 8
         top, left = (height - side) // 2, (width - side) // 2
-        return image[top : top + side, left : left + side] * 2
+        return xops.resize(image[top : top + side, left : left + side], (height // 3, 9), method="nearest")
 
-    with mock.patch.object(replays, "planned", side_effect=replays.planned) as planned:
-        for n in range(60):
-            image = counted((100 + 7 * n, 700 + 11 * n))
-            backend.check(xops.broadcast(centre, backend.asarray(image)), centre(image))
-    assert planned.call_count < 15
+    for n in range(80):
+        image = counted((100 + 7 * n, 700 + 11 * n))
+        with xops.route("portable"):
+            expected = centre(image)
+        with mock.patch.object(replays, "planned", side_effect=replays.planned) as planned:
+            backend.check(xops.broadcast(centre, backend.asarray(image)), expected)
+        assert n < 60 or not planned.called

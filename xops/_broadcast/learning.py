@@ -157,7 +157,7 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
     kinds, sizes = identify(library, arrays, (), [])
     # A copy that is made this way serves under any mode of the library.
     constants = [
-        x if is_plain(x) or _is_ruler(library, x) else library.from_host(library.to_host(x), x)
+        x if is_plain(x) or _is_blank(library, x) else library.from_host(library.to_host(x), x)
         for x in constants
     ]
     words: Words = []
@@ -192,8 +192,8 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
     memos.exact.put(sizes, (memo,))
 
 
-def _is_ruler(library: Library, x: object) -> bool:
-    return library.strides(x)[0] == (0,)
+def _is_blank(library: Library, x: object) -> bool:
+    return set(library.strides(x)[0]) == {0}
 
 
 def _outline(returned: Returned) -> object:

@@ -59,6 +59,9 @@ class Traced(Symbolic):
     def beside(self) -> HasDType:
         return next(operand for operand in self._trace.operands if library_of(operand))
 
+    def blank(self, shape: Shape) -> Traced | None:
+        return self._trace.blank(shape)
+
     def sources(self) -> Sequence[HasDType | float]:
         return self._trace.operands
 

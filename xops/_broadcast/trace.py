@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-import array_api_compat
 import numpy as np
 
 from xops._broadcast import sharing, steps
@@ -28,6 +27,7 @@ from xops._ir.functions import CLIP, POW
 from xops._ir.graph import Node, Shape
 from xops._ir.promotion import SIMPLE_EXPONENTS, Operand
 from xops._ir.sizes import Free
+from xops._runtime import blanks
 from xops._runtime.adapters import LIBRARY_BY_TYPE, library_of
 from xops._runtime.cache import BoundedCache
 from xops._runtime.definitions import Definition, Results
@@ -39,7 +39,6 @@ from xops._runtime.operands import HostData, library_for, node_for, shape_of
 from xops._runtime.typing import HasDType
 
 MOST_OPERATIONS = 1000
-_LONGEST_RULER = 1 << 40
 _ORDINARY = 3  # a number that every dtype holds
 
 # A spelling and a dialect, a step or None for each argument, and then any simple exponent.
@@ -49,7 +48,6 @@ _steps: BoundedCache[tuple[object, ...], Step] = BoundedCache(16384)
 _known = _steps.get
 _numbers: BoundedCache[tuple[object, ...], Traced] = BoundedCache(4096)  # stand-ins that all traces share
 _known_number = _numbers.get
-_rulers: BoundedCache[tuple[object, ...], HasDType] = BoundedCache(4096)
 current_trace: ContextVar[Trace | None] = ContextVar("xops.trace", default=None)
 _enter, _leave = current_trace.set, current_trace.reset
 
@@ -160,20 +158,12 @@ class Trace:
                         return traced(self, step, shape), axis
         return None
 
-    def ruler(self, size: int) -> tuple[Traced, int] | None:
-        """As `operand_with`, for a new operand that takes no memory. None where plans serve only one size."""
-        library = LIBRARY_BY_TYPE.get(type(like := self.operands[0]))
-        if not library or library.fused_context(like) is None or not library.is_concrete(like):
+    def blank(self, shape: Shape) -> Traced | None:
+        """The stand-in for a new operand of that shape. See `blanks`."""
+        if (array := blanks.blank(tuple(map(int, shape)), self.operands[0])) is None:
             return None
-        if size > _LONGEST_RULER or str(library.device(like)) != "cpu":  # a GPU would wait for the copy
-            return None
-        key = (library, library.device(like), int(size))
-        ruler = _rulers.get(key)
-        if ruler is None:
-            element = library.from_host(np.zeros((), bool), like)
-            ruler = _rulers.put(key, array_api_compat.array_namespace(like).broadcast_to(element, key[-1:]))
-        self.trust(ruler)
-        return self.argument(ruler), 0
+        self.trust(array)
+        return self.argument(array)
 
     def value_of(self, x: Any) -> Traced:
         """A stand-in itself, or a read-only one for an array or number, which joins the operands."""

@@ -22,6 +22,10 @@ class Symbolic:
         """A real array of the library and device that the call will run on."""
         raise NotImplementedError
 
+    def blank(self, shape: tuple[int, ...]) -> HasDType | None:
+        """`blanks.blank`, as a stand-in of the same function."""
+        return None
+
     def sources(self) -> Sequence[object]:
         """The real arrays and numbers that this may be computed from."""
         raise NotImplementedError

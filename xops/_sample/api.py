@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Literal
 
 from xops._cast.qarray import QArray
 from xops._cast.varying import NO_FILL, run_varying
 from xops._ir import dtypes
 from xops._pool.api import Sizes
-from xops._runtime.adapters import LIBRARY_BY_TYPE
+from xops._runtime.blanks import blank
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array, DTypeLike
@@ -17,7 +16,7 @@ from xops._runtime.wrappers import ARRAY_TYPES, OPERAND_TYPES, unwrapped
 from xops._sample.grids import Resize
 from xops._sample.points import Sample
 
-_MOST_USUAL_SIZES, _MOST_AXES = 8, 8
+_MOST_USUAL_SIZES = 8
 _usual_sizes: set[tuple[int, ...]] = set()
 
 
@@ -124,19 +123,9 @@ def resize(
 
 def _shaped_like(size: object, x: object) -> object:
     """Once a program has asked for many sizes, an array of that shape. As options, each needs a plan."""
-    library = LIBRARY_BY_TYPE.get(type(x))
-    if (
-        library is None
-        or not isinstance(size, tuple)
-        or set(map(type, size)) != {int}
-        or size in _usual_sizes
-    ):
+    if not isinstance(size, tuple) or set(map(type, size)) != {int} or size in _usual_sizes:
         return None
     if len(_usual_sizes) < _MOST_USUAL_SIZES:
         _usual_sizes.add(size)
         return None
-    is_plausible = min(size) > 0 and math.prod(size) < 1 << 40 and len(size) <= _MOST_AXES
-    if not (is_plausible and library.is_concrete(x) and str(library.device(x)) == "cpu"):
-        return None
-    xp = library.elements([x])
-    return xp.broadcast_to(xp.constant(False, dtypes.bool_), size)
+    return blank(size, x)

@@ -127,7 +127,7 @@ def _part(x: Traced, key: Items) -> Traced:
     if not places or (symbols.TYPES and holds_symbol(rest)):
         return x._trace.moved(x, GetItem.of(key))
     bounds = [getattr(key[n], field) for n, field in places]
-    return with_sizes(_sliced, x, bounds, tuple(rest), tuple(places), has_rulers=True)
+    return with_sizes(_sliced, x, bounds, tuple(rest), tuple(places), adds_blanks=True)
 
 
 def _view(x: Traced, key: Items) -> Traced:

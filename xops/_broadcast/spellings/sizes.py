@@ -2,7 +2,7 @@
 
 A size that an array has is recorded as that array's axis. A trace holds only for its own sizes, so a
 chance likeness is still right for its call, and only costs one more step. The bounds of a crop are seldom
-such sizes, so each gets a *ruler*: an operand of that length, which nothing reads.
+such sizes, so each gets an operand of its own length (`blanks`).
 """
 
 from __future__ import annotations
@@ -43,11 +43,11 @@ def with_sizes(
     shape: Sequence[Any],
     *settings: object,
     infers_one: bool = False,
-    has_rulers: bool = False,
+    adds_blanks: bool = False,
 ) -> Traced:
     """``build(x, shape, *settings)``. If it `infers_one`, it takes -1 for the size that the others leave.
 
-    If it `has_rulers`, a size that no operand has gets one of its own.
+    If it `adds_blanks`, a size that no operand has gets one of its own.
     """
     entries, operands, trace = list(shape), [x], x._trace
     rank = min(len(entries), len(x._shape))
@@ -58,7 +58,10 @@ def with_sizes(
             entries[place] = _Axis(0, place)
     written = [place for place, size in enumerate(entries) if type(size) in (int, Free) and size > 1]
     for place in written[:] if trace.read_sizes else ():  # else they are constants
-        if found := trace.operand_with(entries[place]) or (has_rulers and trace.ruler(entries[place])):
+        found = trace.operand_with(entries[place])
+        if not found and adds_blanks and (blank := trace.blank((entries[place],))) is not None:
+            found = blank, 0
+        if found:
             entries[place] = _Axis(len(operands), found[1])
             operands.append(found[0])
             written.remove(place)
