@@ -40,7 +40,7 @@ SMOOTH = {
     "resize": lambda x, i: xops.resize(x, (9, 4)),
     "antialias": lambda x, i: xops.resize(x, (4, 5), antialias=True),
     "scatter": lambda x, i: xops.scatter(x, i[0], x[:, :, :3] * 2, "max", axis=2),
-    "segments": lambda x, i: xops.gather_reduce(x, i[0], "mean", segments=i[1], size=3),
+    "segments": lambda x, i: xops.gather_reduce(x, i[0], "mean", segments=i[1] % 3, size=3),
     "peek": lambda x, i: xops.peek(x, {1: i, 3: 2}),
     "broadcast": lambda x, i: xops.broadcast(activation, x, x[0, :, :1, :1]),
 }

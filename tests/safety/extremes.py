@@ -90,7 +90,7 @@ CALLS = [
     (xops.Tensor.from_json, {"json": "[1]", "type": "tensor(x[1])", "like": None}),
     (xops.Tensor.from_blocks, {"type": "tensor<float>(a{})", "labels": {"a": [1]}, "values": X[0, :1]}),
 ]
-NAMES = (*xops.__all__, "contains", "encode")
+NAMES = (*xops.__all__, "contains", "find", "encode")
 CLEAR_ERRORS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
 
 

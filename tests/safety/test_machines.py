@@ -10,6 +10,7 @@ from tests.rules.ops import unchanged
 from tests.safety.differential import Comparison
 from tests.safety.large_cases import FAMILIES
 from tests.safety.processes import isolated, posix_only, run_script
+from xops._peek import native
 from xops_backends.codegen import targets
 from xops_backends.codegen.machine import Machine
 from xops_backends.cpu import jit, launch, team
@@ -76,6 +77,7 @@ def compile_for_arm(first_seed, count):
         kinds.add(type(task).__name__)
         called.update(called_on_arm(launch.source(scheduled, ARM)))
 
+    assert native.kernels()  # which build an index, and so have to run
     launch._compiled = compiled
     launch.launcher = lambda team: lambda *_: 1  # "a check failed", so the portable form gives the result
     for family, make in FAMILIES.items():

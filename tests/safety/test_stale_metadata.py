@@ -166,7 +166,7 @@ def test_a_qarray_whose_arrays_were_changed_in_place(backend, op):
         ("int4", lambda q: setattr(q.data, "dtype", "int8"), TypeError),
         ("int4", lambda q: q.data.resize((6, 2), refcheck=False), ValueError),
         ("int8", lambda q: q.qtype.scale.resize(2, refcheck=False), ValueError),
-        ("int8", lambda q: q.qtype.zero_point.resize(2, refcheck=False), ValueError),
+        ("int8", lambda q: q.qtype._zero.resize(2, refcheck=False), ValueError),  # `zero_point` is a copy
     ]:
         q = xops.cast(X, xops.QType(storage, np.ones(6), np.arange(6), axis=0))
         op(q)
