@@ -241,6 +241,18 @@ def _chosen(a: Any, symbol: str, b: Any) -> Any:
 gcd: Callable[[int, int], int] = recorded(math.gcd)
 
 
+def bound_of_products(shapes: Sequence[Sequence[Any]]) -> Any:
+    """At least the product of the sizes above 0 in any of `shapes`, in few steps of a tape."""
+    free: dict[tuple[str, int], Any] = {}  # a size that is in a shape twice counts twice
+    fixed = 1
+    for shape in shapes:
+        names = [size.name for size in shape if type(size) is Free]
+        own = [size for size in shape if type(size) is Free]
+        free |= {(name, names[:n].count(name)): size for n, (name, size) in enumerate(zip(names, own))}
+        fixed = max(fixed, math.prod([size for size in shape if type(size) is not Free and size]))
+    return math.prod([size or 1 for size in free.values()]) * fixed
+
+
 def is_open(size: object) -> bool:
     """Whether a kernel should serve every value of `size`. Its results must not depend on the answer."""
     return type(size) is Free and size.tape.is_general and not size.is_pinned

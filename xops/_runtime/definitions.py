@@ -44,7 +44,12 @@ class Op:
     define: Callable[..., Results]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(eq=False)(cls)
+        # Making up a docstring and a `repr` for each would slow ``import xops``.
+        cls.__doc__ = cls.__doc__ or "An op."
+        dataclasses.dataclass(eq=False, repr=False)(cls)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}{tuple(self.options)}"
 
     @classmethod
     def of(cls, *options: object) -> Self:

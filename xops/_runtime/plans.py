@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._ir import arguments, dtypes, graph, shortcuts
+from xops._ir import arguments, dtypes, graph, shortcuts, sizes
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node, Shape
@@ -42,6 +42,7 @@ from xops._runtime.operands import check_operands, is_plain, node_for
 from xops._runtime.typing import HasDType
 
 _MOST_BYTES = 1 << 62  # of any value in a graph, so that no offset overflows
+_FEW = _MOST_BYTES // 16  # elements of any dtype
 _LARGE_BYTES = 1 << 30
 _ADDRESSES = 1 << 64
 _WORK = {
@@ -373,10 +374,12 @@ def _checked(definition: Definition, library: Library, given: Sequence[Node | No
 
 
 def _check_sizes(plan: PortablePlan) -> None:
+    # One guard in place of one for each node, which would be a fifth of a tape.
+    are_small = sizes.is_recording.get() and sizes.bound_of_products([x.shape for x in plan.nodes]) < _FEW
     for node in plan.nodes:
         if node.ndim > arguments.MOST_DIMENSIONS:
             raise ValueError(f"{node.ndim} dimensions are past the limit of {arguments.MOST_DIMENSIONS}")
-        if surely(math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES):
+        if not are_small and surely(math.prod(filter(None, node.shape)) * node.dtype.itemsize > _MOST_BYTES):
             raise MemoryError(f"{plan.op}: a {node.dtype} array of shape {node.shape} is too large")
 
 

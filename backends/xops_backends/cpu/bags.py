@@ -57,7 +57,13 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     widths = _widths(plain(shape[-1]), most // _REGISTERS or 1) if fits else (most,)
     per_bag = greatest(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
-    extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
+    if fits:
+        extents = [
+            *extents_within(shape[:-1], _TILE_BYTES // shape[-1] // work, [1] * (len(shape) - 1)),
+            shape[-1],
+        ]
+    else:
+        extents = extents_within(shape, _TILE_BYTES // work, [1] * (len(shape) - 1) + [8 * most])
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=fits)
     fixed = fixed_steps([len(shape) - 1])
     bound = BagSchedule(
