@@ -14,8 +14,9 @@ from xops._runtime.definitions import Definition
 from xops._runtime.library import Library, Sizes, Words
 from xops._runtime.naming import naming
 from xops._runtime.operands import unify
-from xops._runtime.plans import OVERLAPPING, STALE, KernelPlan, Run, make_plan
+from xops._runtime.plans import KernelPlan, make_plan
 from xops._runtime.public import public
+from xops._runtime.recipes import OVERLAPPING, STALE, Run
 from xops._runtime.replays import Kinds
 from xops._runtime.symbolic import Symbolic
 

@@ -25,7 +25,8 @@ from xops._runtime.cache import BoundedCache
 from xops._runtime.definitions import Definition, FinishedGraph
 from xops._runtime.library import Sizes, Words
 from xops._runtime.operands import is_plain, node_for
-from xops._runtime.plans import STALE, KernelPlan, PlainRecipe, Plan, PortablePlan, Run, make_plan, runner
+from xops._runtime.plans import KernelPlan, Plan, PortablePlan, make_plan
+from xops._runtime.recipes import STALE, PlainRecipe, Run, runner
 from xops._runtime.tapes import MOST_TAPES, Tapes
 
 SECONDS_TO_SPECIALISE = 0.05

@@ -17,7 +17,8 @@ from xops._runtime.control import current_route, route
 from xops._runtime.dispatch import identify, run, run_identified
 from xops._runtime.library import Library, Sizes, Words
 from xops._runtime.operands import check_operands, node_for
-from xops._runtime.plans import PortablePlan, Run
+from xops._runtime.plans import PortablePlan
+from xops._runtime.recipes import Run
 from xops._runtime.tapes import for_any_shapes
 from xops_backends.libraries.torch.private import plain_apply
 from xops_backends.libraries.torch.training import Outline, Training
