@@ -69,11 +69,9 @@ _known = _histories.get
 def remembered_call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], out: object, by_numpy: bool) -> Any:
     """The call's result, or `UNKNOWN`."""
     code = getattr(fn, "__code__", None)
-    key = (
-        (id(code), type(fn), len(args), by_numpy, *kwargs)
-        if kwargs
-        else (id(code), type(fn), len(args), by_numpy)
-    )
+    key: tuple[object, ...] = (id(code), type(fn), len(args), by_numpy)
+    if kwargs:
+        key += tuple(kwargs)
     history = _known(key) or _histories.put(key, History(code))
     if history.escapes:
         return UNKNOWN
