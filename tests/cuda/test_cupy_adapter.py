@@ -118,4 +118,4 @@ def test_mixed_devices_and_libraries_are_refused():
     with refused(TypeError, "cuda:0", "cuda:1"):
         xops.gather(upload(X), upload(indices, device=1))
     with refused(TypeError, "cupy", "numpy"):
-        xops.gather(upload(X), indices)
+        xops.gather(X, upload(indices))
