@@ -23,6 +23,7 @@ from xops._runtime.symbolic import Symbolic
 # For a type of value that is made of several arrays, what stands in for `run` when it is the first operand.
 COMPOUND_VALUES: dict[type, Callable[..., object]] = {}
 
+_NONE = (None,)
 _plans: RepeatCache[object, Run] = RepeatCache(2048)  # by the definition, the kinds and the sizes
 # Bound once: Python does not optimise a method call on an imported name.
 _library_of_type, _route, _known_plan = LIBRARY_BY_TYPE.get, current_route.get, _plans.get
@@ -66,11 +67,13 @@ def identify(
         if kind is not float and _library_of_type(kind) is library:
             kind, own, operand = library.inspect(operand)
             sizes += own
+            kinds += (kind, len(own))
+        elif kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool:
+            kinds += (kind,)
         elif operand is None:
-            operand = 0
-        elif not (kind is float or (kind is int and -(2**63) <= operand < 2**63) or kind is bool):
+            kinds, operand = kinds + _NONE, 0
+        else:
             return None, ()
-        kinds += (kind,)
         words.append(operand)
     if outs:  # quicker than an empty loop
         for out in outs:

@@ -18,7 +18,7 @@ from xops._ir.program import (
     Task,
     WindowTask,
 )
-from xops._ir.sizes import is_recording, plain
+from xops._ir.sizes import greatest, is_recording, least, plain, recorded
 from xops._runtime.cache import BoundedCache
 from xops._runtime.library import Launch
 from xops_backends import counters
@@ -38,17 +38,18 @@ from xops_backends.cpu.team import MOST_THREADS, Team, packed_job
 
 # Work is measured in bytes moved, or in as many as would take as long.
 _WORK_PER_THREAD = 160 << 10
-_WORK_FOR_TWO = 2 * _WORK_PER_THREAD
 _WORK_PER_CHUNK = 256 << 10
 _MOST_WORK_WITH_GIL = 64 << 10
+_packed_job = recorded(packed_job)
 _ONE_TILE = ctypes.c_int64(1)
 
 Pass = Task | BlockedTask | columns.RowsAndColumns  # the work of one kernel
 
 # A kernel's address, its function with and without the GIL held, and its code, which those must not outlive.
 Loaded = tuple[int, Callable[..., int], Callable[..., int], jit.Code]
-# A kernel with what one plan tells it: the words after the operands, and the numbers of its `Scheduled`.
-Compiled = tuple[Loaded, bytes, int, int, int]
+# A kernel with what one plan tells it: the words after the operands, the number of tiles, the work, the
+# most threads that it can use, and their job.
+Compiled = tuple[Loaded, bytes, int, int, int, bytes]
 
 _kernels: BoundedCache[Hashable, Loaded] = BoundedCache(1024)
 
@@ -102,7 +103,7 @@ def _compiled(task: Pass, slots: int) -> Compiled:
         scheduled = scheduled._replace(schedule=plain(scheduled.schedule))
     key = (scheduled.write, scheduled.schedule, machine)
     kernel = _kernels.get(key) or _kernels.put(key, loaded(source(scheduled, machine)))
-    return kernel, arguments.packed(), scheduled.tiles, scheduled.work, scheduled.claim
+    return ready(kernel, arguments.packed(), scheduled.tiles, scheduled.work, scheduled.claim)
 
 
 def loaded(text: str) -> Loaded:
@@ -111,24 +112,21 @@ def loaded(text: str) -> Loaded:
     return address, jit.function(address, keeps_gil=True), jit.function(address), code
 
 
+def ready(kernel: Loaded, sizes: bytes, tiles: int, work: int, claim: int = 0) -> Compiled:
+    """A thread takes at least `claim` tiles at a time, or if that is 0, as many as suit the work."""
+    useful = least(least(work // _WORK_PER_THREAD, tiles), MOST_THREADS)
+    chunk = claim or greatest(least(_WORK_PER_CHUNK * tiles // (work + 1), tiles + 7 >> 3), 1)
+    return kernel, sizes, tiles, work, useful, _packed_job(kernel[0], tiles, chunk, work)
+
+
 def launcher(team: Team) -> Launch:
     team_size, run_together = team
 
     def launch(kernels: Sequence[Compiled], operands: bytes) -> int:
-        for (address, with_gil, without_gil, _), sizes, tiles, work, claim in kernels:
+        for (_, with_gil, without_gil, _), sizes, tiles, work, useful, job in kernels:
             counters.launches += 1
-            if work >= _WORK_FOR_TWO and tiles > 1 and (count := team_size()) > 1:
-                # Python's `min` would take longer than all of this.
-                useful, chunk, eighth = (
-                    work // _WORK_PER_THREAD,
-                    _WORK_PER_CHUNK * tiles // work,
-                    tiles + 7 >> 3,
-                )
-                count = count if count < useful else useful
-                job = packed_job(address, tiles, claim or (chunk if chunk < eighth else eighth) or 1, work)
-                if count > tiles or count > MOST_THREADS:
-                    count = min(tiles, MOST_THREADS)
-                status = run_together(job, operands + sizes, count)
+            if useful > 1 and (count := team_size()) > 1:
+                status = run_together(job, operands + sizes, count if count < useful else useful)
             else:
                 # Letting go of the GIL for a few microseconds would only risk a long wait to get it back.
                 alone = with_gil if work <= _MOST_WORK_WITH_GIL else without_gil

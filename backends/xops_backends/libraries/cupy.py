@@ -133,7 +133,7 @@ class CuPy(CompiledLibrary[cupy.ndarray]):
 
     def inspect(self, x: cupy.ndarray) -> tuple[Hashable, Sizes, int]:
         data = x.data
-        return (x.dtype, x.ndim, data.device_id), x.shape + x.strides, data.ptr
+        return (x.dtype, data.device_id), x.shape + x.strides, data.ptr
 
     def is_writable(self, x: cupy.ndarray) -> bool:
         return True

@@ -96,7 +96,7 @@ class NumPy(CompiledLibrary[np.ndarray]):
         self._dialect = NumPyDialect(np)
 
     def inspect(self, x: np.ndarray) -> tuple[Hashable, Sizes, int]:
-        return (x.dtype, x.ndim), x.shape + x.strides, _after_header[id(x) // _WORD]
+        return x.dtype, x.shape + x.strides, _after_header[id(x) // _WORD]
 
     def is_writable(self, x: np.ndarray) -> bool:
         return x.flags.writeable

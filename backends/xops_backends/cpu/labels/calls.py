@@ -69,7 +69,7 @@ def fill(table: CuckooTable, keys: Integers) -> bool:
         _address(counted),
     )
     kernel = _kernel(write_filling, dtypes.resolve(keys.dtype))
-    failed = _on_own_threads([(kernel, b"", 1, len(keys) * _WORK_PER_STRING, 0)], words)
+    failed = _on_own_threads([launch.ready(kernel, b"", 1, len(keys) * _WORK_PER_STRING)], words)
     positions, owners = waiting[:counted].T
     if len(repeats := np.flatnonzero(owners >= 0)):
         table.owners = np.arange(len(keys))
@@ -84,7 +84,7 @@ def _spans(texts: Texts) -> tuple[finding.Source, list[int]]:
 
 def keys_of(texts: Texts, seed: int) -> NDArray[np.int64]:
     keys, (source, words) = np.empty(len(texts), np.int64), _spans(texts)
-    kernel = (_kernel(finding.write_keys, source), b"", len(keys), len(keys) * _WORK_PER_STRING, 0)
+    kernel = launch.ready(_kernel(finding.write_keys, source), b"", len(keys), len(keys) * _WORK_PER_STRING)
     _on_own_threads([kernel], _packed(seed, _address(keys), *words))
     return keys
 
@@ -117,7 +117,9 @@ class _Search:
         else:
             buffers = np.array([*((_address(part), len(part)) for part in strings.buffers), (0, 0)], np.int64)
             source, rest = finding.views, [_address(strings.rows), _address(buffers), len(strings.buffers)]
-        kernel = (_kernel(finding.write_finding, source, *self._options), b"", count, count * self._work, 0)
+        kernel = launch.ready(
+            _kernel(finding.write_finding, source, *self._options), b"", count, count * self._work
+        )
         return not self._launch([kernel], self._words + _packed(default, out, *rest))
 
 

@@ -146,7 +146,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
                 ):
                     is_lazy = x.is_neg() or (dtype.is_complex and x.is_conj())
                     is_training = x.requires_grad and _is_grad_enabled()
-                    return (dtype, len(sizes), x.is_cpu or x.device, is_lazy, is_training), sizes, pointer
+                    return (dtype, x.is_cpu or x.device, is_lazy, is_training), sizes, pointer
         except RuntimeError:  # it has no shape, strides or memory, or its sizes are symbols
             pass
         if x.is_nested or x.layout is not torch.strided or shortfall(x):
