@@ -30,6 +30,9 @@ class FromPaddedLine(Method):
 
     unrolls = True
 
+    def overreach(self, window: Window, lanes: Lanes) -> int:
+        return lanes.width * (window.stride + 1)  # one round of the line's taps
+
 
 def _can_pad(window: Window) -> bool:
     most = _MOST_PADDING_RATIO * window.length + _FREE_PADDING

@@ -36,6 +36,10 @@ class Method(ABC):
         """How many outputs along `axis` it computes together. A tile holds whole groups."""
         return 1
 
+    def overreach(self, window: Window, lanes: Lanes) -> int:
+        """How many pixels past a stash its vectors may read, having started within it."""
+        return 2 * lanes.width
+
     def workspace(self, window: Window, lanes: Lanes) -> int:
         """Its size, in elements."""
         return 0

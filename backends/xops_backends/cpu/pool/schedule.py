@@ -16,11 +16,10 @@ from xops_backends.codegen.sites import Lanes
 from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
 from xops_backends.cpu.pool.choice import choose
 from xops_backends.cpu.pool.extents import TILE_WORK, StashShape, choose_extents, rounded_up, stash_shapes
-from xops_backends.cpu.pool.lines import FromPaddedLine, Pieced
+from xops_backends.cpu.pool.lines import Pieced
 from xops_backends.cpu.pool.passes import PoolSchedule, write
 from xops_backends.cpu.pool.scratch import Stash
 from xops_backends.cpu.pool.tile import Pool, WindowArguments
-from xops_backends.cpu.pool.within import AlongWindow
 
 _SLACK_MULTIPLE = 64  # elements: whole cache lines of any dtype, so that slack misaligns no stash
 _AHEAD_IN_LONG_ROWS, _UNCACHED_WORK = 512, 8 << 20  # bytes; a prefetch only slows a smaller call
@@ -90,10 +89,7 @@ def _placed(
     stashes = []
     for shape in shapes:
         reader, (strides, size) = shape.reader, shape.layout(extents)
-        # Vectors that start within a stash may read on past it, by up to one round of a line's taps.
-        stride = window.stride if isinstance(reader, FromPaddedLine) else 1
-        width = max(lanes.width, reader.width) if isinstance(reader, AlongWindow) else lanes.width
-        slack = rounded_up(width * max(lanes.channels, 1) * (stride + 1), _SLACK_MULTIPLE)
+        slack = rounded_up(reader.overreach(window, lanes) * max(lanes.channels, 1), _SLACK_MULTIPLE)
         start = arguments.integer(used)
         used += size + slack
         run_starts = []

@@ -36,6 +36,9 @@ class AlongWindow(Method):
     # Whether the window starts at 0, where that matters: each vector then lies in known blocks of scales.
     is_aligned: bool = field(default=False, kw_only=True)
 
+    def overreach(self, window: Window, lanes: Lanes) -> int:
+        return 2 * max(lanes.width, self.width)
+
     def _partial(self, step: Pass, at: Sequence[Vec], first: Vec, count: Scalar) -> Values:
         """The window of `count` taps from `first` on, folded as far as vectors along it go."""
         tile, line = step.tile, step.tile.line
