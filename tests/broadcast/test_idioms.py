@@ -86,6 +86,16 @@ def test_idioms_on_changing_sizes(backend, seeds):
                     check(backend, results_of(xops.fuse(fn), arrays), expected)
 
 
+@on_torch
+@pytest.mark.no_kernel
+@pytest.mark.parametrize(
+    "idiom", ['F.pad(x, (1, 0), mode="reflect")', 'F.pad(x, (0, 2), mode="circular")', "F.instance_norm(x)"]
+)
+def test_an_axis_that_is_too_short_for_torch(backend, idiom):
+    with refused(ValueError, "4, 6, 1"):
+        xops.broadcast(function_of(idiom), *map(backend.asarray, inputs((4, 6, 1))))
+
+
 @on_numpy
 @pytest.mark.parametrize("idiom", idioms.NUMPY)
 def test_numpy_idioms(backend, idiom):

@@ -111,6 +111,10 @@ def pad_last_axes(x: Given, pad: Given, mode: str = "constant", value: Given = N
     if len(pad) % 2 or len(pad) > 2 * x.ndim or mode not in _TORCH_MODES:
         raise ValueError(f"broadcast: shape {x.shape} cannot be padded by {pad} in mode {mode!r}")
     widths = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2]))[::-1]
+    if mode in ("reflect", "circular"):  # torch goes round an axis only once
+        spare = int(mode == "reflect")
+        if any(max(pair) and symbols.surely(max(pair) + spare > n) for pair, n in zip(widths, x._shape)):
+            raise ValueError(f"broadcast: shape {x.shape} is too small to pad by {pad} in mode {mode!r}")
     if any(n < 0 for n in pad):
         if mode != "constant":
             raise NotTraceable(f"a negative width in mode {mode!r}", "slice the array first")

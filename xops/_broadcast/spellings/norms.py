@@ -9,6 +9,7 @@ from xops._broadcast.spellings import basics, elementwise, reducing, shaping
 from xops._broadcast.spellings.basics import Given, array, asked, cast, dtype_of
 from xops._broadcast.spellings.formulas import Axes, Real, apply, evaluated
 from xops._broadcast.stand_in import Traced
+from xops._ir import symbols
 from xops._ir.dtypes import float64
 
 
@@ -111,6 +112,8 @@ def batch_norm(
     if mean is not None:
         raise NotTraceable("updating running statistics", "call .eval(), or keep that layer outside")
     axes = (*[0] * spans_batch, *range(2, x.ndim))
+    if all(symbols.surely(x._shape[axis] == 1) for axis in axes):
+        raise ValueError(f"broadcast: shape {x.shape} has only one value for each channel to normalize")
     return evaluated(_layer_norm, dtype_of(x), [x, weight, bias, eps], axes)
 
 
