@@ -459,6 +459,8 @@ def samples(rng):
     is_mean = method == "area" or (method == "linear" and chance(rng, 0.2))
     dtype = pick(rng, ("uint8", "int16") if is_mean else (*COMMON, "bool"))
     x = operand(rng, (*batch, *lengths, *channels), dtype)
+    if is_mean and chance(rng, 0.3):  # so that the first kernel, which a preview sees, is the last axis'
+        size = lengths[0], size[1]
     if is_mean or chance(rng, 0.4):
         return Case(xops.resize, x, size, axes=(axis, axis + 1), method=method, antialias=is_mean)
     smooth = np.indices(size).transpose(1, 2, 0) @ rng.normal(0, 0.4, (2, 2)) + rng.uniform(0, lengths)
