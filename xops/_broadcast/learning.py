@@ -21,6 +21,7 @@ from xops._runtime.cache import BoundedCache
 from xops._runtime.dispatch import identify
 from xops._runtime.library import Library, Words
 from xops._runtime.operands import is_plain, unify
+from xops._runtime.replays import has_all_sizes
 
 _MOST_VARIANTS = 4
 _MOST_TAPES = 12
@@ -162,7 +163,7 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
     ]
     words: Words = []
     all_kinds, all_sizes = identify(library, [*arrays, *constants], (), words)
-    if kinds is None or all_kinds is None or len(sizes) != sum([2 * x.ndim for x in arrays]):
+    if kinds is None or all_kinds is None or not has_all_sizes(sizes, arrays):
         return
     memo = Memo(
         run.returned, constants, all_kinds[len(kinds) :], all_sizes[len(sizes) :], words[len(arrays) :]

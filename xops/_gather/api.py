@@ -7,11 +7,12 @@ from typing import Any, Literal
 from xops._cast.qarray import QArray
 from xops._cast.varying import NO_FILL, run_varying
 from xops._gather import words
-from xops._gather.bags import GatherReduce, array_of_length
+from xops._gather.bags import GatherReduce
 from xops._gather.definitions import AnyGather, Gather, GatherElements, GatherNd
 from xops._gather.sparse import run_sparsely
 from xops._ir.clamp import Clamp
 from xops._ir.reducers import BagOp
+from xops._runtime.blanks import blank
 from xops._runtime.dispatch import run
 from xops._runtime.public import public
 from xops._runtime.typing import Array
@@ -236,7 +237,7 @@ def gather_reduce(
         return unwrapped(gather_reduce, locals())
     operands: tuple[object, ...] = (x, indices, offsets, weights)
     if segments is not None:
-        bags = array_of_length(size, x)
+        bags = blank((size,), x) if type(size) is int else None
         operands, size = (*operands, segments, bags), size if bags is None else None
     options = (op, padding_index, mode, fill_value, clamp, wrap_negative, include_last_offset, size)
     if sparse_grad is not False:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from xops._cast.definitions import TakesQArray
 from xops._cast.varying import NO_FILL
@@ -15,7 +14,7 @@ from xops._gather.sparse import with_probe
 from xops._ir import arguments, dtypes, graph, scatters, sums
 from xops._ir.clamp import clamped
 from xops._ir.conversions import comparable, convert, stored
-from xops._ir.dtypes import DType, bool_, int32, int64
+from xops._ir.dtypes import DType, bool_, int64
 from xops._ir.element import element, flat
 from xops._ir.folds import Groups
 from xops._ir.functions import call, where
@@ -25,7 +24,6 @@ from xops._ir.reducers import REDUCTIONS, reduced
 from xops._ir.sizes import greatest
 from xops._ir.sums import SUM
 from xops._ir.symbols import assumed, surely
-from xops._runtime.adapters import LIBRARY_BY_TYPE
 
 _OPS = [name for name, reduction in REDUCTIONS.items() if reduction.works_on_bags]
 _LONGEST_SCATTERED_ROW = 16  # for longer ones it pays to sort the segments, and so fold in registers
@@ -120,15 +118,6 @@ class GatherReduce(TakesQArray):
             return by_offsets(offsets, indices, has_end) if offsets else Layout(indices.shape[:-1])
         sorts = REDUCTIONS[op].width > 1 or surely(math.prod(x.shape[1:]) > _LONGEST_SCATTERED_ROW)
         return by_segments(segments, indices, arguments.size(size, "size", least=0), mode == "fill", sorts)
-
-
-def array_of_length(size: object, like: Any) -> object:
-    """One that takes no memory, or None. Unlike an option, its length may change without a new plan."""
-    library = LIBRARY_BY_TYPE.get(type(like))
-    if not (type(size) is int and 0 < size <= int32.max and library and library.inspect(like)[2]):
-        return None
-    xp = library.elements([like])
-    return xp.result(xp.broadcast_to(xp.zeros((), bool_), (size,)), copy=False)
 
 
 def _entry(x: Node, runs: Sequence[Node], end: int) -> Node:

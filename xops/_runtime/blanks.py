@@ -7,6 +7,7 @@ import math
 import array_api_compat
 import numpy as np
 
+from xops._ir.dtypes import bool_
 from xops._ir.graph import Shape
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import BoundedCache
@@ -22,11 +23,13 @@ def blank(shape: Shape, like: object) -> HasDType | None:
     if isinstance(like, Symbolic):
         return like.blank(shape)
     library = LIBRARY_BY_TYPE.get(type(like))
-    if not library or library.fused_context(like) is None or not library.is_concrete(like):
+    if not library or not library.inspect(like)[2] or not library.is_concrete(like):
         return None
-    is_plausible = min(shape) > 0 and math.prod(shape) < _MOST_ELEMENTS and len(shape) <= _MOST_AXES
-    if not is_plausible or str(library.device(like)) != "cpu":  # a GPU would wait for the copy
+    if min(shape) <= 0 or math.prod(shape) >= _MOST_ELEMENTS or len(shape) > _MOST_AXES:
         return None
-    if (element := _elements.get(library)) is None:
+    if str(library.device(like)) != "cpu":  # a GPU would wait for a copy from the host
+        xp = library.elements([like])
+        return xp.result(xp.broadcast_to(xp.zeros((), bool_), shape), copy=False)
+    if (element := _elements.get(library)) is None:  # made this way, it serves under any mode of the library
         element = _elements.put(library, library.from_host(np.zeros((), bool), like))
     return array_api_compat.array_namespace(element).broadcast_to(element, shape)

@@ -54,13 +54,17 @@ def planned(
     if family := family_of(key):
         return family.planned(sizes, given, exactly)
     plan = exactly()
-    has_all_sizes = len(sizes) == sum([2 * x.ndim for x in given if not is_plain(x)])
-    if sizes and has_all_sizes and key not in _families:
+    if sizes and has_all_sizes(sizes, given) and key not in _families:
         if type(plan) is KernelPlan and type(plan.portable.definition) is not FinishedGraph:
             _families.put(key, Family(plan, given, sizes))
         elif isinstance(plan, PortablePlan) and plan.is_final and not has_outs:
             _families.put(key, _OwnFamily(plan))
     return plan.run
+
+
+def has_all_sizes(sizes: Sizes, given: Sequence[Any]) -> bool:
+    """Whether `Library.inspect` gave the shape and strides of every array apart."""
+    return len(sizes) == sum([2 * x.ndim for x in given if not is_plain(x)])
 
 
 class _OwnFamily(NamedTuple):

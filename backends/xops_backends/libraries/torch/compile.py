@@ -14,8 +14,8 @@ import torch
 
 from xops._broadcast import calls
 from xops._cast.qarray import QArray, finished, flattened
-from xops._gather.bags import array_of_length
 from xops._gather.sparse import run_sparsely
+from xops._runtime.blanks import blank
 from xops._runtime.dispatch import run
 from xops._runtime.public import Public
 from xops_backends.libraries.torch import nodes
@@ -25,7 +25,7 @@ from xops_backends.libraries.torch.values import NotEncodable, encoded
 
 keep_dynamo_out(run)
 keep_dynamo_out(run_sparsely)
-keep_dynamo_out(array_of_length)
+keep_dynamo_out(blank)
 keep_dynamo_out(calls.fused_call)
 
 
