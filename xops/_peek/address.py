@@ -19,7 +19,9 @@ from xops._peek.transfer import beside
 from xops._peek.vocabulary import Vocabulary
 from xops._runtime.adapters import library_of
 from xops._runtime.operands import library_for
+from xops._runtime.symbolic import Symbolic
 from xops._runtime.typing import HasDType
+from xops._runtime.wrappers import wrapper_of
 
 Address = Mapping[str, object]
 Name = TypeVar("Name")  # of a dimension: a string, or for an array an axis
@@ -95,7 +97,7 @@ def code_of(entry: Any, name: str, vocabulary: Vocabulary, values: HasDType) -> 
         return entry.codes
     if isinstance(entry, np.ndarray) or labels.is_sequence(entry):
         return _host_codes(entry, what, vocabulary)
-    if library_of(entry) is None:
+    if not is_array(entry):
         label = labels.scalar_label(entry, what)
         return MISS if label is None else vocabulary.finders[type(label)](label)
     check_beside(entry, what, values)
@@ -147,7 +149,7 @@ def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
         return beside(_numeric(entry.astype(entry.dtype.newbyteorder("=")), what), values)
     if labels.is_sequence(entry):
         return beside(_numeric(labels.index_column(entry, what), what), values)
-    if library_of(entry) is not None:
+    if is_array(entry):
         check_beside(entry, what, values)
         return _numeric(entry, what)
     if isinstance(entry, float | np.floating):
@@ -161,6 +163,11 @@ def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
     return index
 
 
+def is_array(entry: object) -> bool:
+    """Or a fused function's stand-in for a plain one."""
+    return not wrapper_of(entry) if isinstance(entry, Symbolic) else library_of(entry) is not None
+
+
 def _numeric(array: Indexable, what: str) -> Indexable:
     try:
         kind = dtypes.resolve(array.dtype).kind
@@ -172,6 +179,7 @@ def _numeric(array: Indexable, what: str) -> Indexable:
 
 
 def check_beside(array: HasDType, what: str, values: HasDType) -> None:
+    array = array.beside() if isinstance(array, Symbolic) else array
     own, other = library_for(values), library_for(array)
     if other is not own:
         raise TypeError(f"{what} is a {other.name} array, but the cells are in a {own.name} array")

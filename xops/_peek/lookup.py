@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xops._ir import arguments, dtypes, graph
-from xops._peek.address import Address, Pattern, code_of, index_of, names_of
+from xops._peek.address import Address, Pattern, code_of, index_of, is_array, names_of
 from xops._peek.arrays import Indexable, Place
 from xops._peek.cells import Default, checked_default
 from xops._peek.definitions import Peek, PeekOr
@@ -97,7 +97,7 @@ def read_cells(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], de
 
 
 def _run_peek(x: Indexable, axes: tuple[int, ...], indexes: Sequence[Place], default: Default) -> Indexable:
-    if library_of(default) is not None:
+    if is_array(default):
         return run(PeekOr.of(axes), (x, default, *indexes))
     return run(Peek.of(axes, default), (x, *indexes))
 

@@ -25,6 +25,7 @@ from xops._peek.hashing import hash_of, place_of, random_factors
 from xops._peek.texts import Texts
 from xops._peek.transfer import beside, handed_over
 from xops._runtime.operands import library_for
+from xops._runtime.symbolic import Symbolic
 from xops._runtime.typing import HasDType
 
 MISS = -1
@@ -67,6 +68,7 @@ class IntegerTable:
 
     def operands(self, like: HasDType) -> tuple[Indexable, *tuple[int, ...]]:
         """The slots beside `like`, moved there once, and the numbers that go with them."""
+        like = like.beside() if isinstance(like, Symbolic) else like
         if type(like) is np.ndarray:
             return self.slots, *self.numbers
         library = library_for(like)
