@@ -120,10 +120,10 @@ def lint(session):
 
 @nox.session
 def bench(session):
-    """Time xops beside its peers."""
+    """Time xops beside its peers. With no arguments, measure the manual's figures again."""
     session.install("-e", ".", "-r", "benchmarks/requirements.txt")
     session.install("--no-deps", "openvino")  # its dependencies include a telemetry client
-    session.run("python", "-m", "benchmarks", *session.posargs)
+    session.run("python", "-m", "benchmarks", *(session.posargs or ["page"]))
 
 
 @nox.session

@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks import casts, catalog, conditions, harness, latency, portable, report, targets
@@ -10,37 +11,39 @@ from benchmarks.jobs import catalog as job_catalog
 from benchmarks.jobs import report as job_report
 from benchmarks.jobs import worker as job_worker
 from benchmarks.models import harness as models
+from benchmarks.page import command as page
+from benchmarks.page.suites import SEED, SUITES
 from benchmarks.peers import OURS, PEERS
 from benchmarks.streams import harness as stream_harness
 from benchmarks.streams import report as stream_report
 from benchmarks.streams.catalog import STREAMS
 from benchmarks.workload import SIZES, Workload
 
-COMMANDS = """compare (the default): every workload beside the peers. latency: the import, first calls and
-tiny calls. casts: every pair of dtypes against the copy limit. conditions: pauses, busy or fewer cores, and
-AVX2. portable: that route beside each library's own spelling.
-models: the fused functions of a transformer, beside eager torch and torch.compile.
-jobs: imaging, time series and scatters, beside those fields' libraries.
-streams: serving jobs whose sizes never repeat. targets: the GPU's, with --device cuda."""
+COMMANDS = {
+    "compare": "(the default) each single op beside the peers",
+    "page": "everything that docs/performance.md reports, which takes half an hour",
+    "streams": "serving jobs whose sizes never repeat",
+    "jobs": "imaging, time series, scatters, tables and quantizing, beside those fields' libraries",
+    "models": "the fused functions of a transformer, beside eager torch and torch.compile",
+    "training": "pools and bags, forwards and backwards",
+    "latency": "the import, first calls and tiny calls",
+    "casts": "every pair of dtypes against the copy limit",
+    "conditions": "pauses, busy or fewer cores, and AVX2",
+    "portable": "that route beside each library's own spelling",
+    "targets": "the GPU's, with --device cuda",
+}
+ONLY_ON_CPU = ("page", "streams", "jobs", "models", "training", "portable")
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    commands = [
-        "compare",
-        "latency",
-        "casts",
-        "conditions",
-        "portable",
-        "models",
-        "jobs",
-        "streams",
-        "targets",
-    ]
-    add("command", nargs="?", choices=commands, default="compare", help=COMMANDS)
+    described = "; ".join(f"{name}: {text}" for name, text in COMMANDS.items())
+    add("command", nargs="?", choices=COMMANDS, default="compare", help=described)
     add("--device", choices=PEERS, default="cpu")
-    add = parser.add_argument_group("compare, casts, portable, models, jobs and streams").add_argument
+    add = parser.add_argument_group(
+        "compare, casts, portable, models, jobs and streams; page takes --fresh"
+    ).add_argument
     add("-k", default="", metavar="TEXT", help="only the workloads whose name holds this")
     add(
         "--fresh",
@@ -62,13 +65,15 @@ def arguments() -> argparse.Namespace:
         metavar="FILE.json",
         help="time only xops, and take the peers' figures from here",
     )
-    add("--chart", type=Path, metavar="FILE.svg")
+    add = parser.add_argument_group("page").add_argument
+    add("--suites", nargs="*", choices=SUITES, default=list(SUITES), help="the others keep their figures")
+    add("--into", type=Path, default=page.ROOT / "build/bench", help="docs, to update the manual")
     args = parser.parse_args()
     if unknown := set(args.peers or ()) - set(PEERS[args.device]):
         parser.error(f"unknown peer {min(unknown)!r}; choose from {' '.join(PEERS[args.device])}")
     if args.command == "targets" and args.device != "cuda":
         parser.error("targets needs --device cuda")
-    if args.command in ("portable", "models", "jobs", "streams") and args.device != "cpu":
+    if args.command in ONLY_ON_CPU and args.device != "cpu":
         parser.error(f"{args.command} runs only on the CPU")
     if args.command == "portable" and set(args.peers or ()) - set(portable.OURS):
         parser.error(f"the peers of portable are {' '.join(portable.OURS)}")
@@ -97,23 +102,15 @@ def compare(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
     for row in rows:
         if (row.name, row.shapes) in saved:
             report.borrow(row, saved[row.name, row.shapes], timed=names)
-    for path in filter(None, (args.save, args.chart)):
-        path.parent.mkdir(parents=True, exist_ok=True)
     if args.save:
+        args.save.parent.mkdir(parents=True, exist_ok=True)
         report.save(rows, args.save)
-    if args.chart:
-        from benchmarks import chart  # matplotlib is slow to import
-
-        chart.save(rows, args.chart)
     text = report.markdown(rows, args.every_peer)
     return text.replace("NumPy", "CuPy") if args.device == "cuda" else text, rows
 
 
 def jobs(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
-    chosen = matching(job_catalog.workloads(args.fresh), args.k)
-    rows = list(
-        harness.measure(chosen, job_worker.PEERS, "cpu", module=job_worker.__name__, load=job_worker.load)
-    )
+    rows = job_worker.measure(matching(job_catalog.workloads(args.fresh), args.k))
     return job_report.markdown(rows), rows
 
 
@@ -126,7 +123,11 @@ def streams(args: argparse.Namespace) -> tuple[str, list[harness.Row]]:
 def main() -> int:
     args = arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the stopped workers are ended too
-    if args.command == "latency":
+    if args.command == "page":
+        text, rows = page.measure(args.suites, SEED if args.fresh is None else args.fresh, args.into)
+    elif args.command == "training":
+        text, rows = import_module("benchmarks.training").measure()  # which imports torch
+    elif args.command == "latency":
         text, rows = latency.measure(args.device)
     elif args.command == "conditions":
         text, rows = conditions.measure()

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+from dataclasses import replace
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -72,13 +73,14 @@ def condition_line(name: str, rows: list[harness.Row]) -> list[str]:
     rows = [row for row in rows if not row.failures]
     times = [geometric_mean(row.seconds[ours] * 1e6 for row in rows) for ours in OURS]
     speedups = [geometric_mean(report.ratios(row, ours)[1] for row in rows) for ours in OURS]
-    return [name, *(" / ".join(map(report.figure, pair)) for pair in (times, speedups))]
+    return [name, report.pair(times), report.pair(speedups)]
+
+
+def table(rows: list[harness.Row]) -> str:
+    lines = (condition_line(name, [row for row in rows if row.family == name]) for name in CONDITIONS)
+    return report.table([f"Mean of {len(WORKLOADS)} ops", "Time", "Over NumPy and eager torch"], lines)
 
 
 def measure() -> tuple[str, list[harness.Row]]:
-    measured = {name: under(condition) for name, condition in CONDITIONS.items()}
-    table = report.table(
-        [f"mean of {len(WORKLOADS)} workloads", "xops, us", report.RATIOS[1]],
-        (condition_line(*item) for item in measured.items()),
-    )
-    return table, [row for rows in measured.values() for row in rows]
+    rows = [replace(row, family=name) for name, condition in CONDITIONS.items() for row in under(condition)]
+    return table(rows), rows

@@ -43,6 +43,8 @@ class Row:
     seconds: dict[str, float] = field(default_factory=dict)
     first_call: dict[str, float] = field(default_factory=dict)
     peak_bytes: dict[str, int] = field(default_factory=dict)
+    tail: dict[str, float] = field(default_factory=dict)  # a stream's 99th percentile
+    compiling: dict[str, float] = field(default_factory=dict)  # the share of a stream's calls that compiled
     failures: dict[str, str] = field(default_factory=dict)
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 from benchmarks import catalog, harness, report
 from benchmarks.peers import EAGER, OURS, PEERS
@@ -48,8 +49,10 @@ def measure(device: str) -> tuple[str, list[harness.Row]]:
         ]
         for first, row in zip(cold, tiny)
     )
+    imported = harness.Row("import", "import xops", "", {"xops": import_seconds()})
     heading = (
-        f"`import xops` takes {import_seconds() * 1e3:.0f} ms beyond NumPy. First calls are at the cache "
-        "size, in one process: the top one also loads the compiler."
+        f"`import xops` takes {imported.seconds['xops'] * 1e3:.0f} ms beyond NumPy. First calls are at the "
+        "cache size, in one process: the top one also loads the compiler."
     )
-    return f"{heading}\n\n{report.table(header, lines)}", cold + tiny
+    rows = [imported, *cold, *(replace(row, family=f"tiny {row.family}") for row in tiny)]
+    return f"{heading}\n\n{report.table(header, lines)}", rows

@@ -17,12 +17,19 @@ def speed(row: harness.Row, library: str) -> float | None:
     return own and ours and own / ours
 
 
+def summary(rows: list[harness.Row], libraries: Sequence[str]) -> str:
+    def line(library):
+        speeds = [x for row in rows if (x := speed(row, library))]
+        figures = [geometric_mean(speeds), min(speeds)] if speeds else [None, None]
+        return [library, *map(report.figure, figures), f"{sum(x >= TARGET for x in speeds)} of {len(speeds)}"]
+
+    return report.table(
+        ["Library", "Speed", "Worst case", f"Cases at {TARGET} or more"], map(line, libraries)
+    )
+
+
 def measure(workloads: list[Workload], libraries: Sequence[str]) -> tuple[str, list[harness.Row]]:
     rows = list(harness.measure(workloads, [*map(OURS.get, libraries), *libraries], "cpu"))
-    columns = [[x for row in rows if (x := speed(row, library))] for library in libraries]
-    lines = [
-        *([row.name, *(report.figure(speed(row, library)) for library in libraries)] for row in rows),
-        ["geometric mean", *(report.figure(geometric_mean(x) if x else None) for x in columns)],
-        [f"at least {TARGET}", *(f"{sum(x >= TARGET for x in found)} of {len(found)}" for found in columns)],
-    ]
-    return report.table(["portable route", *(f"vs {library}" for library in libraries)], lines), rows
+    lines = ([row.name, *(report.figure(speed(row, library)) for library in libraries)] for row in rows)
+    each = report.table(["portable route", *(f"vs {library}" for library in libraries)], lines)
+    return f"{each}\n\n{summary(rows, libraries)}", rows

@@ -49,6 +49,20 @@ def ratios(row: Row, ours: str) -> list[float | None]:
     return [divide(best, time), divide(eager, time), divide(time, row.seconds.get(LIMIT))]
 
 
+def speeds(row: Row) -> list[float | None]:
+    """Over the fastest peer, for each of OURS."""
+    return [ratios(row, ours)[0] for ours in OURS]
+
+
+def is_loss(row: Row) -> bool:
+    return any(speed and speed < LOSS for speed in speeds(row))
+
+
+def mean_ratios(rows: list[Row], ours: str) -> list[float | None]:
+    columns = ([x for x in column if x] for column in zip(*(ratios(row, ours) for row in rows)))
+    return [geometric_mean(column) if column else None for column in columns]
+
+
 def table(header: list[str], lines: Iterable[list[str]]) -> str:
     lines = [header, *lines]
     widths = [max(3, *map(len, column)) for column in zip(*lines)]
@@ -62,6 +76,10 @@ def figure(value: float | None) -> str:
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
+def pair(values: Iterable[float | None]) -> str:
+    return " / ".join(map(figure, values))
+
+
 def microseconds(row: Row, name: str | None) -> str:
     return (
         "FAILED" if name in row.failures else figure(row.seconds[name] * 1e6 if name in row.seconds else None)
@@ -70,7 +88,7 @@ def microseconds(row: Row, name: str | None) -> str:
 
 def ratio_cells(by_ours: list[list[float | None]]) -> list[str]:
     """One cell for each of RATIOS, holding the figure on NumPy arrays and the one on torch tensors."""
-    cells = [" / ".join(map(figure, values)) for values in zip(*by_ours)]
+    cells = [pair(values) for values in zip(*by_ours)]
     if any(values[0] is not None and values[0] < LOSS for values in by_ours):
         cells[0] += " **loss**"
     return cells
@@ -86,14 +104,10 @@ def workload_table(rows: list[Row]) -> str:
 
 
 def summary_table(rows: list[Row]) -> str:
-    def means(group, ours):
-        columns = ([x for x in column if x] for column in zip(*(ratios(row, ours) for row in group)))
-        return [geometric_mean(column) if column else None for column in columns]
-
     def line(name, group):
-        losses = sum(any((ratios(row, ours)[0] or 1) < LOSS for ours in OURS) for row in group)
+        losses = sum(map(is_loss, group))
         failures = sum(any(ours in row.failures for ours in OURS) for row in group)
-        cells = ratio_cells([means(group, ours) for ours in OURS])
+        cells = ratio_cells([mean_ratios(group, ours) for ours in OURS])
         return [name, str(len(group)), *cells, str(losses), str(failures)]
 
     groups = {row.family: [other for other in rows if other.family == row.family] for row in rows}

@@ -1,4 +1,4 @@
-"""``python -m benchmarks.training`` times a forward and a backward pass beside torch's own ops."""
+"""Pools and bags, forwards and backwards, beside torch's own ops."""
 
 import statistics
 import time
@@ -7,7 +7,9 @@ import torch
 from torch.nn import functional
 
 import xops
+from benchmarks import harness, report
 
+PEERS = ("xops-torch", "torch")
 IMAGES = (8, 64, 112, 112)
 POOLS = {
     "max 3x3/2": (
@@ -57,7 +59,7 @@ def cases():
     )
 
 
-def milliseconds(functions, leaves, seconds=1.0):
+def medians(functions, leaves, seconds=1.0):
     """The median for each function. They take turns, so that a busy machine slows them alike."""
     seed = torch.randn_like(functions[0](*leaves))
     torch.testing.assert_close(
@@ -68,13 +70,17 @@ def milliseconds(functions, leaves, seconds=1.0):
         for function, taken in zip(functions, times):
             start = time.perf_counter()
             torch.autograd.grad(function(*leaves), leaves, seed)
-            taken.append(1e3 * (time.perf_counter() - start))
+            taken.append(time.perf_counter() - start)
     return map(statistics.median, times)
 
 
-if __name__ == "__main__":
+def measure() -> tuple[str, list[harness.Row]]:
     torch.manual_seed(0)
-    print("| Forward and backward | xops (ms) | torch (ms) |\n|---|--:|--:|")
+    rows = []
     for name, ours, theirs, tensors in cases():
-        ours_ms, theirs_ms = milliseconds((ours, theirs), [x.requires_grad_() for x in tensors])
-        print(f"| {name} | {ours_ms:.3g} | {theirs_ms:.3g} |", flush=True)
+        seconds = dict(zip(PEERS, medians((ours, theirs), [x.requires_grad_() for x in tensors])))
+        rows.append(
+            harness.Row("training", f"training, {name}", "x".join(map(str, tensors[0].shape)), seconds)
+        )
+    lines = ([row.name, row.shapes, *(report.microseconds(row, name) for name in PEERS)] for row in rows)
+    return report.table(["job", "shape", "xops, us", "torch, us"], lines), rows

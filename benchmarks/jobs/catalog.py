@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.jobs import labelled, quantization, sampling, scatters, tables
+from benchmarks.jobs.variety import varied
 from benchmarks.workload import Array, Workload
 
 LEVELS = 4  # of a pyramid, whose sides are multiples of 16
@@ -82,7 +83,7 @@ def _imaging():
             size=size,
         )
     yield _job("Gaussian blur 5x5 RGB", "blur", "H W 3", "uint8", HD, slack=1, weights=(1, 4, 6, 4, 1))
-    yield _job("Gaussian blur 13x13", "blur", "H W", "float32", HD, weights=gaussian(2))
+    yield _job("Gaussian blur 13x13", "blur", "H W", "float32", HD, slack=1, weights=gaussian(2))
     for radius, dtype in [(3, "uint8"), (10, "uint8"), (5, "float32")]:
         yield _job(
             f"dilation by a disk of radius {radius}", "dilate", "H W", dtype, SMALL, footprint=disk(radius)
@@ -112,8 +113,8 @@ def _time_series():
 
 
 def workloads(fresh: int | None) -> list[Workload]:
-    return [
-        replace(job, family=family, reference=job.reference or reference).resized("cache", fresh)
+    chosen = [
+        replace(job, family=family, reference=job.reference or reference)
         for family, reference, jobs in [
             ("xarray", "xarray", labelled.jobs(readings)),
             ("imaging", "exact", _imaging()),
@@ -122,4 +123,6 @@ def workloads(fresh: int | None) -> list[Workload]:
             ("scatters", "numpy", scatters.jobs()),
         ]
         for job in jobs
-    ] + [job.resized("cache", fresh) for job in (*tables.jobs(), *quantization.workloads())]
+    ]
+    chosen += [*tables.jobs(), *quantization.workloads()]
+    return [(job if fresh is None else varied(job, fresh)).resized("cache", fresh) for job in chosen]

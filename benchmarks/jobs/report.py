@@ -7,29 +7,21 @@ from benchmarks.harness import Row
 from benchmarks.peers import OURS
 
 
-def _speeds(row: Row) -> list[float | None]:
-    return [report.ratios(row, ours)[0] for ours in OURS]
-
-
-def _pair(values) -> str:
-    return " / ".join(map(report.figure, values))
-
-
 def _line(row: Row) -> list[str]:
-    best, (speed,) = report.fastest_peer(row), report.ratio_cells([[x] for x in _speeds(row)])
+    best, (speed,) = report.fastest_peer(row), report.ratio_cells([[x] for x in report.speeds(row)])
     times = [report.microseconds(row, name) for name in (*OURS, best)]
-    first = _pair(1e3 * row.first_call[ours] if ours in row.first_call else None for ours in OURS)
+    first = report.pair(1e3 * row.first_call[ours] if ours in row.first_call else None for ours in OURS)
     return [row.name, row.shapes, *times, best or "-", speed, first]
 
 
 def _summary(name: str, rows: list[Row]) -> list[str]:
-    columns = [[speed for speed in column if speed] for column in zip(*map(_speeds, rows))]
+    columns = [[speed for speed in column if speed] for column in zip(*map(report.speeds, rows))]
     return [
         name,
         str(len(rows)),
-        _pair(geometric_mean(column) if column else None for column in columns),
-        _pair(min(column, default=None) for column in columns),
-        _pair(1e3 * max(row.first_call.get(ours, 0) for row in rows) for ours in OURS),
+        report.pair(geometric_mean(column) if column else None for column in columns),
+        report.pair(min(column, default=None) for column in columns),
+        report.pair(1e3 * max(row.first_call.get(ours, 0) for row in rows) for ours in OURS),
         str(sum(any(ours in row.failures for ours in OURS) for row in rows)),
     ]
 

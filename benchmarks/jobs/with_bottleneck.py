@@ -8,5 +8,5 @@ from benchmarks.peers.base import Peer
 
 
 class Bottleneck(Peer):
-    def rolling(self, statistic, window):
-        return partial(getattr(bottleneck, f"move_{statistic}"), window=window, min_count=1, axis=0)
+    def rolling(self, statistic, window, axis=0):
+        return partial(getattr(bottleneck, f"move_{statistic}"), window=window, min_count=1, axis=axis)

@@ -20,7 +20,7 @@ class SciPy(Peer):
         return ndimage.uniform_filter(x, size, self.working, "mirror", axes=(0, 1))
 
     def median(self, size):
-        return lambda x: ndimage.median_filter(x, size, mode="nearest")
+        return lambda x: ndimage.median_filter(x, size, mode="nearest", axes=(0, 1))
 
     def box(self, size):
         return lambda x: _like(self._box(x, size), x)
@@ -34,7 +34,7 @@ class SciPy(Peer):
         return lambda x: _like(along(along(x, 0), 1), x)
 
     def dilate(self, footprint):
-        return lambda x: ndimage.maximum_filter(x, footprint=footprint, mode="nearest")
+        return lambda x: ndimage.maximum_filter(x, footprint=footprint, mode="nearest", axes=(0, 1))
 
     def deviation(self, size):
         return lambda x: _like(np.sqrt(abs(self._box(x * x, size) - self._box(x, size) ** 2)), x)

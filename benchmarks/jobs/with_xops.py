@@ -53,9 +53,9 @@ class Xops(Quantizer, XopsTables):
         }
         return on_data_array(lambda x: xops.pool(x, statistic, window, **options), dims)
 
-    def rolling(self, statistic, window):
+    def rolling(self, statistic, window, axis=0):
         padding = ((window - 1, 0),)
-        return lambda x: xops.pool(x, statistic, window, axes=0, stride=1, padding=padding, skipna=True)
+        return lambda x: xops.pool(x, statistic, window, axes=axis, stride=1, padding=padding, skipna=True)
 
     def warp(self, axis, method):
         return lambda x, points: xops.sample(x, points, axis=axis, method=method, dtype=x.dtype)

@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 
-from benchmarks import worker
+from benchmarks import harness, worker
 
 PEERS = {
     "xops": "with_xops:Xops",
@@ -30,6 +30,10 @@ PEERS = {
 
 def load(name: str, device: str) -> type:
     return pkgutil.resolve_name(f"benchmarks.jobs.{(PEERS | {'exact': 'with_scipy:Exact'})[name]}")
+
+
+def measure(workloads: list) -> list[harness.Row]:
+    return list(harness.measure(workloads, PEERS, "cpu", module=__name__, load=load))
 
 
 if __name__ == "__main__":

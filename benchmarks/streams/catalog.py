@@ -103,8 +103,8 @@ class Stream:
 STREAMS = {
     "embedding look-up": Stream(embed, ("numpy", "torch")),
     "ragged bags": Stream(ragged_bags, ("numpy", "torch")),
-    "masked mean and L2 norm": Stream(sentence_vectors, ("numpy", "torch")),
-    "per-token int8": Stream(quantize_tokens, ("numpy", "torch"), slack=1),
+    "masked mean and L2 norm": Stream(sentence_vectors, ("numpy", "torch", "torch.compile")),
+    "per-token int8": Stream(quantize_tokens, ("numpy", "torch", "torch.compile"), slack=1),
     "mean 2x2 of RGB images": Stream(halve_image, ("numpy", "torch", "opencv"), slack=1),
     "peek of strings": Stream(peek, ("dict", "pandas")),
 }

@@ -1,8 +1,10 @@
 """Checks and times the streams, with one process per peer. No process sees a size twice."""
 
 import contextlib
-from dataclasses import dataclass, field
+from collections import defaultdict
 from statistics import fmean
+
+import numpy as np
 
 from benchmarks.harness import ROUNDS, Failure, Row, Worker, check
 from benchmarks.peers import OURS
@@ -16,17 +18,10 @@ PER_ROUND = 1 + 100
 REQUESTS = WARM_UP + ROUNDS * PER_ROUND
 
 
-@dataclass
-class StreamRow(Row):
-    """`seconds` holds means. These hold a value for each request after the warm-up."""
-
-    samples: dict[str, list[float]] = field(default_factory=dict)
-    compiled: dict[str, list[bool]] = field(default_factory=dict)
-
-
-def measure_one(title: str, workers: dict[str, Worker], seed: int) -> StreamRow:
+def measure_one(title: str, workers: dict[str, Worker], seed: int) -> Row:
     """Checks the whole warm-up before any timing, and then the last result of each round."""
-    stream, row = STREAMS[title], StreamRow("streams", title, "")
+    stream, row = STREAMS[title], Row("streams", title, "")
+    samples, compilations = defaultdict(list), defaultdict(list)
     constants, requests = stream.draw(seed, REQUESTS)
     reference = getattr(peers.load(stream.peers[0]), stream.job)(*constants)
     # All now, so that the reference's threads do not spin during the rounds.
@@ -41,8 +36,8 @@ def measure_one(title: str, workers: dict[str, Worker], seed: int) -> StreamRow:
     def play(name, worker, right):
         seconds, compiled, results = worker.ask("play", PER_ROUND)
         check(results, right, stream.slack)
-        row.samples.setdefault(name, []).extend(seconds[1:])
-        row.compiled.setdefault(name, []).extend(compiled)
+        samples[name] += seconds[1:]
+        compilations[name] += compiled
 
     running = [name for name in (*OURS, *stream.peers) if name in workers]
     for step, *arguments in [(warm_up,), *((play, right) for right in round_ends)]:
@@ -52,11 +47,13 @@ def measure_one(title: str, workers: dict[str, Worker], seed: int) -> StreamRow:
             except Failure as failure:
                 running.remove(name)
                 row.failures[name] = str(failure)
-    row.seconds = {name: fmean(row.samples[name]) for name in running}
+    row.seconds = {name: fmean(samples[name]) for name in running}
+    row.tail = {name: np.percentile(samples[name], 99) for name in running}
+    row.compiling = {name: fmean(compilations[name]) for name in running if name in OURS}
     return row
 
 
-def measure(titles: list[str], seed: int) -> list[StreamRow]:
+def measure(titles: list[str], seed: int) -> list[Row]:
     with contextlib.ExitStack() as stack:
         workers = {
             name: stack.enter_context(

@@ -1,24 +1,22 @@
 """The Markdown table of the streams."""
 
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 
-import numpy as np
-
-from benchmarks.harness import ROUNDS
+from benchmarks.harness import ROUNDS, Row
 from benchmarks.peers import OURS
 from benchmarks.report import LOSS, fastest_peer, figure, microseconds, table
 from benchmarks.streams import peers
-from benchmarks.streams.harness import PER_ROUND, WARM_UP, StreamRow
+from benchmarks.streams.harness import PER_ROUND, WARM_UP
 
 HEADER = ["stream", "served by", "mean", "99th percentile", "vs fastest peer", "requests that compiled"]
 
 
-def speed_up(row: StreamRow, name: str) -> float | None:
+def speed_up(row: Row, name: str) -> float | None:
     best = fastest_peer(row)
     return row.seconds[best] / row.seconds[name] if best and name in row.seconds else None
 
 
-def line(row: StreamRow, name: str) -> list[str]:
+def line(row: Row, name: str) -> list[str]:
     if name in row.failures:
         return [row.name, name, "FAILED", "-", "-", "-"]
     ratio, ours = speed_up(row, name), name in OURS
@@ -26,19 +24,19 @@ def line(row: StreamRow, name: str) -> list[str]:
         row.name,
         name,
         microseconds(row, name),
-        figure(np.percentile(row.samples[name], 99) * 1e6),
+        figure(row.tail[name] * 1e6),
         figure(ratio) + (" **loss**" if ours and ratio and ratio < LOSS else ""),
-        f"{fmean(row.compiled[name]):.1%}" if ours else "-",
+        f"{row.compiling[name]:.1%}" if ours else "-",
     ]
 
 
-def summary(rows: list[StreamRow], name: str) -> list[str]:
+def summary(rows: list[Row], name: str) -> list[str]:
     ratios = [ratio for row in rows if (ratio := speed_up(row, name))]
     mean = geometric_mean(ratios) if ratios else None
     return [f"geometric mean of {len(ratios)}", name, "-", "-", figure(mean), "-"]
 
 
-def markdown(rows: list[StreamRow]) -> str:
+def markdown(rows: list[Row]) -> str:
     lines = [line(row, name) for row in rows for name in (*row.seconds, *row.failures)]
     absent = [name for name in peers.PEERS if not peers.is_installed(name)]
     parts = [

@@ -9,6 +9,7 @@ PEERS = {
     "xops-torch": ("with_xops_on_torch:XopsOnTorch", "torch"),
     "numpy": ("with_numpy:NumPy", "numpy"),
     "torch": ("with_torch:Torch", "torch"),
+    "torch.compile": ("with_torch:Compiled", "torch"),
     "opencv": ("with_opencv:OpenCV", "cv2"),
     "dict": ("with_numpy:Dict", "numpy"),
     "pandas": ("with_pandas:Pandas", "pandas"),

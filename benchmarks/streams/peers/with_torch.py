@@ -36,3 +36,23 @@ class Torch(OnTensors):
             return F.interpolate(even, (height, width), mode="bilinear")[0].permute(1, 2, 0)
 
         return serve
+
+
+class Compiled(Torch):
+    """Its graphs for all sizes, a batch of one included, are compiled before the stream begins."""
+
+    @staticmethod
+    def _for_any_size(serve, request):
+        compiled = torch.compile(serve, fullgraph=True)
+        for batch, length in [(5, 100), (16, 130), (1, 120)]:
+            compiled(*request(batch, length))
+        return compiled
+
+    def sentence_vectors(self):
+        return self._for_any_size(
+            lambda tokens, mask: F.normalize((tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)),
+            lambda batch, length: (torch.ones(batch, length, 384), torch.ones(batch, length)),
+        )
+
+    def quantize_tokens(self):
+        return self._for_any_size(super().quantize_tokens(), lambda batch, _: (torch.ones(batch**2, 768),))
