@@ -101,3 +101,17 @@ def test_errors_pass_through_a_chain(backend):
         xops.broadcast(lambda x, i: xops.gather(x, i + 40) * 2, x, backend.asarray([1]))
     with pytest.raises(OverflowError):
         xops.broadcast(lambda x: xops.cast(x * 100, "int8", overflow="raise") + 1, x)
+
+
+@pytest.mark.parametrize("op", ["max", "median"])
+def test_a_pool_that_a_later_pool_reads_runs_once(backend, op):
+    def fn(x):
+        distance = abs(x - xops.pool(x, op, (3,), stride=1, padding=1))
+        return distance > xops.pool(distance, op, (3,), stride=1, padding=1)
+
+    distance = abs(TABLE - oracle.pool(TABLE, op, (3,), stride=1, padding=1))
+    x = backend.asarray(TABLE)
+    backend.check(xops.broadcast(fn, x), distance > oracle.pool(distance, op, (3,), stride=1, padding=1))
+    if backend.route == "kernel":
+        text = xops.explain(xops.broadcast, fn, x)
+        assert sum(line.startswith("kernel ") for line in text.splitlines()) == 2, text

@@ -349,18 +349,23 @@ class Stages:
 
 
 def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
-    """The scatter or sort that `result` is, or the first fold that it follows element for element."""
+    """The scatter or sort that `result` is, or the first fold that it follows element for element.
+
+    A fold that another of those reads is passed over: it has to be stored anyway, and would run twice.
+    """
     if type(result.op) in (graph.Scatter, graph.Sorted) and result not in at_hand:
         return result
-    pending, seen = [result], {result}
+    pending, seen, folds = [result], {result}, []
     while pending:
         node = pending.pop()
         if node in at_hand:
             continue
         if type(node.op) is graph.Folded:
-            return node.args[0]
-        if kind_of(node).is_elementwise:
+            folds.append(node.args[0])
+        elif kind_of(node).is_elementwise:
             fresh = [arg for arg in node.args if arg.shape == result.shape and arg not in seen]
             seen.update(fresh)
             pending += reversed(fresh)
-    return None
+    operands = [arg for fold in folds for arg in fold.args] if len(set(folds)) > 1 else []
+    read = set(graph.in_order(operands, lambda node: node in at_hand))
+    return next((fold for fold in folds if fold not in read), None)
