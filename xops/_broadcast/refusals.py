@@ -9,15 +9,18 @@ MAKE_A_LOCAL = "make the array with zeros_like(x), empty_like(x) or a copy of x,
 _ADVICE = {
     "matmul dot vdot inner tensordot einsum mm bmm mv addmm baddbmm linear bilinear vecdot "
     "scaled_dot_product_attention": "fuse the code on each side of it, or write (a * b).sum(-1)",
-    "conv1d conv2d conv3d convolve correlate": "fuse the code on each side of it",
+    "conv1d conv2d conv3d": "fuse the code on each side of it",
+    "convolve correlate": "use xops.pool with weights, or fuse the code on each side of it",
     "sort argsort msort topk kthvalue partition argpartition median nanmedian percentile nanpercentile "
     "quantile nanquantile mode": f"it needs sorting, so {OUTSIDE}",
     "nonzero flatnonzero argwhere unique masked_select extract compress bincount histogram": "its shape "
     "depends on values, so use where(mask, a, b) or assign to y[mask]",
     "item tolist numpy tobytes cpu get": "keep it an array, and convert what the fused function returns",
     "cumsum cumprod cumulative_sum cumulative_prod accumulate cummax cummin": f"it is a scan, so {OUTSIDE}",
-    "max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d": "use xops.pool",
+    "max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d sliding_window_view": "use xops.pool",
     "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool2d": "use xops.adaptive_pool",
+    "index_add index_add_ scatter scatter_ scatter_add scatter_add_ scatter_reduce": "use xops.scatter",
+    "grid_sample": "use xops.sample",
     "embedding_bag": "use xops.gather_reduce",
     "rand_like randn_like randint_like bernoulli uniform_ normal_": "pass in the random numbers",
     "strides stride is_contiguous flags base data_ptr": "an array here has no memory yet, so ask outside",

@@ -17,10 +17,11 @@ import numpy as np
 
 from xops._broadcast import sharing, steps
 from xops._broadcast.captured import SMALL_BYTES, Captured
-from xops._broadcast.refusals import NotTraceable, unknown
+from xops._broadcast.refusals import MAKE_A_LOCAL, NotTraceable, unknown
 from xops._broadcast.sharing import ARGUMENT
 from xops._broadcast.stand_in import Traced, spellings, traced
 from xops._broadcast.steps import Recorded, Step
+from xops._cast.qarray import QArray
 from xops._ir import dtypes, symbols
 from xops._ir.conversions import convert
 from xops._ir.functions import CLIP, POW
@@ -86,6 +87,10 @@ class Trace:
         except AttributeError as error:  # a `__getattr__` on the stand-ins would slow all their attributes
             if type(error.obj) is Traced and not isinstance(error, TypeError):
                 raise unknown(f"the array attribute {error.name!r}", str(error.name)) from error
+            raise
+        except ValueError as error:  # NumPy's ``array[0] = stand_in`` hides the refusal behind this
+            if type(error.__cause__) is TypeError and str(error.__cause__).startswith("broadcast: float()"):
+                raise NotTraceable("assigning to an array that it captured or made", MAKE_A_LOCAL) from error
             raise
         finally:
             _leave(token)
@@ -214,6 +219,8 @@ class Trace:
                 return self.argument(HostData(x))
         if (number := self._number_of(x)) is not None:
             return self.value_of(number)
+        if type(x) is QArray:
+            raise NotTraceable("arithmetic on a QArray", 'write xops.cast(q, "float32") for its real values')
         if not isinstance(x, np.generic):
             raise getattr(x, "refusal", None) or NotTraceable(
                 f"an operand of type {type(x).__name__}", "give an array or a number"

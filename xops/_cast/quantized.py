@@ -146,7 +146,7 @@ def checked_form(
     axes, blocks = _integers(axis, "axis", None), _integers(block, "block", 1)
     if not arguments.is_sequence(block):
         if blocks and not axes:
-            raise ValueError(f"block={block!r} needs an axis")
+            raise ValueError(f"block={block!r} needs an axis; axis=-1 runs blocks along the last one")
         return form.along(axes, blocks * len(axes))
     if axis is not None and len(axes) != len(blocks):
         raise ValueError(f"block={block!r} must have a size for each of axis={axis!r}")

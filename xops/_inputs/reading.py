@@ -51,9 +51,10 @@ class Columns:
         if self._nullable and not all(map(_keeps_nan, values)):
             for argument, array in self._nullable.items():
                 if np.isnan(array).any():
+                    skipping = "pass skipna=True, " if self._op in ("pool", "adaptive_pool") else ""
                     raise ValueError(
                         f"{self._op}: {argument} has nulls, and the result has no NaN to hold them; "
-                        "fill them first, or pass np.ma.masked_invalid of it"
+                        f"{skipping}fill them first, or pass np.ma.masked_invalid of it"
                     )
 
 

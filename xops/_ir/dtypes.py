@@ -93,7 +93,10 @@ def resolve(dtype: object, argument: str = "dtype", *, packed: bool = False) -> 
     if found is None:
         raise TypeError(f"{argument} {dtype!r} is not a supported dtype")
     if found.is_packed and not packed:
-        raise TypeError(f"{argument} {found} is only supported as the storage of a QType")
+        raise TypeError(
+            f"{argument} {found} is only supported as the storage of a QType, "
+            f"such as calibrate(x, {found.name!r}) gives"
+        )
     return found
 
 

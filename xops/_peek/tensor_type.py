@@ -18,7 +18,7 @@ MAX_BLOCK_CELLS = 2**36
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 DIGITS = re.compile(r"[0-9]{1,30}(?![0-9])")
-_CELL = re.compile("|".join(CELL_DTYPES))
+_CELL = re.compile(rf"(?:{'|'.join(CELL_DTYPES)})\b")
 
 
 @dataclass(frozen=True)

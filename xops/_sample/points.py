@@ -97,7 +97,8 @@ class Sample(TakesQArray):
         if not 1 <= depth <= len(shape) - axis:
             raise ValueError(
                 f"the last axis of coordinates has {depth} entries, "
-                f"but x has {len(shape) - axis} axes from axis {axis} on"
+                f"but x has {len(shape) - axis} axes from axis {axis} on; "
+                "for positions along one axis, pass coordinates[..., None]"
             )
         if mode != "constant" and 0 in shape[axis : axis + depth]:
             raise ValueError(f"pad_mode {mode!r} has no element to repeat: x has shape {shape}")

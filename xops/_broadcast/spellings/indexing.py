@@ -244,7 +244,7 @@ def _set_positions(x: Traced, items: Items, value: Traced) -> None:
     if any(type(i) is Traced or i.ndim != 1 or len(i) > _MOST_ASSIGNED for i in lists):
         raise NotTraceable(
             "assignment at an array of positions",
-            f"assign through a mask, or a list of up to {_MOST_ASSIGNED}",
+            f"use xops.scatter, or assign through a mask or a list of up to {_MOST_ASSIGNED}",
         )
     like = _gathered(x, items)
     values = basics.spread_like(value, like)
