@@ -262,7 +262,9 @@ class CudaHost(OnGpu):
 
     def load(self):
         from tests.cuda import simulator
+        from tests.cuda.ptx import runner
 
+        runner.interpreter()
         self.xp, self.simulator = np, simulator
 
     @contextlib.contextmanager

@@ -11,11 +11,12 @@ from tests.cuda import simulator
 from tests.cuda.families import FAMILIES, forget_plans
 from tests.cuda.stand_in import LibCuda
 from xops_backends.cuda.driver import Driver
+from xops_backends.cuda.kernel import ptx
 
 
 class Recorder(Driver):
     def kernel(self, variant):
-        self.images.append(self.image(variant.source(), variant.machine))
+        self.images.append(ptx(variant.source(), variant.machine).encode())
         return 1
 
     def launch(self, *args):

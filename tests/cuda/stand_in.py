@@ -4,6 +4,7 @@ import collections
 import ctypes
 import enum
 import itertools
+import sys
 import threading
 import traceback
 import weakref
@@ -11,7 +12,8 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_void_p
 
 import numpy as np
 
-from tests.cuda import host_code
+from tests.cuda.ptx.opcodes import Fault
+from tests.cuda.ptx.runner import Kernel
 from tests.matrix import GAP_BYTE
 from xops_backends.cuda.driver import Driver
 
@@ -24,11 +26,19 @@ class Error(enum.IntEnum):
     INVALID_HANDLE = 400
     ILLEGAL_ADDRESS = 700
     MISALIGNED_ADDRESS = 716
+    LAUNCH_FAILED = 719
     STREAM_CAPTURE_UNSUPPORTED = 900
     UNKNOWN = 999
 
 
 NAMES = {error: f"CUDA_ERROR_{error.name}".encode() for error in Error}
+_ERROR_OF = {
+    Fault.NONE: 0,
+    Fault.MISALIGNED: Error.MISALIGNED_ADDRESS,
+    Fault.OUTSIDE: Error.ILLEGAL_ADDRESS,
+    Fault.RACE: Error.LAUNCH_FAILED,  # a real GPU would say nothing
+    Fault.TRAPPED: Error.LAUNCH_FAILED,
+}
 Launched = collections.namedtuple("Launched", "device stream kernel blocks threads arguments")
 
 
@@ -64,7 +74,7 @@ class _Thread(threading.local):
 class LibCuda:
     """Two GPUs whose memory is the host's. A launch runs at once, unless its stream is being captured."""
 
-    def __init__(self, capability=(8, 0), version=12080):
+    def __init__(self, capability=(9, 0), version=12080):
         self.capability, self.version = capability, version
         self.calls = collections.Counter()
         self.launched = collections.deque(maxlen=64)
@@ -117,14 +127,12 @@ class LibCuda:
             for start, (stop, device) in self._arrays.copy().items()
             if device in (None, launch.device) and any(start <= word < stop for word in words)
         ]
-        counts = launch.kernel.run(launch.arguments, launch.blocks, launch.threads, ranges)
-        self.wide_loads += counts[host_code.WIDE_LOADS]
-        self.wide_stores += counts[host_code.WIDE_STORES]
-        return (
-            Error.MISALIGNED_ADDRESS
-            if counts[host_code.MISALIGNED]
-            else Error.ILLEGAL_ADDRESS * any(counts[:2])
-        )
+        outcome = launch.kernel.run(launch.arguments, launch.blocks, launch.threads, ranges)
+        self.wide_loads += outcome.wide_loads
+        self.wide_stores += outcome.wide_stores
+        if outcome.fault:
+            print(f"{outcome.fault.name} in {outcome.instruction}", file=sys.stderr)
+        return _ERROR_OF[outcome.fault]
 
     @exported(c_int, POINTER(c_char_p))
     def cuGetErrorName(self, status, name):
@@ -167,7 +175,7 @@ class LibCuda:
     @exported(POINTER(c_void_p), c_char_p, c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_uint)
     def cuLibraryLoadData(self, library, code, *options):
         library[0] = handle = next(self._handles)
-        self._kernels[handle << 32] = host_code.HostKernel(code.decode())
+        self._kernels[handle << 32] = Kernel(code.decode(), "kernel")
         return any(options) and Error.INVALID_VALUE
 
     @exported(POINTER(c_void_p), c_void_p, c_char_p)
@@ -185,7 +193,7 @@ class LibCuda:
             return Error.INVALID_VALUE
         if (device := self._device_of(config.stream)) is None:
             return Error.INVALID_HANDLE if self.thread.contexts else Error.INVALID_CONTEXT
-        arguments = ctypes.string_at(parameters[0], kernel.argument_bytes)
+        arguments = kernel.arguments(parameters)
         launch = Launched(device, config.stream or 0, kernel, blocks, threads, arguments)
         self.launched.append(launch)
         return (
@@ -213,11 +221,8 @@ class LibCuda:
 
 
 class StandInDriver(Driver):
-    """xops' own `Driver`, but that the stand-in loads LLVM IR where the real one loads PTX."""
+    """xops' own `Driver`, on a stand-in of its own."""
 
     def __init__(self, **options):
         self.libcuda = LibCuda(**options)
         super().__init__(self.libcuda)
-
-    def image(self, source, machine):
-        return source.encode()

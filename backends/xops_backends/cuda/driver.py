@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from xops._ir.element import Unsupported
 from xops_backends import counters
-from xops_backends.codegen.machine import Machine
 from xops_backends.cuda.grid import BLOCK
 from xops_backends.cuda.kernel import Variant, machine_for, ptx
 
@@ -77,14 +76,10 @@ class Driver:
         self.call(name, byref(answer), *args)
         return answer.value or 0  # ctypes gives None for a null pointer
 
-    def image(self, source: str, machine: Machine) -> bytes:
-        """What the driver loads, from LLVM IR."""
-        return ptx(source, machine).encode()
-
     def kernel(self, variant: Variant) -> int:
         """A handle that serves every context."""
         if variant not in self._kernels:
-            image = self.image(variant.source(), variant.machine)
+            image = ptx(variant.source(), variant.machine).encode()
             counters.compilations += 1
             library = self.ask("cuLibraryLoadData", c_void_p, image, None, None, 0, None, None, 0)
             self._kernels[variant] = self.ask("cuLibraryGetKernel", c_void_p, library, b"kernel")
