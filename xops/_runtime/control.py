@@ -8,9 +8,12 @@ from contextvars import ContextVar
 from typing import Literal
 
 from xops._ir import arguments
-from xops._runtime import threadpools, threads
+from xops._runtime import threads
 
-threadpools.announce()
+with contextlib.suppress(ModuleNotFoundError):  # a checkout also runs where threadpoolctl cannot be installed
+    from xops._runtime import threadpools
+
+    threadpools.announce()
 
 Route = Literal["auto", "kernel", "portable"]
 
