@@ -139,6 +139,11 @@ class Vec:
         picks = [*range(self.lanes), *[-1] * lanes]
         return [self._shuffled(picks[first : first + lanes]) for first in range(0, self.lanes, lanes)]
 
+    def recast(self, dtype: DType) -> Vec:
+        """The same bits, in another number of lanes."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self.builder.value(f"bitcast {self} to {vector_type(scalar_type(dtype), lanes)}", dtype, lanes)
+
     def as_vector(self) -> str:
         """An operand of vector type, even for one lane."""
         if self.lanes > 1:

@@ -27,9 +27,9 @@ def move_lanes(
         return parameters[-1]
 
     with inner.loop(0, passed(b.constant(count))) as lane:
-        offset = _entry(b, where.known, lane)
+        offset = entry(b, where.known, lane)
         for deltas, step in where.loose:
-            offset = offset + _entry(b, deltas, lane) * passed(step)
+            offset = offset + entry(b, deltas, lane) * passed(step)
         if where.varying is not None:
             offset = offset + inner.value(f"extractelement {passed(where.varying)}, {lane}", int64)
         in_array = inner.emit(f"getelementptr i8, ptr %base, {offset}")
@@ -43,7 +43,7 @@ def move_lanes(
     b.do(f"call void {function}({', '.join(map(str, [base, f'ptr {slot}', *arguments]))})")
 
 
-def _entry(b: Builder, values: Sequence[int], number: Vec) -> Vec:
+def entry(b: Builder, values: Sequence[int], number: Vec) -> Vec:
     """``values[number]``, for a number that is known only at run time. `b` defines the table."""
     inner, step = number.builder, values[1] - values[0]
     if all(value == values[0] + i * step for i, value in enumerate(values)):

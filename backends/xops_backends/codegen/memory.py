@@ -4,17 +4,20 @@ Where the lanes' offsets are known while compiling, whole vectors are moved and 
 rule serves contiguous, broadcast, strided, reversed, interleaved and transposed operands. No byte
 is read outside the span of the live lanes, and none is written but theirs.
 
-Where the processor lacks an instruction, LLVM moves lane after lane, with a branch for each if
-they may be dead. That runs well but compiles slowly, so past an allowance the lanes take a loop.
+A partial vector takes masks where the processor has them, and otherwise a few shorter moves (`tails`).
+For any other access that has no instruction, LLVM moves lane after lane, with a branch for each if they
+may be dead. That runs well but compiles slowly, so past an allowance the lanes take a loop.
 """
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from xops._ir import dtypes
 from xops._ir.dtypes import DType, bool_, uint8
+from xops_backends.codegen import tails
 from xops_backends.codegen.builder import (
     Builder,
     Scalar,
@@ -24,7 +27,7 @@ from xops_backends.codegen.builder import (
     scalar_type,
     vector_type,
 )
-from xops_backends.codegen.lane_loops import move_lanes
+from xops_backends.codegen.lane_loops import entry, move_lanes
 from xops_backends.codegen.sites import Site
 from xops_backends.codegen.vectors import Vectors
 
@@ -105,6 +108,17 @@ def _divided(coordinate: Vec, repeat: int) -> Vec:
     return coordinate // repeat if repeat & repeat - 1 else coordinate >> repeat.bit_length() - 1
 
 
+def _needs(lanes: list[int], elements: list[int], width: int) -> list[int]:
+    """An element is safe to read once a lane at or before it, and one at or after it, are live."""
+    needs = [width] * (max(elements) + 1)
+    low = high = elements[0]
+    for lane, element in zip(lanes, elements):
+        for reached in (*range(element, low), *range(high, element + 1)):
+            needs[reached] = min(needs[reached], lane)
+        low, high = min(low, element), max(high, element)
+    return needs
+
+
 class Memory:
     """An array of `dtype` at `pointer`. A device may override how a `run` of elements is moved."""
 
@@ -160,6 +174,10 @@ class Memory:
             else:
                 needs = [pick if pick >= 0 else site.width for pick in picks]
                 self._store_masked(base, value.shuffle(picks), self._span_mask(site, needs))
+
+    def viewed_as(self, dtype: DType) -> Memory:
+        """The same bytes, with plain moves."""
+        return Memory(self.xp, self.pointer, dtype, is_input=bool(self._reading))
 
     def prefetch(self, offset: Vec) -> None:
         self.b.call("llvm.prefetch.p0", "void", self.address(offset), "i32 0", "i32 3", "i32 1")
@@ -252,16 +270,7 @@ class Memory:
         """A vector that holds `elements`, and the position of each in it."""
         span = max(elements) + 1
         if site.count is not None:
-            if lanes == elements and span == site.width:
-                return self._load_leading(base, site), elements
-            # An element is safe to read once a lane at or before it, and one at or after it, are live.
-            needs = [site.width] * span
-            low = high = elements[0]
-            for lane, element in zip(lanes, elements):
-                for reached in (*range(element, low), *range(high, element + 1)):
-                    needs[reached] = min(needs[reached], lane)
-                low, high = min(low, element), max(high, element)
-            return self.load_masked(base, self._span_mask(site, needs)), elements
+            return self._load_needed(base, _needs(lanes, elements, site.width), site), elements
         piece = min(1 << span.bit_length() - 1, max(self.b.machine.vector_bytes // self.stored.itemsize, 1))
         if span % piece == 0 or span == len(lanes):
             return self.load_run(base, span), elements
@@ -286,39 +295,25 @@ class Memory:
         args = value.as_vector(), self.address(offset), "i32 1", mask.as_vector()
         self.b.call(f"llvm.masked.store.{self._mangled(mask.lanes)}.p0", "void", *args, suffix=WRITTEN)
 
-    # Without masks in hardware LLVM would branch for every lane, so the live bytes go by way of the stack.
-
-    def _load_leading(self, offset: Vec, site: Site) -> Vec:
-        if self.b.machine.masks(self.stored.itemsize):
-            mask = self._span_mask(site, range(site.width))
-            return self.load_masked(offset, mask).shuffle(range(site.width))
-        if (
-            site.count is not None
-            and site.count.ref.isdigit()
-            and 0 < (count := int(site.count.ref)) < site.width
-        ):
-            return self.load_run(offset, count).shuffle([*range(count), *[0] * (site.width - count)])
-        kind = self._type(site.width)
-        slot = self.b.stack_slot(kind)
-        self.b.do(f"store {kind} zeroinitializer, ptr {slot}")
-        self._copy_live(f"ptr {slot}", self.address(offset), site)
-        return self.b.value(f"load {kind}, ptr {slot}", self.stored, site.width)
+    def _load_needed(self, offset: Vec, needs: list[int], site: Site) -> Vec:
+        """Each element, if the lane that it `needs` is live."""
+        if self.b.machine.masks(self.stored.itemsize) or needs != sorted(needs):
+            return self.load_masked(offset, self._span_mask(site, needs))
+        counts = [bisect.bisect_left(needs, live) for live in range(site.width + 1)]
+        known = int(site.count.ref) if site.count is not None and site.count.ref.isdigit() else 0
+        if count := counts[min(known, site.width)]:
+            return self.load_run(offset, count).shuffle([*range(count), *[0] * (len(needs) - count)])
+        return tails.load(self, offset, entry(self.b, counts, self._live_count(site)), len(needs))
 
     def _store_leading(self, offset: Vec, value: Vec, site: Site) -> None:
         if self.b.machine.masks(self.stored.itemsize):
             self._store_masked(offset, value, self._span_mask(site, range(site.width)))
-            return
-        slot = self.b.stack_slot(value.type)
-        self.b.do(f"store {value}, ptr {slot}")
-        self._copy_live(self.address(offset), f"ptr {slot}", site)
+        else:
+            tails.store(self, offset, self._live_count(site), value)
 
-    def _copy_live(self, to: str, source: str, site: Site) -> None:
-        nbytes = self.b.constant(self._live_count(site) * self.stored.itemsize)
-        self.b.call("llvm.memcpy.p0.p0.i64", "void", to, source, nbytes, "i1 false")
-
-    def _live_count(self, site: Site) -> Scalar:
+    def _live_count(self, site: Site) -> Vec:
         if site.count is None:
-            return site.width
+            return self.b.constant(site.width)
         return self.xp.minimum(self.xp.maximum(site.count, 0), site.width)
 
     def _affords(self, moves: int) -> bool:
@@ -333,14 +328,14 @@ class Memory:
         return site.width if site.count is None else self._branching_moves(site.width)
 
     def _piecewise_moves(self, pieces: _Pieces, site: Site) -> int:
-        if pieces[0][2] == list(range(site.width)):  # a run, whose live part is copied whole
-            return 0
         masks = self.b.machine.masks(self.stored.itemsize)
         spans = [(max(elements) + 1, len(lanes)) for _, lanes, elements in pieces]
         is_plain = [span == lanes and (masks or span.bit_count() == 1) for span, lanes in spans]
         moves = sum([1 if plain else _MOVES_PER_ODD_PIECE for plain in is_plain[1:]])
         if site.count is not None and not masks:
-            moves += sum([self._branching_moves(span) for span, _ in spans])
+            for *_, elements in pieces:
+                span, is_tail = max(elements) + 1, elements == sorted(elements)
+                moves += span.bit_length() if is_tail else self._branching_moves(span)
         return moves
 
     def _branching_moves(self, lanes: int) -> int:

@@ -60,10 +60,10 @@ def choose(
     width = machine.vector_bytes // itemsize
     are_few = line == len(shape) - 2 and _are_few(channels, itemsize, task.folding.rounds)
     lanes = Lanes(width, plain(channels) if are_few else 0, overlaps=True)
-    methods = _methods(task, windows, lanes, machine, block)
+    methods = _methods(task, windows, lanes, block)
     if isinstance(methods[-1], AlongWindow) and _is_reread_often(windows[line]):
         lanes = lanes._replace(channels=0)
-        return lanes, _methods(task, windows, lanes, machine, block)
+        return lanes, _methods(task, windows, lanes, block)
     row = shape[line] * lanes.channels
     if not (
         are_few
@@ -77,7 +77,7 @@ def choose(
     lanes = lanes._replace(innermost=first - 1)
     if row * itemsize <= _HALF_VECTOR_BYTES < machine.vector_bytes:
         half = lanes._replace(width=width // 2)
-        if (narrower := _methods(task, windows, half, machine, block)) == methods or not task.folding.rounds:
+        if (narrower := _methods(task, windows, half, block)) == methods or not task.folding.rounds:
             return half, narrower
     return lanes, methods
 
@@ -94,17 +94,10 @@ def _are_few(channels: int, itemsize: int, rounds: bool) -> bool:
     return channels <= _MOST_FEW_CHANNELS or channels in _ALIGNING_CHANNELS
 
 
-def _methods(
-    task: WindowTask, windows: dict[int, Window], lanes: Lanes, machine: Machine, block: int
-) -> list[Method]:
+def _methods(task: WindowTask, windows: dict[int, Window], lanes: Lanes, block: int) -> list[Method]:
     """A method for each pass, in order."""
     is_costly = sum(step.kind == "Apply" for step in task.load.instructions) > _MOST_CHEAP_OPERATIONS
-    if (
-        lanes.channels == 1
-        and machine.masks(1)
-        and not is_costly
-        and (direct := Taps.choose_direct(windows, task.folding.rounds))
-    ):
+    if lanes.channels == 1 and not is_costly and (direct := Taps.choose_direct(windows, task.folding.rounds)):
         return [_with_order(direct, task)]
 
     methods: list[Method] = []
