@@ -200,6 +200,76 @@ def test_quantized_results_of_new_sizes(backend):
     assert not traced.called
 
 
+QUANTIZERS = {
+    "one scale": lambda x: xops.cast(x, xops.QType("int8", float(x.max()) / 64, 3)),
+    "a scale for each row": lambda x: xops.cast(x, xops.calibrate(x, "uint8", axis=0)),
+    "packed": lambda x: xops.cast(x[:, : 31 + int(x.max()) % 2], xops.QType("int4", 4.0)),
+    "an offset": lambda x: xops.cast(x, xops.QType("int16", 0.5, offset=float(x.max()))),
+    "nvfp4": lambda x: xops.cast(x, "nvfp4"),
+}
+
+
+@pytest.mark.parametrize("name", QUANTIZERS)
+def test_quantized_arguments_may_change(backend, name):
+    def looked_up(q, ids):
+        return xops.cast(xops.gather(q, ids), "float32") * 2
+
+    def requantized(x, qtype):
+        return xops.cast(xops.cast(x, qtype), "float32")
+
+    looked_up, requantized = (
+        types.FunctionType(f.__code__.replace(), globals()) for f in (looked_up, requantized)
+    )
+    ids = backend.asarray(np.array([2, 0]))
+    for rows, top in [(4, 20), (4, 21), (5, 21), (4, 20)]:
+        q = QUANTIZERS[name](
+            backend.asarray(np.linspace(-9, top, rows * 32, dtype="float32").reshape(-1, 32))
+        )
+        assert not agrees(backend, looked_up, q, ids)
+        assert not agrees(backend, requantized, xops.cast(q, "float32") / 2, q.qtype)
+        for _ in range(3):
+            same = xops.broadcast(lambda q, ids: xops.gather(q, ids), q, ids)
+        backend.check(xops.cast(same, "float32") * 2, backend.to_numpy(looked_up(q, ids)))
+
+
+def test_containers_may_grow_and_change_their_order(backend):
+    def summed(x, parts, named):
+        for part in parts:
+            x = x * 2 + part
+        for name, part in named.items():
+            x = x * len(name) - part
+        return x + len(parts)
+
+    x, row = backend.asarray(X), backend.asarray(X[1])
+    for parts, named in [([x], {"a": x}), ([x, row], {"a": x, "bc": row}), ([x, row], {"bc": row, "a": x})]:
+        assert not agrees(backend, summed, x, parts, named)
+    with pytest.raises(TypeError):
+        xops.broadcast(summed, x, 3, {})
+
+
+def test_a_class_answers_for_its_own_contents(backend):
+    class Odd:
+        def __iter__(self):
+            return iter((1, 3))
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, place):
+            return 2 * place + 1
+
+        def __contains__(self, number):
+            return number % 2
+
+        def __reversed__(self):
+            return iter((7,))
+
+    x = backend.asarray(X)
+    assert not agrees(backend, lambda y, odd: y * sum(odd) + odd[5] - len(odd), x, Odd())
+    agrees(backend, lambda y, odd: y + (5 in odd), x, Odd())
+    agrees(backend, lambda y, odd: y + sum(reversed(odd)), x, Odd())
+
+
 def test_a_memo_keeps_nothing_alive(backend):
     def apply(x, options):
         return xops.cast(x * options.gain, xops.calibrate(x, "int8", axis=0))
@@ -265,6 +335,25 @@ def test_calls_of_modules(backend):
         xops.broadcast(block.train(), x)
     block.eval().norm.register_forward_hook(lambda module, args, y: y * 2)
     assert is_traced()
+
+
+@on_torch
+def test_sequences_of_modules(backend):
+    import torch
+    from torch import nn
+
+    def each(x, layers):
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    x, layers = backend.asarray(X), [nn.ReLU(), nn.Hardtanh(-2, 5)]
+    sequence = nn.Sequential(*layers)
+    with torch.no_grad():
+        for change in (lambda: None, lambda: sequence.insert(0, nn.LeakyReLU(-1)), lambda: sequence.pop(2)):
+            change()
+            assert not agrees(backend, sequence, x)
+            assert not agrees(backend, each, x, nn.ModuleList(sequence))
 
 
 @on_torch

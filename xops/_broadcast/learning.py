@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xops._broadcast.memos import UNKNOWN, History, Memo, Memos, Variant
-from xops._broadcast.reads import ARRAY, Read, arrays_found
+from xops._broadcast.reads import ARRAY, BY_EQUALITY, BY_VALUE, Check, Read, arrays_found
 from xops._broadcast.returns import Returned
 from xops._broadcast.sandbox import Escapes, Sandbox, Sealed
 from xops._broadcast.stand_in import Traced
 from xops._broadcast.trace import Trace
+from xops._cast.qarray import data_of
 from xops._ir.graph import Shape
 from xops._ir.sizes import plain
 from xops._runtime import forks
@@ -58,7 +59,7 @@ def learned_call(
 ) -> Any:
     """The result of a call that has no memo, or `UNKNOWN`."""
     call = _Call(library, fn, args, kwargs, by_numpy)
-    given = [x for x in (*args, *kwargs.values()) if library_of_plain(x) is library]
+    given = [x for x in map(data_of, (*args, *kwargs.values())) if library_of_plain(x) is library]
     # Work on captured arrays alone is fused here but not in a plain trace, which may round it otherwise.
     captures = any(sum(read[3] is ARRAY for read in known.reads) > len(given) for known in history.variants)
     if history.credit < -_MOST_DEBT and not captures:
@@ -203,6 +204,9 @@ def _outline(returned: Returned) -> object:
 
 def _are_same(first: list[Read], second: list[Read]) -> bool:
     return len(first) == len(second) and all(
-        a[:4] == b[:4] and (a[4] is b[4] or (type(a[4]) is type(b[4]) is tuple and a[4][1] == b[4][1]))
-        for a, b in zip(first, second)
+        a[:4] == b[:4] and _expect_the_same(a[3], a[4], b[4]) for a, b in zip(first, second)
     )
+
+
+def _expect_the_same(check: Check, a: Any, b: Any) -> bool:
+    return a[1] == b[1] if check is BY_VALUE else a == b if check is BY_EQUALITY else a is b

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from xops._broadcast.reads import Read, arrays_found
 from xops._broadcast.returns import Returned
+from xops._cast.qarray import data_of
 from xops._runtime.adapters import library_of_plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.dispatch import identify, run_identified
@@ -89,7 +90,7 @@ def remembered_call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], out: o
                 if out is not None:
                     return returned.computed(operands, out)
                 return returned.result(run_identified(returned.definition, operands, kinds, sizes, words))
-    for arg in (*args, *kwargs.values()):
+    for arg in map(data_of, (*args, *kwargs.values())):
         if own := library_of_plain(arg):
             if own.fused_context(arg) is None or not own.is_concrete(arg):
                 break

@@ -13,10 +13,11 @@ class Check(enum.Enum):
     ARRAY = "an array of this type"
     BY_TYPE = "something of this type"
     BY_IDENTITY = "this object"
+    BY_EQUALITY = "something equal to this, which is a `Form` or a length"
     BY_VALUE = "this object, or one that has this `repr`"
 
 
-ARRAY, BY_TYPE, BY_IDENTITY, BY_VALUE = Check
+ARRAY, BY_TYPE, BY_IDENTITY, BY_EQUALITY, BY_VALUE = Check
 
 
 class _Roots(NamedTuple):
@@ -47,6 +48,9 @@ def arrays_found(reads: Sequence[Read], values: list[Any]) -> list[Any] | None:
                     return None
             elif check is BY_IDENTITY:
                 if value is not expected:
+                    return None
+            elif check is BY_EQUALITY:
+                if value != expected:
                     return None
             elif value is not expected[0] and (
                 type(value) is not type(expected[0]) or repr(value) != expected[1]

@@ -7,9 +7,11 @@ The twin has the function's code. What it reaches by an argument, a name or an a
 | an array | a stand-in | one of that type |
 | a number, a string, or a short tuple or list of such | it, or a copy | the same value |
 | a dtype, or a function whose result depends only on its arguments | it | that very object |
+| a QArray or a QType | one made of what it gets for the parts | such parts |
 | anything else | an `_Opaque` | one of that type |
 
-The attributes and items of an `_Opaque` are admitted in turn, and calling it runs a twin of its Python code.
+The attributes and items of an `_Opaque` are admitted in turn. Calling it, or looping over one that is no
+builtin container, runs a twin of its Python code.
 Any other use, such as calling `print` or `np.random.rand`, ends the attempt. So if a later call finds the
 same, the function would do the same.
 """
@@ -24,7 +26,8 @@ import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, EllipsisType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
@@ -33,17 +36,20 @@ import numpy as np
 
 from xops._broadcast import constructors
 from xops._broadcast.api import broadcast
-from xops._broadcast.reads import ARRAY, BY_IDENTITY, BY_TYPE, BY_VALUE, ROOTS, Check, Read
+from xops._broadcast.reads import ARRAY, BY_EQUALITY, BY_IDENTITY, BY_TYPE, BY_VALUE, ROOTS, Check, Read
 from xops._broadcast.stand_in import Traced, spellings
-from xops._cast.qtype import QType, is_constant
+from xops._cast.qarray import QArray, unflattened
+from xops._cast.qtype import QType, assembled
 from xops._runtime.adapters import library_of_plain
 from xops._runtime.library import Library
 
 _PLAIN = frozenset([type(None), EllipsisType, bool, int, float, complex, str, range])
+_DICTS = (dict, OrderedDict)
+_CONTAINERS = (*_DICTS, tuple, list)
 _MOST_ITEMS = 64  # of a tuple or list, which each call compares
 # Beside the spellings, and the functions of `math`.
 _PURE_NAMES = {
-    "builtins": "abs all any bool divmod enumerate float int isinstance len list map max min pow "
+    "builtins": "abs all any bool divmod enumerate float int isinstance iter len list map max min pow "
     "range reversed round slice sorted str sum tuple zip",
     "numpy": "arange eye finfo full iinfo linspace ndarray ones zeros dtype issubdtype",
     "torch": "Tensor arange as_tensor eye finfo full iinfo is_tensor linspace ones tensor zeros",
@@ -102,15 +108,42 @@ class Sandbox:
 
     def read_attribute(self, holder: int, name: str) -> Any:
         value = self._values[holder]
+        if type(value) in _DICTS and name in ("keys", "values", "items"):
+            return getattr(self._contents(holder), name)
         own = inspect.getattr_static(value, name, None)
         if isinstance(own, property) or name.startswith("__") or not hasattr(value, name):
             self.escape()
         return self.read(holder, getattr, name)
 
     def read_item(self, holder: int, key: object) -> Any:
-        if type(self._values[holder]) not in (dict, tuple, list) or type(key) not in (str, int):
-            self.escape()
-        return self.read(holder, operator.getitem, key)
+        if type(self._values[holder]) not in _CONTAINERS:
+            return self._method(holder, "__getitem__")(key)
+        return self.read(holder, operator.getitem, key) if type(key) in (str, int) else self.escape()
+
+    def read_whole(self, holder: int, method: str) -> Any:
+        """What ``__len__`` or ``__iter__`` gives."""
+        if type(self._values[holder]) not in _CONTAINERS:
+            return self._method(holder, method)()
+        return getattr(self._contents(holder), method)()
+
+    def _contents(self, holder: int) -> dict[Any, Any] | list[Any]:
+        """What the twin gets for all that a container holds."""
+        if (key := (holder, _keys, None)) not in self._admitted:
+            keys = _keys(self._values[holder], None)
+            if len(keys) > _MOST_ITEMS or not _is_plain(keys):
+                self.escape()
+            self._note(*key, BY_VALUE)
+            items = [self.read_item(holder, each) for each in keys]
+            self._admitted[key] = items if type(keys) is range else dict(zip(keys, items))
+        return self._admitted[key]
+
+    def _method(self, holder: int, name: str) -> Callable[..., Any]:
+        """A twin of the special method `name`, which Python looks for on the class."""
+        if (key := (holder, _bound, name)) not in self._admitted:
+            if type(getattr(type(self._values[holder]), name, None)) is not FunctionType:
+                self.escape()
+            self._admitted[key] = self._twin(self._note(*key, BY_TYPE))
+        return self._admitted[key]
 
     def read_global(self, holder: int, name: str) -> Any:
         if name in self._values[holder]:
@@ -126,7 +159,7 @@ class Sandbox:
         if check is BY_VALUE:
             self.reads.append((holder, get, name, check, (copy.deepcopy(value), repr(value))))
         else:
-            self.reads.append((holder, get, name, check, value if check is BY_IDENTITY else type(value)))
+            self.reads.append((holder, get, name, check, type(value) if check in (ARRAY, BY_TYPE) else value))
         self._values.append(value)
         return len(self._values) - 1
 
@@ -135,6 +168,10 @@ class Sandbox:
         if library_of_plain(value) is self._library:
             note(ARRAY)
             return self._stand_in(value)
+        if type(value) is QArray:
+            return self._qarray(note(BY_TYPE))
+        if type(value) is QType:
+            return self._qtype(note(BY_TYPE))
         if _is_plain(value):
             note(BY_VALUE)
             self._copies.append((own := copy.deepcopy(value), repr(value)))
@@ -148,6 +185,22 @@ class Sandbox:
                 value(x, *args, **kwargs) if type(x) is Traced else self.escape()
             )
         return _Opaque(self, note(BY_TYPE))
+
+    def _qarray(self, number: int) -> QArray:
+        if self._values[self._note(number, getattr, "_real", BY_TYPE)] is not None:  # it has a gradient
+            self.escape()
+        data, qtype = (self.read(number, getattr, name) for name in ("_data", "_qtype"))
+        if type(data) is not Traced:  # it is of another library
+            self.escape()
+        return unflattened(data, qtype, self._values[self._note(number, getattr, "_length", BY_EQUALITY)])
+
+    def _qtype(self, number: int) -> QType:
+        form = self._values[self._note(number, getattr, "_form", BY_EQUALITY)]
+        numbers = [self.read(number, getattr, name) for name in ("_scale", "_zero")]
+        numbers += [self.read(number, _in_more, place) for place in range(len(form.numbers) - 2)]
+        if not {Traced, int, float}.issuperset(map(type, numbers)):  # they are learned, or came as a list
+            self.escape()
+        return assembled(form, *numbers)
 
     def call(self, number: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (key := (number, None, None)) not in self._admitted:
@@ -184,6 +237,18 @@ class Sandbox:
 
 def _in_cell(fn: Any, place: int) -> object:
     return fn.__closure__[place].cell_contents
+
+
+def _in_more(qtype: Any, place: int) -> object:
+    return qtype._more[place]
+
+
+def _keys(container: Any, _: None) -> tuple[object, ...] | range:
+    return tuple(container) if type(container) in _DICTS else range(len(container))
+
+
+def _bound(value: object, name: str) -> object:
+    return getattr(type(value), name).__get__(value)
 
 
 class _Globals(dict[str, Any]):
@@ -227,12 +292,19 @@ class Sealed:
 class _Opaque(Sealed):
     __slots__ = ()
     __code__ = None  # so that `constructors` and `aliases` leave it alone
+    __contains__ = __reversed__ = Sealed._escape  # or Python would make them of the methods below
 
     def __getattr__(self, name: str) -> Any:  # type: ignore[override]
         return self._sandbox_.read_attribute(self._subject_, name)
 
     def __getitem__(self, key: object) -> Any:
         return self._sandbox_.read_item(self._subject_, key)
+
+    def __len__(self) -> int:
+        return self._sandbox_.read_whole(self._subject_, "__len__")
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._sandbox_.read_whole(self._subject_, "__iter__")
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self._sandbox_.call(self._subject_, args, kwargs)
@@ -252,10 +324,8 @@ def _is_pure(value: Any) -> bool:
         return False
     if type(value) is FunctionType and value.__globals__.get("__name__", "").startswith("xops."):
         return value is broadcast or hasattr(value, "_torchdynamo_inline")  # the ops, and what `fuse` calls
-    if type(value) is QType:
-        return is_constant(value)
     if isinstance(value, type):
-        if value is QType or issubclass(value, np.generic):
+        if value is QType or value is QArray or issubclass(value, np.generic):
             return True
     elif isinstance(value, np.ufunc):
         return any("O" not in types for types in value.types)  # else it calls a Python function

@@ -233,11 +233,6 @@ def arrays_of(qtype: QType) -> tuple[object, ...]:
     return () if qtype._form.axis is None else numbers_of(qtype)
 
 
-def is_constant(qtype: QType) -> bool:
-    """Whether it holds only Python numbers."""
-    return all(isinstance(x, int | float) for x in (qtype._scale, qtype._zero))
-
-
 def stand_ins_of(qtype: QType) -> list[object]:
     """Those of its numbers that a fused function computed."""
     return [x for x in numbers_of(qtype) if isinstance(x, Symbolic)]
