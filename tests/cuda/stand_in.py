@@ -1,8 +1,10 @@
 """A stand-in for libcuda, called through C like the real one. It is as strict as NVIDIA's documentation."""
 
+import bisect
 import collections
 import ctypes
 import enum
+import functools
 import itertools
 import sys
 import threading
@@ -24,6 +26,7 @@ class Error(enum.IntEnum):
     INVALID_DEVICE = 101
     INVALID_CONTEXT = 201
     INVALID_HANDLE = 400
+    NOT_READY = 600
     ILLEGAL_ADDRESS = 700
     MISALIGNED_ADDRESS = 716
     LAUNCH_FAILED = 719
@@ -31,6 +34,7 @@ class Error(enum.IntEnum):
     UNKNOWN = 999
 
 
+FIRST_CONTEXT = 0xC0  # the handle of the first device's; the second's follows
 NAMES = {error: f"CUDA_ERROR_{error.name}".encode() for error in Error}
 _ERROR_OF = {
     Fault.NONE: 0,
@@ -63,7 +67,7 @@ def exported(*parameters):
 
 def stream_on(device, number):
     """The handle of a side stream. The null stream, 0, belongs to whichever context is current."""
-    return (1 << 40) + (device << 8) + number
+    return (number + 1 << 16) + (device << 8)
 
 
 class _Thread(threading.local):
@@ -79,14 +83,15 @@ class LibCuda:
         self.calls = collections.Counter()
         self.launched = collections.deque(maxlen=64)
         self.wide_loads = self.wide_stores = 0
-        self.graphs = {}  # the launches captured so far, by stream
+        self.graphs = {}  # the work captured so far, by stream
         self.failing = {}  # a status to return, by function
         self.thread = _Thread()
         self._kernels, self._kept, self._arrays = {}, [], {}
         self._handles = itertools.count(1)
-        for name, method in vars(LibCuda).items():
-            if hasattr(method, "prototype"):
-                setattr(self, name, method.prototype(self._guarded(name, method)))
+        self.exports = [name for name in dir(type(self)) if hasattr(getattr(self, name), "prototype")]
+        for name in self.exports:
+            method = getattr(type(self), name)
+            setattr(self, name, method.prototype(self._guarded(name, method)))
 
     def _guarded(self, name, method):
         def function(*args):
@@ -113,21 +118,43 @@ class LibCuda:
         return memory[skipped : skipped + nbytes]
 
     def replay(self, graph):
-        assert not any(self._run(launch) for launch in graph)
+        assert not any(work() for work in graph)
 
     def _device_of(self, stream):
         """The current device, or None if there is none or `stream` is another's."""
-        device = self.thread.contexts[-1] - 0xC0 if self.thread.contexts else None
+        device = self.thread.contexts[-1] - FIRST_CONTEXT if self.thread.contexts else None
         return device if not stream or stream >> 8 & 0xFF == device else None
 
+    def _arrays_of(self, launch):
+        """The start and the end of each array that the arguments point into."""
+        arrays = self._arrays.copy()
+        starts, words = sorted(arrays), np.frombuffer(launch.arguments, "uint64", len(launch.arguments) // 8)
+        nearest = [(starts[bisect.bisect(starts, word) - 1], word) for word in words.tolist()]
+        named = {start for start, word in nearest if start <= word < arrays[start][0]}
+        return [(start, arrays[start][0]) for start in named if arrays[start][1] in (None, launch.device)]
+
+    def _enqueue(self, stream, work):
+        return self.graphs[stream].append(work) if stream in self.graphs else work()
+
+    def _wait(self, stream):
+        if self._device_of(stream) is None:
+            return Error.INVALID_CONTEXT
+        return stream in self.graphs and Error.STREAM_CAPTURE_UNSUPPORTED
+
+    def _launch(self, kernel, grid, block, stream, parameters):
+        (blocks, *more), (threads, *others) = grid, block
+        if {*more, *others} != {1}:
+            return Error.INVALID_VALUE
+        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and kernel.argument_bytes <= 32764):
+            return Error.INVALID_VALUE
+        if (device := self._device_of(stream)) is None:
+            return Error.INVALID_HANDLE if self.thread.contexts else Error.INVALID_CONTEXT
+        launch = Launched(device, stream or 0, kernel, blocks, threads, kernel.arguments(parameters))
+        self.launched.append(launch)
+        return self._enqueue(stream, functools.partial(self._run, launch))
+
     def _run(self, launch):
-        words = np.frombuffer(launch.arguments, "uint64").tolist()
-        ranges = [
-            (start, stop)
-            for start, (stop, device) in self._arrays.copy().items()
-            if device in (None, launch.device) and any(start <= word < stop for word in words)
-        ]
-        outcome = launch.kernel.run(launch.arguments, launch.blocks, launch.threads, ranges)
+        outcome = launch.kernel.run(launch.arguments, launch.blocks, launch.threads, self._arrays_of(launch))
         self.wide_loads += outcome.wide_loads
         self.wide_stores += outcome.wide_stores
         if outcome.fault:
@@ -158,7 +185,7 @@ class LibCuda:
 
     @exported(POINTER(c_void_p), c_int)
     def cuDevicePrimaryCtxRetain(self, context, device):
-        context[0] = 0xC0 + device
+        context[0] = FIRST_CONTEXT + device
 
     @exported(POINTER(c_void_p))
     def cuCtxGetCurrent(self, context):
@@ -185,20 +212,10 @@ class LibCuda:
 
     @exported(POINTER(LaunchConfig), c_void_p, POINTER(c_void_p), c_void_p)
     def cuLaunchKernelEx(self, config, handle, parameters, extra):
-        config, kernel = config[0], self._kernels[handle]
-        (blocks, *more), (threads, *others) = config.grid, config.block
-        if extra or config.attribute_count or config.shared_bytes or {*more, *others} != {1}:
+        config = config[0]
+        if extra or config.attribute_count or config.shared_bytes:
             return Error.INVALID_VALUE
-        if not (0 < blocks < 2**31 and 0 < threads <= 1024 and kernel.argument_bytes <= 32764):
-            return Error.INVALID_VALUE
-        if (device := self._device_of(config.stream)) is None:
-            return Error.INVALID_HANDLE if self.thread.contexts else Error.INVALID_CONTEXT
-        arguments = kernel.arguments(parameters)
-        launch = Launched(device, config.stream or 0, kernel, blocks, threads, arguments)
-        self.launched.append(launch)
-        return (
-            self.graphs[launch.stream].append(launch) if launch.stream in self.graphs else self._run(launch)
-        )
+        return self._launch(self._kernels[handle], config.grid, config.block, config.stream, parameters)
 
     @exported(c_void_p, POINTER(c_int))
     def cuStreamIsCapturing(self, stream, status):
@@ -207,11 +224,7 @@ class LibCuda:
 
     @exported(c_void_p)
     def cuStreamSynchronize(self, stream):
-        return (
-            Error.INVALID_CONTEXT
-            if self._device_of(stream) is None
-            else Error.STREAM_CAPTURE_UNSUPPORTED * (stream in self.graphs)
-        )
+        return self._wait(stream)
 
     @exported(POINTER(c_void_p), c_size_t, c_uint)
     def cuMemHostAlloc(self, address, nbytes, flags):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import threadpoolctl
 
 import xops
 from tests import draw
@@ -74,6 +73,7 @@ def test_an_overflow_within_a_block_is_made_good(backend):
 
 @pytest.mark.parametrize("columns", [(), (5,), (70,)])
 def test_the_same_bits_on_any_threads_and_plan(only_general_kernels, columns):
+    threadpoolctl = pytest.importorskip("threadpoolctl")
     x = np.random.default_rng(0).standard_normal((100_000 // sum(columns, 1) + 13000, *columns))
 
     def rolling(x):

@@ -4,13 +4,13 @@ import functools
 import os
 
 import pytest
-import threadpoolctl
 
 import xops
 from tests.safety import scenarios
 from tests.safety.processes import isolated, linux_only
 from xops._runtime import cgroups, threads
 
+threadpoolctl = pytest.importorskip("threadpoolctl")
 CPUS = 16
 V1 = "37 36 0:33 {top} {root}/cpu rw,relatime shared:9 - cgroup cgroup rw,cpu,cpuacct"
 V2 = "46 36 0:42 {top} {root}/unified rw,relatime - cgroup2 cgroup2 rw,nsdelegate"

@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 class Kernel:
     def __init__(self, ptx, name):
-        program = Program(*parse(ptx), name)
+        self.name, program = name, Program(*parse(ptx), name)
         self._code, self._registers = array.array("i", program.code), array.array("Q", program.registers)
         self._texts, self._tables, self._sizes = program.texts, program.tables, program.sizes
         self._has_barriers = program.has_barriers
