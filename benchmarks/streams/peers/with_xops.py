@@ -20,6 +20,7 @@ class Xops(Peer):
         return serve
 
     def quantize_tokens(self):
+        @xops.fuse
         def serve(x):
             q = xops.cast(x, xops.calibrate(x, "int8", symmetric=True, axis=0))
             return q.data, q.qtype.scale
