@@ -83,7 +83,7 @@ def _imaging():
             size=size,
         )
     yield _job("Gaussian blur 5x5 RGB", "blur", "H W 3", "uint8", HD, slack=1, weights=(1, 4, 6, 4, 1))
-    yield _job("Gaussian blur 13x13", "blur", "H W", "float32", HD, slack=1, weights=gaussian(2))
+    yield _job("Gaussian blur 13x13", "blur", "H W", "float32", HD, weights=gaussian(2))
     for radius, dtype in [(3, "uint8"), (10, "uint8"), (5, "float32")]:
         yield _job(
             f"dilation by a disk of radius {radius}", "dilate", "H W", dtype, SMALL, footprint=disk(radius)

@@ -31,6 +31,8 @@ def varied(job: Workload, seed: int) -> Workload:
     if takes_channels and (shape := rng.choice(list(CHANNELS))) != x.shape:
         x = replace(x, shape=shape)
         notes.append(CHANNELS[shape])
+    if job.op == "blur" and dtype != "float32" and type(job.params["weights"][0]) is float:
+        job = replace(job, leeway=1)  # a sum in float32 may round the other way
     if job.op == "rolling":
         job = replace(job, leeway=_RUNNING_SUM_DRIFT * (dtype == "float32"))
         if x.shape == "N C" and rng.random() < 0.5:
