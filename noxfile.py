@@ -135,6 +135,6 @@ def docs(session):
 
 @nox.session
 def demo(session):
-    """Take a photograph through all five ops."""
-    session.install("-e", ".", "scikit-image", "matplotlib", TORCH)
+    """Turn a photograph into a network's input, with xops and with NumPy and SciPy."""
+    session.install("-e", ".", "scikit-image", "matplotlib")
     session.run("python", "examples/demo.py", *session.posargs)

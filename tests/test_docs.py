@@ -26,7 +26,7 @@ def test_page(page):
     text = page.read_text("utf-8")
     assert "```python" not in text, "write examples as ```pycon, so that they run"
     examples = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
-    optional = {"torch", "jax", "dask", "pandas", "pyarrow", "threadpoolctl", "xarray"}
+    optional = {"torch", "jax", "dask", "pandas", "pyarrow", "skimage", "threadpoolctl", "xarray"}
     for library in optional & set(re.findall(r"\w+", examples)):
         pytest.importorskip(library)
     check(doctest.DocTestParser().get_doctest(examples, {}, page.name, str(page), 0))
@@ -60,6 +60,14 @@ def test_example(name, monkeypatch, capsys):
 def test_the_example_of_unchanged_code(capsys):
     runpy.run_path(str(ROOT / "examples" / "unchanged_code.py"), run_name="__main__")
     assert "NumPy: the same bits" in capsys.readouterr().out
+
+
+def test_the_demo(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    pytest.importorskip("skimage")
+    runpy.run_path(str(ROOT / "examples" / "demo.py"))["main"](tmp_path / "demo.png")
+    assert "the whole job" in capsys.readouterr().out
+    assert (tmp_path / "demo.png").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
