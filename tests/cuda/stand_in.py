@@ -110,12 +110,15 @@ class LibCuda:
         """Bytes at a multiple of 256, as CUDA's allocators give them, and with nothing useful in them."""
         memory = np.full(nbytes + 256, GAP_BYTE, "uint8")
         skipped = -memory.ctypes.data % 256
-        start = memory.ctypes.data + skipped
-        self._arrays[start] = (start + nbytes, device)
-        weakref.finalize(memory, self._arrays.pop, start)
+        self.register(memory, memory.ctypes.data + skipped, nbytes, device)
         if self.graphs:  # as torch keeps a graph's memory apart
             self._kept.append(memory)
         return memory[skipped : skipped + nbytes]
+
+    def register(self, owner, start, nbytes, device=0):
+        """Makes host memory an array of `device`, or of all if it is None, for as long as `owner` lives."""
+        self._arrays[start] = (start + nbytes, device)
+        weakref.finalize(owner, self._arrays.pop, start, None)
 
     def replay(self, graph):
         assert not any(work() for work in graph)

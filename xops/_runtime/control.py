@@ -16,6 +16,8 @@ with contextlib.suppress(ModuleNotFoundError):  # a checkout also runs where thr
     threadpools.announce()
 
 Route = Literal["auto", "kernel", "portable"]
+# The route of a backward pass whose forward pass ran on kernels: "auto", but on any device that has them.
+BACKWARD = "backward"
 
 
 class Explanation:
@@ -30,7 +32,7 @@ current_route: ContextVar[str | Explanation] = ContextVar("xops.route", default=
 
 
 @contextlib.contextmanager
-def _routed(choice: str | Explanation) -> Iterator[None]:
+def routed(choice: str | Explanation) -> Iterator[None]:
     token = current_route.set(choice)
     try:
         yield
@@ -53,7 +55,7 @@ def route(name: Route) -> contextlib.AbstractContextManager[None]:
     ...     xops.pool(np.asarray([1, 5, 2, 3]), "max", 2)
     array([5, 3])
     """
-    return _routed(arguments.choice(name, "route: name", ("auto", "kernel", "portable")))
+    return routed(arguments.choice(name, "route: name", ("auto", "kernel", "portable")))
 
 
 def explain(op: Callable[..., object], /, *args: object, **kwargs: object) -> str:
@@ -82,7 +84,7 @@ def explain(op: Callable[..., object], /, *args: object, **kwargs: object) -> st
         raise TypeError(f"explain: op must be a function such as xops.pool, not {op!r}")
     chosen = current_route.get()
     explanation = Explanation(chosen if isinstance(chosen, str) else chosen.route)
-    with _routed(explanation):
+    with routed(explanation):
         op(*args, **kwargs)
     return "\n\n".join(explanation.parts) or "route: none (the call needs no array operation)"
 

@@ -287,7 +287,7 @@ def make_plan(
         portable.reason = "it was asked for"
         return portable
     try:
-        device = library.kernels_for(arrays, forced=route == "kernel")
+        device = library.kernels_for(arrays, forced=route != "auto")
         if portable.is_empty:
             portable.reason = "an array is empty"
             return portable

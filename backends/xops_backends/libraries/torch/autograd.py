@@ -13,7 +13,7 @@ import torch
 from xops._ir import shortcuts
 from xops._ir.element import Unsupported
 from xops._ir.graph import Routine, Shape, Shortcut
-from xops._runtime.control import current_route, route
+from xops._runtime.control import BACKWARD, current_route, route, routed
 from xops._runtime.dispatch import identify, run, run_identified
 from xops._runtime.library import Library, Sizes, Words
 from xops._runtime.operands import check_operands, node_for
@@ -84,7 +84,8 @@ class TrainingPlan(PortablePlan):
         first = self._slots[0]
         x: torch.Tensor = operands[first]
         steps = [int(step) if size > 1 else math.inf for step, size in zip(x.stride(), shapes[first])]
-        innermost = steps.index(min(steps)) if steps else 0
+        # Only a CPU's vectors care which axis is the densest.
+        innermost = steps.index(min(steps)) if steps and str(self.library.device(x)) == "cpu" else -1
         training = _training(self.definition, self._kinds, self._slots, innermost, self._checks)
         orders = {slot: order for slot in self._slots if (order := _unusual_order(operands[slot]))}
         return _Call(
@@ -118,7 +119,7 @@ class TrainingPlan(PortablePlan):
         is_linear = all(x.op.is_linear for x in self.nodes if type(x.op) is Shortcut)
         if call.outline.winners or not is_linear or sorted(call.outline.slots) != list(self._slots):
             return None
-        with torch.no_grad(), route("auto"):
+        with torch.no_grad(), routed(BACKWARD):
             found = dict(zip(call.outline.slots, _gradients(call, [*operands, *seeds], True)))
         return [found[slot] for slot in self._slots]
 
@@ -177,7 +178,7 @@ class _Kernels(torch.autograd.Function):  # type: ignore[misc]
         operands = [*kept, *seeds, *saved[len(outline.saved) :]]
         for slot, x in zip(outline.saved, saved):
             operands[slot] = x
-        token = current_route.set("auto")  # quicker than `route`
+        token = current_route.set(BACKWARD)  # quicker than `route`
         try:
             words: Words = []
             identity = identify(call.library, operands, (), words)

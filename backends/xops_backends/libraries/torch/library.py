@@ -231,7 +231,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
     ) -> PortablePlan:
         arrays = [x for x in operands if isinstance(x, torch.Tensor)]
         compiling = _is_only_compiling() and all(map(_is_compilers, arrays))
-        training, forced = any(map(_needs_gradient, arrays)), route == "kernel"
+        training, forced = any(map(_needs_gradient, arrays)), route != "auto"
         if is_transforming() and not _is_only_compiling():
             from xops_backends.libraries.torch.tracing import GuardedPlan
 
@@ -248,7 +248,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
                 _check_device(arrays[0], forced)
             else:
                 self.check_arrays(arrays, forced)
-            if training and not forced:
+            if training and route != "kernel":
                 check_gain(
                     portable.results,
                     [n for n, x in enumerate(operands) if getattr(x, "requires_grad", False)],

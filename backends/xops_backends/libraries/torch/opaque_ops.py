@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from xops._runtime.cache import BoundedCache
+from xops._runtime.control import BACKWARD, routed
 from xops._runtime.definitions import Definition, WithSizes
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
@@ -140,11 +141,11 @@ def _empty_results(
 def _gradients(tensors: Tensors, seeds: Tensors, numbers: str, integers: list[int], key: str) -> Tensors:
     """Those of the eager call. It runs again if they need what it saves, which depends on the sizes."""
     call = _calls[key]
-    with with_autograd():
+    with with_autograd(), routed(BACKWARD):
         tensors = [x.detach().requires_grad_(i in call.slots) for i, x in zip(call.tensor_slots, tensors)]
         definition, operands = _opened(call, tensors, numbers, integers)
         plan = _training_plans.get((key, definition)) or _training_plans.put(
-            (key, definition), make_plan(definition, library_for(seeds[0]), operands, (), "auto")
+            (key, definition), make_plan(definition, library_for(seeds[0]), operands, (), BACKWARD)
         )
         found = plan.gradients_alone(operands, seeds) if type(plan) is TrainingPlan else None
         if found is None:

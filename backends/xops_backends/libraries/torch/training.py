@@ -48,8 +48,8 @@ class _Graphs(NamedTuple):
 class Training:
     """A definition on operands of certain `kinds`, of which those in `slots` need a gradient.
 
-    `innermost` is the axis along which the first of those is densest. `checks` is whether a shortcut's
-    check can be seen at once.
+    `innermost` is the axis along which the first of those is densest, or -1. `checks` is whether a
+    shortcut's check can be seen at once.
     """
 
     def __init__(
