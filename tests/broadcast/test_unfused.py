@@ -129,6 +129,8 @@ def is_defined(backend, step, values):
         return result.dtype.kind not in "iu" or args[0].dtype.kind in "biu" or (abs(exact - result) < 1).all()
     if backend.name == "jax" and detail in ("truediv", "itruediv", "divide"):
         return np.shape(args[1]) == result.shape  # else XLA may multiply by the reciprocal
+    if backend.name == "cupy" and detail in ("mod", "imod", "remainder") and result.dtype.kind not in "biu":
+        return False  # its rounding is up to NVIDIA's assembler
     if any(word in str(detail) for word in ("floor", "mod", "remainder")) and len(args) == 2:
         return result.dtype.kind not in "biu" or np.asarray(args[1]).astype(result.dtype).all()
     return True

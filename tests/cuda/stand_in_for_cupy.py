@@ -169,6 +169,8 @@ class CudaForCuPy(LibCuda):
 
     # CuPy's own kernels
 
+    cuGetErrorString = LibCuda.cuGetErrorName
+
     @exported(_HANDLE, c_char_p)
     def cuModuleLoadData(self, module, ptx):
         self._new(module, functools.partial(Kernel, ptx.decode()))

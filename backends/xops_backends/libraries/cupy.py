@@ -14,8 +14,11 @@ import cupy
 from xops._ir import dtypes
 from xops._ir.dtypes import DType, bfloat16, float32
 from xops._ir.element import Unsupported
+from xops._ir.functions import FUNCTIONS
+from xops._ir.graph import Node
 from xops._ir.program import Task
-from xops._runtime.dialects import Dialect
+from xops._ir.promotion import Operand, computed
+from xops._runtime.dialects import Dialect, Spelling
 from xops._runtime.elements import Elements
 from xops._runtime.library import Allocate, Launch, Sizes, Words
 from xops_backends import cuda
@@ -126,6 +129,14 @@ class CuPyElements(Elements[cupy.ndarray]):
 
 class CuPyDialect(Dialect):
     views_elements = True
+
+    def _arithmetic(self, spelling: Spelling, operands: Sequence[Operand], dtype: DType) -> Node:
+        if not (dtype.is_float and spelling.function.name == "floor_divide"):
+            return super()._arithmetic(spelling, operands, dtype)
+        # CuPy floors the rounded quotient, so 1.0 // 0.1 is 10, where NumPy's is 9.
+        wide = float32 if dtype.is_small_float else dtype
+        quotient = computed(FUNCTIONS["divide"], self._promoted(operands, dtype), wide)
+        return computed(FUNCTIONS["floor"], [quotient], dtype)
 
 
 class CuPy(CompiledLibrary[cupy.ndarray]):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from tests.cuda.ptx.opcodes import Flag, Op, Space, Special, decode
-from tests.cuda.ptx.parser import Label, Registers, Statement, UnknownPtx, Variable, number, parts
+from tests.cuda.ptx.parser import Label, Registers, Statement, UnknownPtx, number, parts
 
 _UNWRITTEN = 0xA5A5A5A5A5A5A5A5
 _SPECIAL = {f"%{name.lower()}{axis}": Special[name] for name in Special.__members__ for axis in ("", ".x")}
@@ -74,6 +74,7 @@ class _Scope(dict):
         if len(set(labels)) < len(labels):
             raise UnknownPtx("one label in several scopes")
         self.declared.update(labels)
+        hidden = [{}]  # for each open brace, what its registers' names meant before
         for item in (*body, Label("(end)")):
             if type(item) is Statement:
                 self.guard, self.text = item.guard or "1", item.text
@@ -82,11 +83,20 @@ class _Scope(dict):
                 self.program.registers[self[item.name]] = len(self.program.texts)
             elif type(item) is Registers:
                 self.declared.update(item.names)
+                hidden[-1] |= {name: self.pop(name, None) for name in item.names}
+            elif item == "{":
+                hidden.append({})
+            elif item == "}":
+                self._restore(hidden.pop())
             else:
                 self._declare(item)
         self.guard = "1"
 
-    def _declare(self, variable: Variable):
+    def _restore(self, registers):
+        for name, register in registers.items():
+            self[name] = self.program.register() if register is None else register
+
+    def _declare(self, variable):
         if variable.space == "param":
             self.local.add(variable.name)
             variable = variable._replace(space="local")

@@ -81,7 +81,7 @@ def _declaration(text):
 
 
 def parse(ptx):
-    """The module's variables, and its functions by name. Braces within a function are dropped."""
+    """The module's variables, and its functions by name. A brace within a body stays a string."""
     variables, functions, depth = [], {}, 0
     body = variables
     for guard, opcode, operands, label, other in _TOKEN.findall(_IGNORED.sub("", ptx).strip()):
@@ -91,7 +91,10 @@ def parse(ptx):
             body.append(Label(label))
         elif other in ("{", "}"):
             depth += 1 if other == "{" else -1
-            body = body if depth else variables
+            if depth:
+                body.append(other)
+            else:
+                body = variables
         elif header := _HEADER.search(other):
             result, name, parameters = header.groups("")
             if other.endswith("{"):

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import platform
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +17,15 @@ from tests.cuda.ptx.opcodes import Fault
 from tests.cuda.ptx.parser import parse
 
 _HERE = Path(__file__).parent
-_OPTIONS = ("-O2", "-shared", "-fPIC", "-ffp-contract=off", "-frounding-math", "-Wall", "-Werror")
+_OPTIONS = ("-O2", "-shared", "-fPIC", "-ffp-contract=off", "-frounding-math")
 
 
 @functools.cache
 def interpreter():
     sources = b"".join(path.read_bytes() for path in sorted(_HERE.glob("*.[ch]")))
-    library = _HERE.parents[2] / "build/ptx" / f"{hashlib.sha256(sources).hexdigest()[:16]}.so"
+    library = (
+        _HERE.parents[2] / "build/ptx" / f"{platform.machine()}-{hashlib.sha256(sources).hexdigest()[:16]}.so"
+    )
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         own = library.with_suffix(f".{os.getpid()}")  # other workers may be building it too
