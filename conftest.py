@@ -29,6 +29,12 @@ def pytest_addoption(parser):
     group.addoption(
         "--sample", type=float, default=1, help="run this fraction of the tests on the slow rows, by --seed"
     )
+    group.addoption(
+        "--fraction",
+        type=float,
+        default=1,
+        help="run this fraction of all tests, by --seed, and the system ones",
+    )
     group.addoption("--rows-only", action="store_true", help="leave out the tests that take no backend")
     group.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
@@ -37,6 +43,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "no_kernel: launches nothing on a kernel row (errors, empty arrays)")
     config.addinivalue_line("markers", "rows(*names): runs on these libraries or rows only")
     config.addinivalue_line("markers", "slow: runs only with --slow")
+    config.addinivalue_line("markers", "system: a quick test of the processor or the OS, in every --fraction")
     if names := config.getoption("backend"):
         for row in rows_named(names):
             if isinstance(failure := load(row), Exception):
@@ -67,8 +74,9 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(config, item)])
-    items[:] = [item for item in items if is_wanted(config, item)]
+    wanted = {item for item in items if is_wanted(config, item)}
+    config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+    items[:] = [item for item in items if item in wanted]
 
 
 def is_wanted(config, item):
@@ -77,9 +85,10 @@ def is_wanted(config, item):
         return False
     if item.get_closest_marker("slow"):
         return config.getoption("slow")
-    if row not in ROWS or not ROWS[row][0].is_slow or item.get_closest_marker("rows"):
-        return True
-    return random.Random(f"{config.getoption('seed')} {item.nodeid}").random() < config.getoption("sample")
+    fraction = 1 if item.get_closest_marker("system") else config.getoption("fraction")
+    if row in ROWS and ROWS[row][0].is_slow and not item.get_closest_marker("rows"):
+        fraction *= config.getoption("sample")
+    return fraction == 1 or random.Random(f"{config.getoption('seed')} {item.nodeid}").random() < fraction
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,8 +11,8 @@ import ctypes
 import functools
 import os
 import struct
-import time
 from collections.abc import Callable
+from time import perf_counter  # on Windows before Python 3.13, `monotonic` moves in steps of 16 ms
 from typing import NamedTuple
 
 from xops._ir.dtypes import bool_, int64
@@ -31,9 +31,9 @@ _LINE = 16  # words between things that different threads write
 _KERNEL, _TILES, _CHUNK, _ARGUMENTS, _THREADS, _THREAD_NUMBER = range(6)
 _STATUS = _LINE
 _FIXED = struct.Struct("3Qd")  # its first words, and then its work
-# The words of a worker's line. The caller's line, the first, holds who has the team and a lock to nap on.
+# The words of a worker's line. The caller's line, the first, holds who has the team and a lock to sleep on.
 _STATE, _JOB, _LOCK, _NUMBER = range(4)
-_IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
+_IDLE, _ASLEEP, _OFFERED, _WORKING, _AWAITED = range(5)  # an awaited worker must wake the caller
 
 
 class Team(NamedTuple):
@@ -95,13 +95,11 @@ def _spin(b: Builder, until: Callable[[], Vec]) -> None:
 
 def _linger(b: Builder, until: Callable[[], Vec]) -> None:
     """Wait for about `_LINGER_SECONDS` more, giving way to any other thread that wants the core."""
-    if not hasattr(os, "sched_yield"):
-        return
     turns = Variable(b.constant(0))
     with b.repeat() as leave_if:
         leave_if(until() | (turns.get() > _LINGER_TURNS))
         turns.set(turns.get() + 1)
-        b.call("sched_yield", "i32")
+        b.call("SwitchToThread" if b.machine.is_windows else "sched_yield", "i32")
 
 
 def _parameters(b: Builder, names: str) -> list[Vec]:
@@ -131,6 +129,7 @@ def _work(b: Builder) -> str:
 
 def _worker(b: Builder) -> str:
     line = _Words(b, *_parameters(b, "line"))
+    caller = _Words(b, line.address - line[_NUMBER] * (8 * _LINE))
     with b.repeat():
         for wait in (_spin, _linger):
             wait(b, lambda: line[_STATE] == _OFFERED)
@@ -138,7 +137,8 @@ def _worker(b: Builder) -> str:
             call_at(b, "PyThread_acquire_lock", "i32", line[_LOCK], "i32 1")
         with b.when(line.replace(_STATE, _OFFERED, _WORKING)):
             b.do(f"call void @work({line[_JOB]}, {line[_NUMBER]})")
-            line[_STATE] = _IDLE
+            with b.when(line.update("xchg", _STATE, _IDLE) == _AWAITED):
+                call_at(b, "PyThread_release_lock", "void", caller[_LOCK])
     b.do("ret void")
     return b.function("void @worker(i64 %line)")
 
@@ -168,9 +168,9 @@ def _run_own(b: Builder) -> str:
     b.do(f"call void @work({job.address}, i64 0)")
     with b.loop(_LINE, stop, _LINE) as line, b.when(~lines.replace(line + _STATE, _OFFERED, _IDLE)):
         _spin(b, lambda: lines[line + _STATE] != _WORKING)
-        with b.repeat() as leave_if:  # the worker may be waiting for this very core
-            leave_if(lines[line + _STATE] != _WORKING)
-            call_at(b, "PyThread_acquire_lock_timed", "i32", lines[_LOCK], "i64 20", "i32 0")
+        # The worker may be waiting for this very core. Naps will not do: on Windows each can last 16 ms.
+        with b.when(lines.replace(line + _STATE, _WORKING, _AWAITED)):
+            call_at(b, "PyThread_acquire_lock", "i32", lines[_LOCK], "i32 1")
     with b.when(has_team):
         lines[_STATE] = _IDLE
     b.do(f"ret {job[_STATUS]}")
@@ -230,7 +230,7 @@ class _Workers:
     def run(self, job: bytes, arguments: bytes, count: int) -> int:
         if count > self._count:
             self._grow(count)
-        now = time.monotonic()
+        now = perf_counter()
         if now > self._awake_until and _FIXED.unpack(job)[-1] < _WORTH_WAKING:
             count = 1  # they are woken if another call follows soon
         self._awake_until = now + _LINGER_SECONDS
@@ -282,12 +282,12 @@ def openmp_team(library: ctypes.CDLL, size: Callable[[], int]) -> Team:
 
     def run(job: bytes, arguments: bytes, count: int) -> int:
         nonlocal avoided_until
-        start = time.monotonic()
+        start = perf_counter()
         if threads.forked or start < avoided_until:  # GNU OpenMP hangs in a forked child
             return _workers.run(job, arguments, count)
         # The whole team is asked for, since OpenMP ends and restarts threads whenever its size changes.
         status = _runtime().run_openmp(job, arguments, count, parallel, thread_number, size())
-        if (seconds := time.monotonic() - start) > _STALL_SECONDS and seconds > _longest_healthy(job):
+        if (seconds := perf_counter() - start) > _STALL_SECONDS and seconds > _longest_healthy(job):
             # OpenMP waits for every thread, so while one shares a core each call would lose a time slice.
             avoided_until = start + _AVOID_SECONDS
         return status
