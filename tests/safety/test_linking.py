@@ -9,11 +9,16 @@ import pytest
 
 import xops
 from tests.safety import scenarios
+from tests.safety.differential import Comparison
+from tests.safety.large_cases import FAMILIES
 from tests.safety.processes import isolated, linux_only
 from xops_backends.codegen import targets
 from xops_backends.cpu import jit
 
+pytestmark = pytest.mark.system
 GAP = 5 << 30  # more than a 32-bit offset spans, on x86-64 and on aarch64
+MACH_O = b"\xcf\xfa\xed\xfe"
+LIBSYSTEM = ("calloc", "malloc", "free", "memcpy", "memmove", "memset", "bzero", "__bzero", "sched_yield")
 
 
 def leave_free_pages_far_apart(count):
@@ -65,6 +70,61 @@ def compile_for_macos():
 def test_a_macos_that_refuses_jitlink_gets_the_older_linker():
     """Linux lacks the same hooks as such a macOS, and can run its code."""
     isolated(compile_for_macos)
+
+
+def address_in_libc(name):
+    return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value
+
+
+def run_every_family(seed):
+    comparison = Comparison()
+    for family in FAMILIES:
+        comparison.check(family, seed)
+    xops.set_num_threads(2)
+    scenarios.check()
+
+
+def run_as_macos(seed):
+    """Linux's JITLink takes Mach-O objects too. Their names begin with an underscore."""
+    linker = jit._linker(0)
+    jit.llvm.get_process_triple = lambda: f"{platform.machine()}-apple-darwin24.0.0"
+    jit.host.cache_clear()
+    jit._linker, targets.links_in_one_block = lambda _: linker, lambda _: True
+
+    class Library(jit.llvm.JITLibraryBuilder):
+        def add_object_img(self, image):
+            assert image.startswith(MACH_O)
+            return super().add_object_img(image)
+
+        def add_current_process(self):
+            for name in LIBSYSTEM:
+                self.import_symbol(f"_{name}", address_in_libc(name.lstrip("_")))
+            return self
+
+    def load(text, exports, load=jit.load, **options):
+        code = load(text, [f"_{name}" for name in exports], **options)
+        return {"to keep it loaded": code, **{name: code[f"_{name}"] for name in exports}}
+
+    jit.llvm.JITLibraryBuilder, jit.load = Library, load
+    run_every_family(seed)
+
+
+@linux_only
+def test_the_objects_of_macos_link_and_run(seeds):
+    isolated(run_as_macos, seeds[0])
+
+
+def run_as_windows_on_arm(seed):
+    jit.llvm.get_process_triple = lambda: "aarch64-pc-windows-msvc"
+    jit.llvm.get_host_cpu_name = lambda: "oryon-1"
+    jit.llvm.add_symbol("SwitchToThread", address_in_libc("sched_yield"))
+    run_every_family(seed)
+
+
+@linux_only
+@pytest.mark.skipif(platform.machine() != "aarch64", reason="needs an Arm processor")
+def test_the_objects_of_windows_on_arm_link_and_run(seeds):
+    isolated(run_as_windows_on_arm, seeds[0])
 
 
 @pytest.mark.rows("numpy-kernel")

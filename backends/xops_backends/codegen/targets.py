@@ -10,6 +10,26 @@ import llvmlite.binding as llvm
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.memory import METADATA
 
+# Windows grows a stack only if its pages are touched in order.
+_PROBES = '\n!llvm.module.flags = !{!999999}\n!999999 = !{i32 1, !"probe-stack", !"inline-asm"}'
+
+
+def _triple(machine: Machine) -> str:
+    """Windows gets ELF objects, since LLVM's loader for its own format, COFF, ends the process.
+
+    On Arm, LLVM cannot write those for Windows. But given x18 and `_PROBES`, it calls as any Arm system does.
+    """
+    if not machine.is_windows:
+        return machine.triple
+    return "aarch64-unknown-none-elf" if machine.is_arm else f"{machine.triple}-elf"
+
+
+def _features(machine: Machine) -> list[str]:
+    features = [f"+{name}" for name in sorted(machine.features)]
+    if machine.is_x86:  # a CPU's name implies features that a virtual machine may have switched off
+        return [f"-{name}" for name in ("avx512f", "avx2", "avx") if name not in machine.features] + features
+    return [*features, "+reserve-x18"] if machine.is_windows else features
+
 
 @functools.cache
 def links_in_one_block(machine: Machine) -> bool:
@@ -32,19 +52,14 @@ def links_in_one_block(machine: Machine) -> bool:
 def target_machine(machine: Machine) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    features = [f"+{name}" for name in sorted(machine.features)]
-    if machine.is_x86:  # a CPU's name implies features that a virtual machine may have switched off
-        features = [
-            f"-{name}" for name in ("avx512f", "avx2", "avx") if name not in machine.features
-        ] + features
     if machine.is_gpu:
         options = {}
     elif links_in_one_block(machine):
         options = {"reloc": "pic", "codemodel": "small"}
     else:
         options = {"reloc": "static", "codemodel": "large"}
-    return llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, ",".join(features), 2, **options
+    return llvm.Target.from_triple(_triple(machine)).create_target_machine(
+        machine.cpu, ",".join(_features(machine)), 2, **options
     )
 
 
@@ -54,8 +69,10 @@ def module_text(functions: Iterable[str], declarations: Iterable[str]) -> str:
 
 def optimised(text: str, machine: Machine, level: int = 1) -> llvm.ModuleRef:
     target = target_machine(machine)
+    if machine.is_windows and machine.is_arm:
+        text += _PROBES
     module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(target.target_data)
+    module.triple, module.data_layout = _triple(machine), str(target.target_data)
     module.verify()
     # Schedules say where vectors and unrolling go.
     options = llvm.create_pipeline_tuning_options(speed_level=level)

@@ -34,11 +34,12 @@ class Code(Protocol):
 @functools.cache
 def host() -> Machine:
     level, triple = os.environ.get("XOPS_CPU"), llvm.get_process_triple()
-    if os.name == "nt":
-        triple += "-elf"  # LLVM's loader for Windows' own object format, COFF, ends the process
     present = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
     if not level:
-        return Machine(triple, llvm.get_host_cpu_name(), present)
+        machine = Machine(triple, llvm.get_host_cpu_name(), present)
+        # An Arm core's name may imply SVE that the system has switched off, and LLVM's model of Qualcomm's
+        # Oryon ends the process. So they all run the same code.
+        return Machine(triple, "generic", frozenset({"neon"})) if machine.is_arm else machine
     if level not in LEVELS or not LEVELS[level] | {"sse2"} <= present:
         raise ValueError(
             f"XOPS_CPU must be one of {', '.join(LEVELS)} that this processor can run, not {level!r}"
