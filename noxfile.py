@@ -1,7 +1,5 @@
 """`nox` lints, then tests every CPU row. Arguments after `--` go to pytest, the benchmarks or the demo."""
 
-import shutil
-
 import nox
 
 nox.options.sessions = ["lint", "tests", "cuda-host"]
@@ -15,13 +13,20 @@ ONNX = ("onnx", "onnxscript", "onnxruntime")
 WEIGHTS = ("safetensors", "gguf")  # which saved quantized arrays are checked against
 INPUTS = ("xarray", "cftime", "h5py", "polars", "pyarrow")
 DASK = ("dask[array,distributed]", "zarr")
+EMULATED_FRACTIONS = {"aarch64": 0.02, "windows": 0.05}
 
 
 def run_rows(session, backends, *packages, project=".", options=()):
     """Names each backend, so that one which cannot load fails the run instead of skipping."""
     session.install("-e", project, *PYTEST, *packages)
     rows = (f"--backend={name}" for name in backends)
-    session.run("pytest", "-n", "auto", *rows, *options, *session.posargs)
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *rows, *options, *session.posargs)
+
+
+def run_on_platform(session, name, *options):
+    """That Python is kept in the session's environment, so `nox -r` sets it up only once."""
+    python = ("python", "-m", "tools.platforms", "--within", session.virtualenv.location, name)
+    session.run(*python, "-m", "pytest", "--backend=numpy-kernel", *options, *session.posargs)
 
 
 @nox.session
@@ -69,10 +74,35 @@ def oldest(session):
     run_rows(session, ["numpy"], *(wanted.split(",")[0].replace(">=", "==") for wanted in allowed))
 
 
-@nox.session(python=next(filter(shutil.which, (f"python3.{minor}" for minor in range(20, 10, -1))), None))
+@nox.session
+def aarch64(session):
+    """Test NumPy's kernels on Arm, under QEMU. It needs Debian."""
+    run_on_platform(session, "aarch64", "-n", "auto")
+
+
+@nox.session
+def windows(session):
+    """Test NumPy's kernels on Windows, under Wine. It needs Debian and micromamba."""
+    run_on_platform(session, "windows", "-n", "auto")
+
+
+@nox.session
+@nox.parametrize("name", [nox.param(name, id=name) for name in EMULATED_FRACTIONS])
+def emulated(session, name):
+    """Run the sample of `aarch64` and `windows` that CI has time for."""
+    run_on_platform(session, name, f"--fraction={EMULATED_FRACTIONS[name]}", "--rows-only")
+
+
+@nox.session
 def newest(session):
-    """Test NumPy on the newest Python on the PATH."""
-    run_rows(session, ["numpy"])
+    """Test NumPy's kernels on the newest CPython. It needs micromamba."""
+    run_on_platform(session, "newest", "-n", "auto")
+
+
+@nox.session(name="free-threaded")
+def free_threaded(session):
+    """Test NumPy's kernels on the newest CPython that has no GIL. It needs micromamba."""
+    run_on_platform(session, "free-threaded", "-n", "auto")
 
 
 @nox.session(name="cuda-host")

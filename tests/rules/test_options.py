@@ -64,7 +64,7 @@ def test_it_does_not_matter_whether_equal_options_are_one_object():
 
 def test_options_that_differ_have_different_keys():
     options = [2, 2.0, "2", b"2", (2,), [2], True, 1, 0.0, -0.0, 0, False, None, 0.1, np.float32(0.1), 2j]
-    options += [slice(2), (None, 2, None), range(2), np.int32([2, 0]), np.int64([2]), np.timedelta64(2)]
+    options += [slice(2), (None, 2, None), range(2), np.int32([2, 0]), np.int64([2]), np.timedelta64(2, "s")]
     options += [(2.0,), (True,), (1,), ((0.0,),), ((-0.0,),), range(0), range(2, 2)]
     for _ in range(2):  # the second time from the cache
         assert len({Example.of(option) for option in options}) == len(options)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import resource
 import time
 
 import numpy as np
@@ -121,6 +120,8 @@ def check(function, arguments):
 
 def limit_memory():
     """So that a call which would fill the machine fails instead."""
+    import resource  # which Windows lacks
+
     resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
