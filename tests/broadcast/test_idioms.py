@@ -167,6 +167,9 @@ REFUSED = {
     "np.linalg.norm(x[0], 2)": "vector_norm",
     "x.view(np.uint8)": "keep the width",
     "x.float()": "outside",
+    "np.std(x, mean=0.0)": "mean=",
+    "np.prod(x, initial=0.0)": "initial=",
+    "np.clip(x, 0, 1, out=x * 1, where=False)": "where=",
 }
 
 
@@ -176,6 +179,14 @@ REFUSED = {
 def test_a_refusal_says_what_to_write(backend, idiom):
     with refused(TypeError, REFUSED[idiom]):
         xops.broadcast(function_of(idiom), *inputs())
+
+
+@on_torch
+@pytest.mark.no_kernel
+@pytest.mark.parametrize("option", ["reduce", "size_average"])
+def test_an_old_option_of_a_loss_is_not_ignored(backend, option):
+    with refused(TypeError, f"{option}="):
+        xops.broadcast(function_of(f"F.mse_loss(x, y, {option}=False)"), *map(backend.asarray, inputs()))
 
 
 @on_torch

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._broadcast.refusals import NotTraceable
+from xops._broadcast.refusals import OUTSIDE, NotTraceable
 from xops._broadcast.spellings import basics, making, masks
 from xops._broadcast.spellings.basics import Given
 from xops._broadcast.spellings.masks import Selected
@@ -44,7 +44,12 @@ _SYNONYMS = {
 }
 # They change a result's layout or the way there, and none of its values.
 _HARMLESS = frozenset(["order", "subok", "casting", "memory_format", "non_blocking", "assume_unique", "kind"])
-_HARMLESS |= {"_stacklevel", "cudnn_enable"}
+_HARMLESS |= {"_stacklevel", "cudnn_enable", "cudnn_enabled"}
+# No operation has these options, so they may only be off: False or 0. Any other must be None, since a
+# zero may mean something, as in ``np.std(x, mean=0.0)``.
+_OFF = frozenset(
+    ["copy", "label_smoothing", "pin_memory", "requires_grad", "returned", "sparse", "sparse_grad"]
+)
 
 
 class Family(enum.Enum):
@@ -142,8 +147,8 @@ class Entry:
             elif name not in known and name not in ("out", "inplace"):
                 if name == "device":
                     making.check_device(value)
-                elif name not in _HARMLESS and not _is_unset(value):
-                    raise NotTraceable(f"{self} with {name}=", "leave that out")
+                elif name not in _HARMLESS and not _is_unset(name, value):
+                    raise NotTraceable(f"{self} with {name}=", f"leave that out, or {OUTSIDE}")
                 del given[name]
         return {**defaults, **given}
 
@@ -161,8 +166,8 @@ class Entry:
         return self.operation(x.values, **given)
 
 
-def _is_unset(option: object) -> bool:
-    return option is None or option is False or (type(option) is float and option == 0)
+def _is_unset(name: str, value: object) -> bool:
+    return value is None or (name in _OFF and type(value) in (bool, float) and not value)
 
 
 _NOT_GIVEN: object = inspect.signature(np.sum).parameters["keepdims"].default
