@@ -227,9 +227,7 @@ class SetItem(Op):
         part, given = GetItem(self.key).define(x), value.shape
         while value.ndim > part.ndim and value.shape[0] == 1:
             value = reshaped(value, value.shape[1:])
-        if value.ndim > part.ndim or any(
-            m != n and m != 1 for m, n in zip(value.shape[::-1], part.shape[::-1])
-        ):
+        if not graph.broadcasts_to(value.shape, part.shape):
             raise ValueError(f"a value of shape {given} does not broadcast to {part.shape}")
         value = graph.broadcast(_as_dtype(value, x.dtype), part.shape)
         return movement.overwritten(x, part.op.coordinates, value)

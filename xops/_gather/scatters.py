@@ -36,9 +36,7 @@ class _Scatter(Op):
             raise TypeError("updates must be numbers, not None" if updates is None else "x must be an array")
         axis, positions, _ = self.select(x.shape, needed(indices), DROP if mode == "drop" else mode)
         shape = graph.take(x, axis, positions).shape
-        if updates.ndim > len(shape) or any(
-            m != n and m != 1 for m, n in zip(updates.shape[::-1], shape[::-1])
-        ):
+        if not graph.broadcasts_to(updates.shape, shape):
             raise ValueError(
                 f"updates of shape {updates.shape} do not broadcast to {shape}, which indices select"
             )

@@ -12,7 +12,7 @@ from xops._broadcast.api import broadcast
 from xops._cast.qarray import QArray
 from xops._cast.qtype import QType
 from xops._inputs.call import Call
-from xops._ir import arguments, dtypes
+from xops._ir import arguments, dtypes, graph
 from xops._ir.reducers import REDUCTIONS
 from xops._runtime.control import Explanation, current_route
 from xops._runtime.symbolic import Symbolic
@@ -150,8 +150,7 @@ def pool(call: MaskedCall) -> Array:
 def _both(valid: Array, where: Array) -> Array:
     """`where` is passed on as it is if the pool will refuse it."""
     where = where if hasattr(where, "dtype") else np.asarray(where)
-    fits = all(m in (1, n) for m, n in zip(where.shape[::-1], valid.shape[::-1]))
-    return valid & where if fits and where.dtype == bool else where
+    return valid & where if graph.broadcasts_to(where.shape, valid.shape) and where.dtype == bool else where
 
 
 def argmax_pool(call: MaskedCall) -> tuple[Array, Array]:

@@ -344,6 +344,10 @@ def fold(op: Windows | Stencil | Bags, args: Sequence[Node], shape: Shape) -> li
     return [Node(Folded(i), (node,), shape, dtype) for i, dtype in enumerate(op.folding.dtypes)]
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(a == b or a == 1 for a, b in zip(shape[::-1], target[::-1]))
+
+
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:

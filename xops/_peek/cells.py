@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xops._cast.api import cast
-from xops._ir import dtypes
+from xops._ir import dtypes, graph
 from xops._ir.dtypes import DType
 from xops._peek.address import check_beside
 from xops._peek.arrays import Indexable
@@ -45,7 +45,7 @@ def checked_default(default: Any, x: Indexable, axes: Container[int]) -> Default
     if isinstance(default, np.ndarray) and not default.ndim:
         return default[()]
     shape, block = tuple(default.shape), tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
-    if len(shape) > len(block) or any(a != b and a != 1 for a, b in zip(shape[::-1], block[::-1])):
+    if not graph.broadcasts_to(shape, block):
         raise ValueError(f"default has shape {shape}, which does not broadcast to the {block} of one address")
     return placed(_converted(default, dtype, "default", dtype.name), "default", x)
 

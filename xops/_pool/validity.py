@@ -61,7 +61,7 @@ def spread_mask(mask: Node, x: Node) -> Node:
     """`where`, with an element for each of `x`."""
     if mask.dtype is not bool_:
         raise TypeError(f"where must be boolean, not {mask.dtype}")
-    if mask.ndim > x.ndim or any(m != n and m != 1 for m, n in zip(mask.shape[::-1], x.shape[::-1])):
+    if not graph.broadcasts_to(mask.shape, x.shape):
         raise ValueError(f"where has shape {mask.shape}, which does not broadcast to that of x, {x.shape}")
     return graph.apply(_beside, bool_, graph.broadcast(mask, x.shape), x)
 

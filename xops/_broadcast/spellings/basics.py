@@ -14,7 +14,7 @@ from xops._broadcast.stand_in import Traced, traced
 from xops._broadcast.trace import Trace, current_trace
 from xops._ir import arguments, dtypes, functions, graph, symbols
 from xops._ir.dtypes import DType
-from xops._ir.graph import Node, Shape
+from xops._ir.graph import Node
 from xops._ir.promotion import Operand
 from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Op
@@ -165,7 +165,7 @@ def store(out: Given, value: Traced, casts_freely: bool = False) -> Traced:
     out = target(out)
     source, dtype = dtype_of(value), dtype_of(out)
     loses_kind = "bif".index(source.kind.replace("u", "i")) > "bif".index(dtype.kind.replace("u", "i"))
-    if (loses_kind and not casts_freely) or not fits(value._shape, out._shape):
+    if (loses_kind and not casts_freely) or not graph.broadcasts_to(value._shape, out._shape):
         raise TypeError(
             f"broadcast: the result is {source}{list(value._shape)}, "
             f"which {dtype}{list(out._shape)} cannot hold"
@@ -173,11 +173,6 @@ def store(out: Given, value: Traced, casts_freely: bool = False) -> Traced:
     value = cast(value, dtype)
     sharing.write(out, value if symbols.same_shape(value._shape, out._shape) else spread_like(value, out))
     return out
-
-
-def fits(shape: Shape, within: Shape) -> bool:
-    """Whether `shape` broadcasts to `within`."""
-    return len(shape) <= len(within) and all(a == b or a == 1 for a, b in zip(shape[::-1], within[::-1]))
 
 
 def spread_like(x: Traced, like: Traced) -> Traced:
