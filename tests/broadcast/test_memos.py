@@ -94,6 +94,27 @@ def test_closures_and_arguments_of_one_code(backend):
         assert not agrees(backend, Options(number).scaled, x)
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, flag: x * (flag is None),
+        lambda x, flag: x + 1 if flag is True else x,
+        lambda x, flag: tuple(x * n for n in (1, 2))[1] + any(n for n in (0, flag)),
+    ],
+)
+def test_what_newer_pythons_compile_otherwise(backend, fn):
+    for flag in (None, True):
+        assert not agrees(backend, fn, backend.asarray(X), flag)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize(("effect", "is_traced"), [("0", False), ("print()", True)])
+def test_numpy_may_be_imported_lazily(backend, effect, is_traced):
+    exec(f"lazy import numpy as np\ndef fn(x): {effect}; return np.asarray(x) + 1", names := {})
+    assert agrees(backend, names["fn"], X) == is_traced
+
+
 def test_an_effect_happens_once_in_each_call(backend, capsys):
     x, seen, count, box = backend.asarray(X), [], 0, Options()
     table = backend.asarray(np.zeros(6, "float32"))

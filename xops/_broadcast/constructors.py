@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import sys
+import types
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -22,6 +23,7 @@ SCALAR_TYPES = [f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in
 SCALAR_TYPES.remove("float8")
 _CONSTRUCTORS = frozenset(["array", "asarray", "asanyarray", "ascontiguousarray", *SCALAR_TYPES])
 _READS = ("LOAD_ATTR", "LOAD_METHOD")
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
 
 # By the id of a code object, which is kept so that the id stays its own: whether it needs the view.
 _known: BoundedCache[int, tuple[CodeType | None, bool]] = BoundedCache(1024)
@@ -80,7 +82,14 @@ class _Globals(dict[str, Any]):
         self._real = real
 
     def __missing__(self, name: str) -> object:
-        return NUMPY if (value := self._real[name]) is np and is_for_a_call() else value
+        return NUMPY if (value := resolved_global(self._real, name)) is np and is_for_a_call() else value
+
+
+def resolved_global(names: dict[str, Any], name: str) -> object:
+    """As with Python's own look-up, the first one carries out a ``lazy import``."""
+    if type(names[name]) is _LAZY_IMPORT:
+        names[name] = names[name].resolve()
+    return names[name]
 
 
 def is_for_a_call() -> bool:

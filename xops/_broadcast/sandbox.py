@@ -147,6 +147,7 @@ class Sandbox:
 
     def read_global(self, holder: int, name: str) -> Any:
         if name in self._values[holder]:
+            constructors.resolved_global(self._values[holder], name)
             return self.read(holder, dict.get, name)
         if (key := (holder, dict.__contains__, name)) not in self._admitted:
             self._note(*key, BY_IDENTITY)
@@ -372,7 +373,7 @@ def _is_allowed(before: dis.Instruction, step: dis.Instruction, captured: tuple[
     if step.opname in ("STORE_DEREF", "DELETE_DEREF"):
         return step.argval not in captured
     if step.opname == "IS_OP":  # a twin's objects are not the function's
-        return before.opname == "LOAD_CONST" and not step.is_jump_target
+        return before.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT") and not step.is_jump_target
     if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
         return _is_harmless(step.argval)
     return not step.opname.startswith(_OPEN_OPCODES)
