@@ -5,7 +5,7 @@ from __future__ import annotations
 from xops._ir import graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, float32, float64
-from xops._ir.element import element
+from xops._ir.element import element, flat
 from xops._ir.functions import by_formulas
 from xops._ir.graph import Node
 from xops._ir.means import float_for
@@ -28,6 +28,18 @@ def working_dtype(source: DType, target: DType) -> DType:
 
 def rounded(x: Node, target: DType) -> Node:
     return convert(x, target, "half_even" if target.is_integer else None)
+
+
+def rounded_blend(x: Node, source: DType, target: DType) -> Node:
+    """`rounded`, for an `x` that lies between values of `source`. Where those fit, it needs no clipping."""
+    if source is target and target.is_integer and target.bits <= 16 and x.dtype.is_float:
+        return graph.apply(_nearest_integer, target, x, options=(target,))
+    return rounded(x, target)
+
+
+@element(flat)
+def _nearest_integer(xp: Namespace, x: Value, target: DType) -> Value:
+    return xp.as_integer(xp.round(x), target)
 
 
 def blend(low: Node, high: Node, share: Node, are_small: bool) -> Node:

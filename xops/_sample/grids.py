@@ -29,7 +29,7 @@ from xops._ir.sums import LONGEST_FLOAT32_SUM, SUM
 from xops._ir.symbols import surely
 from xops._pool.definitions import AdaptivePool
 from xops._pool.geometry import per_axis, pooled_axes
-from xops._sample.blends import blend, result_dtype, rounded, working_dtype
+from xops._sample.blends import blend, result_dtype, rounded, rounded_blend, working_dtype
 
 _LARGEST_PRODUCT = 1 << 59  # of the sizes before and after, so that no position overflows
 _LONGEST_IN_FLOAT32 = 1 << 16
@@ -87,10 +87,11 @@ class Resize(TakesQArray):
             numbers, _, cells = zip(*axes)
             return AdaptivePool("mean", self.dtype, False, False, 2, None, cells, numbers).define(x)
         if not (is_box or self.antialias) or all(surely(n <= m) for _, n, m in axes):
-            return rounded(_blended(x, axes, is_box, working), target)
+            return rounded_blend(_blended(x, axes, is_box, working), x.dtype, target)
         filters = [_Filter(axis, is_box) for axis in axes]
         is_exact = not x.dtype.is_float and x.dtype.bits <= 16
-        return rounded(_exact_means(x, filters) if is_exact else _float_means(x, filters, working), target)
+        means = _exact_means(x, filters) if is_exact else _float_means(x, filters, working)
+        return rounded_blend(means, x.dtype, target)
 
     def quantized_result(self, form: Form, shape: Shape) -> QuantizedResult | None:
         cells = {axis.number: axis.cells for axis in self._axes(shape)}

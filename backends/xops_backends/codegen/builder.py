@@ -11,8 +11,10 @@ import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 
-from xops._ir.dtypes import DType, bool_, float32, float64, int64
+from xops._ir.dtypes import DType, bool_, float32, float64, int64, uint8
 from xops_backends.codegen.machine import Machine
+
+MOST_TABLE_REGISTERS = 4
 
 
 def scalar_type(dtype: DType) -> str:
@@ -56,7 +58,7 @@ class Vec:
     `//` and `%` truncate, so they are for operands that are not negative.
     """
 
-    __slots__ = ("builder", "dtype", "factors", "few", "lanes", "ref")
+    __slots__ = ("as_int32", "builder", "dtype", "factors", "few", "lanes", "ref")
 
     def __init__(self, builder: Builder, ref: str, dtype: DType, lanes: int = 1) -> None:
         self.builder = builder
@@ -65,6 +67,7 @@ class Vec:
         self.lanes = lanes
         self.factors: tuple[Vec, ...] = ()  # of a float product, which a sum may take in one step
         self.few: Vec | None = None  # if runs of lanes are known to hold one value, a lane of each run
+        self.as_int32: Vec | None = None  # the same numbers, if they were converted from that
 
     @property
     def type(self) -> str:
@@ -118,7 +121,7 @@ class Vec:
         if machine.is_gpu or self.dtype is bool_ or not 1 < lanes < self.lanes:
             return self._shuffled(picks)
         # LLVM would move the lanes of more than two registers one by one.
-        registers = [_fenced(register) for register in self.split(machine.vector_bytes)]
+        registers = [fenced(register) for register in self.split(machine.vector_bytes)]
         starts = range(0, len(picks), lanes)
         return concatenated([_picked(registers, picks[start : start + lanes]) for start in starts])
 
@@ -164,25 +167,38 @@ Operand = Vec | float  # a Python number takes the dtype of the values beside it
 Scalar = Vec | int  # a coordinate or a size: a Python int if it is known while compiling, or else one lane
 
 
-def _fenced(register: Vec) -> Vec:
-    """The same value, which LLVM can no longer trace back to the long vector that it is a part of."""
-    b, lanes = register.builder, register.builder.machine.vector_bytes // 4
-    floats = b.intrinsic(
-        "arithmetic.fence", b.value(f"bitcast {register} to <{lanes} x float>", float32, lanes)
-    )
-    return b.value(f"bitcast {floats} to {register.type}", register.dtype, register.lanes)
+def fenced(x: Vec) -> Vec:
+    """The same value, which LLVM can no longer trace back to what it was made from. It has whole words."""
+    return x.builder.intrinsic("arithmetic.fence", x.recast(float32)).recast(x.dtype)
 
 
 def _picked(registers: Sequence[Vec], picks: Sequence[int]) -> Vec:
     """At most a register of lanes, gathered from the `registers` two at a time."""
     lanes = registers[0].lanes
     first, *others = sorted({pick // lanes for pick in picks if pick >= 0}) or [0]
+    if registers[0].builder.machine.is_arm and 2 <= len(others) < MOST_TABLE_REGISTERS:
+        sources, size = [first, *others], registers[0].dtype.itemsize
+        starts = [(sources.index(p // lanes) * lanes + p % lanes) * size if p >= 0 else 0 for p in picks]
+        numbers = [start + byte for start in starts for byte in range(size)]
+        numbers += [0] * (16 - len(numbers))
+        found = from_table(
+            [registers[source] for source in sources], registers[0].builder.constants(numbers, uint8)
+        )
+        return found.recast(registers[0].dtype)._shuffled(range(len(picks)))
     result, places = registers[first], [pick % lanes if pick // lanes == first else -1 for pick in picks]
     for source in others:
         places = [lanes + pick % lanes if pick // lanes == source else at for pick, at in zip(picks, places)]
         result = result._shuffled([*places, *[-1] * (lanes - len(picks))], registers[source])
         places = [lane if at >= 0 else -1 for lane, at in enumerate(places)]
     return result._shuffled(places)
+
+
+def from_table(registers: Sequence[Vec], numbers: Vec) -> Vec:
+    """NEON's `tbl`: the bytes of `registers` that have those 16 `numbers`, or 0 past their end."""
+    b, table = numbers.builder, [register.recast(uint8) for register in registers]
+    return Vec(
+        b, b.call(f"llvm.aarch64.neon.tbl{len(table)}.v16i8", numbers.type, *table, numbers), uint8, 16
+    )
 
 
 def concatenated(parts: Sequence[Vec]) -> Vec:
@@ -303,6 +319,15 @@ class Builder:
         inside, after = self.name("then"), self.name("after")
         self.branch(self.constant(condition, bool_), inside, after, inside)
         yield
+        self.label(after)
+
+    def either(self, usually: Vec, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
+        """``if ... else``, laid out so that the first way takes no jump."""
+        first, second, after = (self.name(role) for role in ("then", "else", "after"))
+        self.branch(self.intrinsic("expect", usually, True), first, second, first)
+        then()
+        self._lines += [f"br label %{after}", f"{second}:"]
+        otherwise()
         self.label(after)
 
     @contextlib.contextmanager

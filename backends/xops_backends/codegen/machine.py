@@ -35,6 +35,11 @@ class Machine(NamedTuple):
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     @property
+    def registers(self) -> int:
+        """How many vectors a CPU holds."""
+        return 32 if self.is_arm or self.vector_bytes == 64 else 16
+
+    @property
     def converts_float16(self) -> bool:
         """Without the instructions, LLVM would call a helper that may not be linked."""
         return "f16c" in self.features or self.is_arm or self.is_gpu
@@ -47,6 +52,10 @@ class Machine(NamedTuple):
     @property
     def rounds_floats(self) -> bool:
         return not self.is_x86 or "sse4.1" in self.features
+
+    def lanes(self, itemsize: int) -> int:
+        """For each turn of a simple loop. With one register of NEON, half of that loop would be counting."""
+        return max((32 if self.is_arm and itemsize > 1 else self.vector_bytes) // itemsize, 1)
 
     def masks(self, itemsize: int) -> bool:
         """Whether one instruction loads or stores part of a vector of such elements."""

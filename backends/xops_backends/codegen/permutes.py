@@ -1,31 +1,52 @@
-"""Reads of elements that lie close together, at places known only at run time. They need AVX-512."""
+"""Reads of elements that lie close together, at places known only at run time.
+
+AVX-512 permutes a whole register. NEON and AVX2 pick bytes within each *block* of 16.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from xops._ir import dtypes
-from xops._ir.dtypes import DType, bool_, int32, int64, uint64
-from xops_backends.codegen.builder import Variable, Vec, mangled, scalar_type, vector_type
+from xops._ir.dtypes import DType, bool_, int32, int64, uint8, uint64
+from xops_backends.codegen.builder import (
+    Scalar,
+    Variable,
+    Vec,
+    concatenated,
+    fenced,
+    from_table,
+    mangled,
+    scalar_type,
+)
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.vectors import Vectors
 
-_REGISTER = 64  # bytes
+_REGISTER, BLOCK = 64, 16  # bytes
+NO_BYTE = 0xF0  # a pick that gives 0, in any of the first seven blocks
+_BIAS = 0x80 - BLOCK
 _SUFFIXES = {1: "qi", 2: "hi", 4: "si", 8: "di"}
 
 
-def exist(machine: Machine, dtype: DType) -> bool:
+def span_registers(machine: Machine, dtype: DType) -> bool:
     return ("avx512vbmi" if dtype.itemsize == 1 else "avx512bw") in machine.features
 
 
+def span_blocks(machine: Machine, dtype: DType) -> bool:
+    """NEON loads a lane in one instruction, which is quicker where a block has few elements."""
+    return "avx2" in machine.features or (machine.is_arm and dtype.itemsize < 4)
+
+
 def pick_dtype(dtype: DType) -> DType:
-    """That of the numbers of elements. A vector of them fits one register."""
+    """That of the numbers of elements. A vector of them fits one register of AVX-512."""
     return int64 if dtype.itemsize == 8 else int32
 
 
 def across(operation: str, x: Vec) -> Vec:
     """One of LLVM's reductions of all lanes."""
+    if x.lanes == 1:
+        return x
     name = f"llvm.vector.reduce.{operation}.{mangled(scalar_type(x.dtype), x.lanes)}"
     return Vec(x.builder, x.builder.call(name, scalar_type(x.dtype), x), x.dtype)
 
@@ -45,7 +66,10 @@ def picked(
             array.prefetch(offset + start)
         unused = xp.maximum(start + _REGISTER - span, 0) >> size.bit_length() - 1
         bits = b.constant((1 << _REGISTER // size) - 1, uint64) >> xp.bitcast(unused, uint64)
-        live = _recast(xp.astype(bits, dtypes.integer("u", _REGISTER // size)), bool_, _REGISTER // size)
+        lanes = _REGISTER // size
+        live = b.value(
+            f"bitcast {xp.astype(bits, dtypes.integer('u', lanes))} to <{lanes} x i1>", bool_, lanes
+        )
         # The permute reads only the low bits of a pick, and leaves a narrow element in those of its lane.
         return [_permuted(array.load_masked(offset + start, live), picks) for array, offset, picks in wanted]
 
@@ -57,25 +81,48 @@ def picked(
     return [result.get() for result in results]
 
 
+def block_picks(numbers: Vec) -> Vec:
+    """The numbers of bytes, as `from_blocks` takes them. x86 gives 0 where the top bit is set."""
+    return (
+        numbers if numbers.builder.machine.is_arm else numbers.builder.intrinsic("uadd.sat", numbers, _BIAS)
+    )
+
+
+def from_blocks(xp: Vectors, blocks: Sequence[Vec], picks: Vec, skipped: Scalar) -> Vec:
+    """For each of `blocks`, the bytes at its own 16 of `picks`, or 0 for those that lie outside it.
+
+    The picks count from `skipped` bytes before the block.
+    """
+    b = xp.builder
+    if isinstance(skipped, Vec):
+        picks = block_picks(picks - xp.astype(skipped + (0 if b.machine.is_arm else _BIAS), uint8))
+    if b.machine.is_arm:
+        return concatenated([from_table([block], own) for block, own in zip(blocks, picks.split(BLOCK))])
+    pairs = zip(concatenated(blocks).split(2 * BLOCK), picks.split(2 * BLOCK))
+    found = [
+        Vec(b, b.call("llvm.x86.avx2.pshuf.b", own.type, pair, own), uint8, 2 * BLOCK) for pair, own in pairs
+    ]
+    return concatenated(found).shuffle(range(picks.lanes))
+
+
 def widened(xp: Vectors, x: Vec) -> Vec:
-    """Elements as `picked` gives them: each in the low bits of a lane of its `pick_dtype`."""
-    return xp.astype(xp.bitcast(x, dtypes.integer("u", 8 * x.dtype.itemsize)), pick_dtype(x.dtype))
+    """Elements as `picked` gives them: each in the low bits of a lane of its `pick_dtype`.
+
+    Without the fence, LLVM would narrow what was picked to meet these, and widen it again.
+    """
+    return fenced(xp.astype(xp.bitcast(x, dtypes.integer("u", 8 * x.dtype.itemsize)), pick_dtype(x.dtype)))
 
 
-def narrowed(xp: Vectors, x: Vec, dtype: DType) -> Vec:
-    return xp.bitcast(xp.astype(x, dtypes.integer("u", 8 * dtype.itemsize)), dtype)
+def narrowed(xp: Vectors, x: Vec, dtype: DType, is_clean: bool) -> Vec:
+    """If `x` `is_clean`, the upper bits of its lanes are 0."""
+    result = xp.bitcast(xp.astype(x, dtypes.integer("u", 8 * dtype.itemsize)), dtype)
+    result.as_int32 = x if is_clean and dtype in (uint8, dtypes.uint16) else None
+    return result
 
 
 def _permuted(register: Vec, picks: Vec) -> Vec:
     b, size = register.builder, register.dtype.itemsize
     (filled,) = picks.split(_REGISTER)
-    values, numbers = (_recast(x, dtypes.integer("u", 8 * size), register.lanes) for x in (register, filled))
+    values, numbers = (x.recast(dtypes.integer("u", 8 * size)) for x in (register, filled))
     ref = b.call(f"llvm.x86.avx512.permvar.{_SUFFIXES[size]}.512", values.type, values, numbers)
-    return _recast(Vec(b, ref, values.dtype, values.lanes), picks.dtype, filled.lanes).shuffle(
-        range(picks.lanes)
-    )
-
-
-def _recast(x: Vec, dtype: DType, lanes: int) -> Vec:
-    """The same bits, in another number of lanes."""
-    return x.builder.value(f"bitcast {x} to {vector_type(scalar_type(dtype), lanes)}", dtype, lanes)
+    return Vec(b, ref, values.dtype, values.lanes).recast(picks.dtype).shuffle(range(picks.lanes))

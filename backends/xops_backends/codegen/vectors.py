@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 
 from xops._ir import dtypes
-from xops._ir.dtypes import DType, bool_, float16, float32, int64, uint64
+from xops._ir.dtypes import DType, bool_, float16, float32, int64, uint8, uint64
 from xops_backends.codegen import maths
 from xops_backends.codegen.builder import (
     Builder,
@@ -16,6 +16,9 @@ from xops_backends.codegen.builder import (
     Variable,
     Vec,
     concatenated,
+    fenced,
+    from_table,
+    mangled,
     scalar_type,
     vector_type,
 )
@@ -60,6 +63,8 @@ class Vectors:
         b, source = self.builder, x.dtype
         if source is dtype:
             return x
+        if x.as_int32 is not None and dtype.bits >= 32:
+            return self.astype(x.as_int32, dtype)
         if float16 in (source, dtype):
             halves = vector_type("half", x.lanes)
             if source is float16:
@@ -73,18 +78,30 @@ class Vectors:
         if source.is_float or dtype.is_float:
             # Through int32 where that holds the value: it is the one conversion that every CPU has.
             if (source if dtype.is_float else dtype).bits < 32:
-                return self.astype(self.astype(x, dtypes.int32), dtype)
+                wide = self.astype(x, dtypes.int32)
+                if dtype.is_float and x.lanes > 4 and b.machine.is_arm:
+                    wide = fenced(
+                        wide
+                    )  # or LLVM converts from the narrow lanes, which takes more instructions
+                return self.astype(wide, dtype)
             if dtype.is_float:
                 return self._cast("sitofp" if source.kind == "i" else "uitofp", x, dtype)
             return self._cast("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
         return self._cast(("sext" if source.kind == "i" else "zext") if grows else "trunc", x, dtype)
 
     def as_integer(self, x: Vec, dtype: DType) -> Vec:
+        b = self.builder
+        if b.machine.is_arm:  # its conversion gives 0 for NaN, and takes lanes of one width
+            whole = dtypes.integer(dtype.kind if dtype.bits >= 32 else "i", max(dtype.bits, x.dtype.bits))
+            kinds = ".".join([mangled(scalar_type(each), x.lanes) for each in (whole, x.dtype)])
+            name = f"llvm.fpto{'s' if whole.kind == 'i' else 'u'}i.sat.{kinds}"
+            ref = b.call(name, vector_type(scalar_type(whole), x.lanes), x)
+            return self.astype(Vec(b, ref, whole, x.lanes), dtype)
         wide = self.astype(x, dtype if dtype.bits >= 32 else dtypes.int32)
-        if dtype.bits >= 32 or not self.builder.machine.is_x86:
+        if dtype.bits >= 32 or not b.machine.is_x86:
             return self.astype(self.where(self.isnan(x), 0, wide), dtype)
         # x86 gives -2**31 for NaN, whose low bits are 0. Without `freeze` LLVM could assume there is no NaN.
-        return self.astype(self.builder.value(f"freeze {wide}", wide.dtype, x.lanes), dtype)
+        return self.astype(b.value(f"freeze {wide}", wide.dtype, x.lanes), dtype)
 
     def _cast(self, instruction: str, x: Vec, dtype: DType) -> Vec:
         kind = vector_type(scalar_type(dtype), x.lanes)
@@ -120,6 +137,11 @@ class Vectors:
         b, lanes = self.builder, self.builder.machine.vector_bytes // 4
         if len(table) == 1:
             return self.constant(table[0], float32)
+        if index.lanes > 1 and len(table) > 2 and b.machine.is_arm:
+            registers = b.constants(table, float32).split(16)
+            numbers = (index & len(table) - 1) * 0x04040404 + 0x03020100  # of each entry's four bytes
+            found = [from_table(registers, part.recast(uint8)).recast(float32) for part in numbers.split(16)]
+            return concatenated(found)._shuffled(range(index.lanes))
         if index.lanes == 1 or len(table) > lanes or lanes not in _PERMUTES:
             half = len(table) // 2
             low, high = self.look_up(table[:half], index), self.look_up(table[half:], index)
@@ -159,7 +181,7 @@ class Vectors:
         return self.builder.value(f"select {every.type} {ordered}, {a.type} {plain}, {a}", a.dtype, a.lanes)
 
     def clip(self, x: Vec, low: Operand, high: Operand) -> Vec:
-        if not x.is_float:
+        if not x.is_float or self.builder.machine.is_arm:
             return self.minimum(self.maximum(x, low), high)
         low, high = self.constant(low, x.dtype), self.constant(high, x.dtype)
         x = self.where(low > x, low, x)

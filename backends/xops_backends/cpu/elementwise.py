@@ -133,7 +133,7 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
     # A polynomial is one long chain of steps, so several run side by side where the registers allow.
     if is_brief and machine.vector_bytes == 64 and 0 < maths.calls_in(program) <= 2:
         return most
-    return max(min(machine.vector_bytes // min(sizes), most), 1)
+    return min(machine.lanes(min(sizes)), most)
 
 
 def write(k: Kernel, s: MapSchedule) -> None:

@@ -34,6 +34,7 @@ from xops_backends.cpu.kernel import (
 from xops_backends.cpu.line_tables import TABLE_LENGTH, Read, Room, Split, Tables
 
 _FEWEST_ROWS, _TILE_ROWS = 8, 64  # filling the tables takes as long as a few rows do
+_MOST_TILE_ROWS, _ENOUGH_TILES = 256, 16  # so tiles grow while the threads still have that many to share
 _TILE_ELEMENTS = 16 << 10
 _MOST_CHANNELS = 8
 _MOST_ENTRIES = TABLE_LENGTH // 16
@@ -85,6 +86,7 @@ def schedule(
     pixels = TABLE_LENGTH // entries // 16 * 16 // math.prod(shape[line + 1 :])
     blocks = -(-shape[line] // pixels)
     rows = greatest(_TILE_ELEMENTS // math.prod(shape[line:]), _TILE_ROWS)
+    rows = greatest(rows, least(math.prod(shape[:line]) * blocks // _ENOUGH_TILES, _MOST_TILE_ROWS))
     extents = [
         *extents_within(shape[:line], rows, [1] * line),
         -(-shape[line] // blocks),
@@ -101,6 +103,8 @@ def schedule(
         for split in splits
     )
     width = max(machine.vector_bytes, 32) // max(widest, 4)
+    if widest == 1 and not folding and len(store.reads[0]) == 1:  # moved bytes fill a register
+        width = 16
     count = arguments.integer(entries) if folding else 1
     bound = LineSchedule(store, load[0] if load else None, folding, count, tiled, line, width)
     return Scheduled(write, bound, tiles, work * math.prod(shape))
@@ -192,10 +196,10 @@ def write(k: Kernel, s: LineSchedule) -> None:
         with b.loop(0, length, s.width) as first:
             at: tuple[Scalar, ...] = (0,) * s.line
             at += tuple(_coordinates(k, first, length, ranges[s.line :], channels, s.width))
-            store.fill(Site(at, s.width), first)
+            store.fill(Site(at, s.width), first, 0)
             if load:
                 with b.loop(0, entries) as entry:
-                    load.fill(Site((*at, entry), s.width), first * entries + entry * s.width)
+                    load.fill(Site((*at, entry), s.width), first * entries + entry * s.width, entry * s.width)
 
         with loops(b, ranges[: s.line]) as outer:
             row, following = Site(tuple(outer)), Site((*outer[:-1], xp.minimum(outer[-1] + 1, rows - 1)))
@@ -207,11 +211,22 @@ def write(k: Kernel, s: LineSchedule) -> None:
                     given |= summed(load, s.folding, row.at, first)
                 # The lanes run on past the channels, into the next pixels.
                 at = (*outer, start, first) if has_channels else (*outer, start + first)
-                is_whole = length - first >= s.width
-                for condition, remaining in ((is_whole, None), (~is_whole, length - first)):
-                    with b.when(condition):
-                        (site,) = Lanes(s.width).sites(at, remaining)
-                        k.evaluate(store.program, store.program.results, site, given)
+                _store(k, store.program, Lanes(s.width).sites(at, length - first)[0], given)
+
+
+def _store(k: Kernel, program: Program, site: Site, given: dict[int, Vec]) -> None:
+    """Only what touches memory is written twice: for a whole vector, and for a partial one."""
+    whole = site._replace(count=None)
+    for number in program.needed_by(program.results, given):
+        step = program.instructions[number]
+        if step.kind in ("Apply", "Constant", "Number") and all(arg in given for arg in step.args):
+            given = k.evaluate(program, [number], whole, given)
+    assert site.count is not None
+    k.b.either(
+        site.count >= site.width,
+        lambda: k.evaluate(program, program.results, whole, given),
+        lambda: k.evaluate(program, program.results, site, given),
+    )
 
 
 def _added(total: Vec, term: Vec) -> Vec:

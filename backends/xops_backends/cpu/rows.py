@@ -75,7 +75,7 @@ def schedule(
     passes = passes_of(program, set(along), saves=len(along) == 1)
 
     folded = [step.dtype.itemsize for step in program.instructions if step.kind == "Folded"]
-    width = machine.vector_bytes // min(max(folded, default=4), 4)
+    width = machine.lanes(min(max(folded, default=4), 4))
     if not is_across and shape[last] >= _LONG_ROW:  # a guard, since it decides the order of a sum
         width *= 2
 

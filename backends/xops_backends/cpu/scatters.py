@@ -49,7 +49,7 @@ class ScatterSchedule(NamedTuple):
 def schedule(task: ScatterTask, arguments: Arguments, machine: Machine) -> Scheduled[ScatterSchedule]:
     shape, program, ordered, _ = axes.simplify_scatter(task)
     last, axis = len(shape) - 1, max(*ordered, *axes.gathered_axes(program), 0)
-    width = max(machine.vector_bytes // program.instructions[program.results[0]].dtype.itemsize, 1)
+    width = machine.lanes(program.instructions[program.results[0]].dtype.itemsize)
     is_whole = axis < last and is_short(shape[last], _MOST_REGISTERS * width)
     lanes = Lanes(plain(shape[last]), ragged=False) if is_whole else Lanes(width)
     sizes = [

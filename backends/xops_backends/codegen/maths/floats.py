@@ -86,12 +86,12 @@ def odd_polynomial(x: Vec, square: Vec, coefficients: Sequence[float]) -> Vec:
 
 
 def at_most(xp: Vectors, x: Vec, limit: float) -> Vec:
-    """One instruction on x86, and NaN stays NaN."""
-    return xp.where(x > limit, limit, x)
+    """One instruction on a CPU, and NaN stays NaN."""
+    return xp.minimum(x, limit) if x.builder.machine.is_arm else xp.where(x > limit, limit, x)
 
 
 def at_least(xp: Vectors, x: Vec, limit: float) -> Vec:
-    return xp.where(x < limit, limit, x)
+    return xp.maximum(x, limit) if x.builder.machine.is_arm else xp.where(x < limit, limit, x)
 
 
 def nearest_whole(xp: Vectors, x: Vec, factor: float, offset: int = 0) -> tuple[Vec, Vec]:

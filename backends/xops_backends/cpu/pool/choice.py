@@ -48,6 +48,7 @@ _SHORT_ROW_VECTORS, _SMALL_PLANE_BYTES, _MANY_PLANES = 3, 4 << 10, 16
 _HALF_VECTOR_BYTES = 32  # such a row that fits half of an AVX-512 vector gets vectors of that size
 # A load program with more operations is run once into scratch, if an element would be read more often.
 _MOST_CHEAP_OPERATIONS, _MOST_COSTLY_READS = 3, 2
+_MOST_LIGHT_VALUES = 3  # in a fold's state; more fill the registers with one vector each
 _MOST_REREADS = 32  # of an element, by vectors that run along each window
 
 
@@ -57,7 +58,11 @@ def choose(
     """`windows` are those of the pooled axes, in order. `block` is that of a `Sliding` first pass."""
     shape, first, line, channels = task.shape, min(windows), max(windows), task.shape[-1]
     itemsize = max(dtype.itemsize for dtype in task.folding.dtypes)
-    width = machine.vector_bytes // itemsize
+    width = (
+        machine.vector_bytes // itemsize
+        if len(task.folding.dtypes) > _MOST_LIGHT_VALUES
+        else machine.lanes(itemsize)
+    )
     are_few = line == len(shape) - 2 and _are_few(channels, itemsize, task.folding.rounds)
     lanes = Lanes(width, plain(channels) if are_few else 0, overlaps=True)
     methods = _methods(task, windows, lanes, block)

@@ -71,7 +71,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
 
     def walk(program: Program, stride: int) -> tuple[Program, Walk]:
         """`stride` is along the line."""
-        last, width = len(shape) - 1, min(machine.vector_bytes // min(d.itemsize for d in folding.dtypes), 64)
+        last, width = len(shape) - 1, machine.lanes(min([dtype.itemsize for dtype in folding.dtypes]))
         if not groups[-1]:
             found = Walk("line", width, stride)
         elif is_whole and stride == 1 and axes.is_contiguous(program.accesses, last - 1, last, channels):
@@ -133,7 +133,7 @@ def _evenly(size: int, most: int, multiple: int) -> int:
 def _bound(step: Pass, folding: Folding, pixel: int, machine: Machine, arguments: Arguments) -> BoundPass:
     """`pixel` is the number of channels, if that is compiled in, and else 0."""
     together = 1 + max([max(group.rows) for group in step.groups], default=0)
-    registers = (16 if machine.vector_bytes == 64 or machine.is_arm else 8) // together // len(folding.dtypes)
+    registers = machine.registers // 2 // together // len(folding.dtypes)
     is_long = step.terms > MOST_UNROLLED
     registers = min(max(registers, 1), _REGISTERS_IF_LONG if is_long else _REGISTERS)
     lanes = machine.vector_bytes // max(d.itemsize for d in folding.dtypes) << registers.bit_length() - 1
