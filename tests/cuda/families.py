@@ -114,6 +114,56 @@ def chain(image, gain):
     return xops.cast(pooled, xops.QType("int8", 4.0))
 
 
+@xops.fuse
+def softmax(x):
+    powers = array_namespace(x).exp(x / 64 - (x / 64).max(-1)[..., None])
+    return powers / powers.sum(-1)[..., None]
+
+
+@xops.fuse
+def standardised(x):
+    xp = array_namespace(x)
+    return (x - xp.mean(x, axis=-1, keepdims=True)) / xp.std(x, axis=-1, keepdims=True)
+
+
+@xops.fuse
+def rotary(x, gain):
+    return array_namespace(x).concat([-x[:, 16:], x[:, :16]], axis=-1) * gain + x
+
+
+@xops.fuse
+def double_maths(x):
+    xp, y = array_namespace(x), x / 64
+    return xp.exp(y), xp.log1p(abs(y)), xp.tan(y), xp.atan2(y, x + 1), xops.erf(y)
+
+
+def stacked(x, y):
+    return xops.broadcast(lambda x, y: array_namespace(x).stack([x, y, x - y], axis=-1), x, y)
+
+
+def rolled(x):
+    return xops.broadcast(lambda x: array_namespace(x).roll(x, 4, axis=1).T, x)
+
+
+def there_and_back(name):
+    return lambda x: xops.cast(xops.cast(x, name), "float32")
+
+
+def segments(x, ids):
+    return xops.gather_reduce(x, None, "mean", segments=ids, size=9)
+
+
+def in_place(x, places, updates):
+    copy = xops.cast(x, "float64")
+    return xops.scatter(copy, places, updates, "sum", out=copy)
+
+
+def resize(size, **options):
+    return lambda x: xops.resize(x, size, axes=(0, 1), **options)
+
+
+SAME = {"stride": 1, "padding": "same"}
+DISK = np.hypot(*np.ogrid[-2:3, -2:3]) < 2.5
 NHWC = {"axes": (1, 2)}
 FAMILIES = {
     "stencil": Family(
@@ -181,5 +231,45 @@ FAMILIES = {
         4,
     ),
     "scatter": Family(scatter("sum"), (data(50, 8), positions(50, 60), data(60, 8)), "ls", 7),
+    "scatter that sets": Family(scatter("set"), (data(50, 8), positions(50, 60), data(60, 8)), "ls", 4),
+    "scatter in place": Family(in_place, (data(90, 8), positions(90, 9), data(9, 8)), "ls", 12),
+    "scatter_elements": Family(
+        lambda x, i, u: xops.scatter_elements(x, i, u, "max"),
+        (data(9, 8), positions(9, 7, 8), data(7, 8)),
+        "ls",
+        8,
+    ),
+    "segments": Family(segments, (data(70, 8), positions(9, 70)), "ls", 16),
+    "softmax": Family(softmax, (data(9, 64),), "ls", 3),
+    "standardised": Family(standardised, (data(3, 1024),), "ls", 5),
+    "argmax of columns": Family(xops.fuse(lambda x: x.argmax(0)), (data(50, 16),), "ls", 2),
+    "rotary": Family(rotary, (data(9, 32), data(32)), "ls"),
+    "stacked": Family(stacked, (data(100), data(100)), "l"),
+    "rolled": Family(rolled, (data(12, 16),), "ls", 2),
+    "double maths": Family(double_maths, (data(300, dtype="float64"),), "ls"),
+    "dilation": Family(pool("max", None, footprint=DISK, **SAME), (data(9, 16, dtype="uint8"),), ""),
+    "blur": Family(
+        pool("mean", None, weights=(range(1, 8),) * 2, pad_mode="reflect", **SAME), (data(9, 16),), "", 2
+    ),
+    "nodata": Family(pool("mean", (2, 2), nodata=0, min_count=4), (data(8, 32, dtype="int16"),), "ls"),
+    "variance": Family(pool("var", (3, 3), skipna=True, **SAME), (data(9, 16),), "ls"),
+    "count": Family(pool("count", (2, 2), nodata=0), (data(8, 32),), "ls"),
+    "mode": Family(pool("mode", (2, 2, 2)), (positions(3, 4, 6, 16).astype("uint64"),), ""),
+    "largest network": Family(
+        pool("median", (7, 7), skipna=True, **SAME), (data(9, 9, dtype="float64"),), ""
+    ),
+    "nearest warp": Family(
+        lambda x, at: xops.sample(x, at, method="nearest", pad_mode="reflect"),
+        (data(9, 9, 4), data(99, 2)),
+        "ls",
+    ),
+    "antialias": Family(resize((4, 5), antialias=True), (data(19, 18, 4),), "ls", 2),
+    "area": Family(resize((4, 5), method="area"), (data(19, 18, 3, dtype="uint8"),), "", 2),
+    **{
+        name: Family(there_and_back(name), (data(9, 64),), "ls", launches)
+        for name, launches in {"mxfp4": 4, "mxfp8": 4, "nvfp4": 7, "q8_0": 4, "q4_0": 5}.items()
+    },
+    "two bits": Family(there_and_back(xops.QType("int2", 50.0)), (data(9, 64),), "s", 2),
+    "one bit": Family(there_and_back(xops.QType("uint1", 50.0)), (data(9, 64),), "s", 2),
     "chain": Family(chain, (data(20, 64, 3, dtype="uint8"), data(3)), "l"),
 }

@@ -78,7 +78,7 @@ class _Thread(threading.local):
 class LibCuda:
     """Two GPUs whose memory is the host's. A launch runs at once, unless its stream is being captured."""
 
-    def __init__(self, capability=(9, 0), version=12080):
+    def __init__(self, capability=(7, 5), version=12080):
         self.capability, self.version = capability, version
         self.calls = collections.Counter()
         self.launched = collections.deque(maxlen=64)

@@ -21,7 +21,7 @@ class CudaForCuPy(LibCuda):
     """A stream counts as busy from the launch of a kernel named `spin` until something waits for it."""
 
     def __init__(self):
-        super().__init__()
+        super().__init__(capability=(9, 0))  # the cuda-host row has the oldest, whose PTX differs
         self._objects, self._allocations, self._busy = {}, {}, set()
         self.cuInit(0)
 
