@@ -30,6 +30,7 @@ MISTAKES = {
     "double, float, bfloat16": (ValueError, lambda: xops.Tensor.parse("tensor<float32>(x[1]):[1]")),
     "xops.pool with weights": (TypeError, lambda: xops.broadcast(np.convolve, X[0], X[1])),
     "zeros_like": (TypeError, lambda: assigns_to_new_zeros(X)),
+    "fill any None": (TypeError, lambda: xops.pool([1, None], "max", 2)),
     "xops.scatter": (TypeError, lambda: assigns_at_positions(X, np.arange(2))),
     'xops.cast(q, "float32")': (TypeError, lambda: xops.broadcast(np.add, X, xops.cast(X, "q8_0"))),
 }

@@ -1,4 +1,4 @@
-"""`QArray.concat`. No code changes, so the result's scales are as fine as its parts need."""
+"""`QArray.concat`. It never rounds a code again, so the result has as many scales as its parts need."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from xops._runtime.naming import naming
 from xops._runtime.operands import shape_of
 from xops._runtime.public import public
 
-_MOST_PARTS = 8  # of one plan, whose time to compile grows with them
+_MOST_PARTS = 8  # in one plan, since its time to compile grows with them
 
 
 @public()
@@ -73,7 +73,8 @@ def _joined_type(qs: Sequence[QArray], axis: int) -> tuple[Form, dict[str, objec
         if (not shape_of(x) or (is_one_grid and axis not in grids[0]))
         and all(are_same(x, numbers.get(name)) for numbers in others)
     }
-    if len({(own.scale_dtype, own.has_tensor_scale) for own in forms}) > 1 or (
+    kinds_differ = len({(own.scale_dtype, own.has_tensor_scale) for own in forms}) > 1
+    if kinds_differ or (
         form.has_tensor_scale and "tensor_scale" not in shared
     ):  # only float32 holds them all
         form = form._replace(scale_dtype="float32", has_tensor_scale=False)

@@ -55,8 +55,9 @@ def _read(arrays: dict[str, Any]) -> QArray:
     if version != [VERSION]:
         raise ValueError(f"version is {version}, but this xops reads only version {VERSION}")
     header, data = _header(_on_host(arrays, "header", uint8).tobytes()), _entry(arrays, "data")
-    options, has = [header[field] for field in _FORM_FIELDS], [name in header | arrays for name in _NUMBERS]
-    form = checked_form(*options, *has[2:])
+    options = [header[field] for field in _FORM_FIELDS]
+    options += [name in header or name in arrays for name in ("offset", "tensor_scale")]
+    form = checked_form(*options)
     if strays := arrays.keys() - {"version", "header", "data", *(set(_NUMBERS) - header.keys())}:
         raise ValueError(f"arrays has entries that are no part of it: {sorted(strays)}")
     library = library_for(data)

@@ -23,13 +23,13 @@ class Call(dict[str, Any]):
         return self.function(arguments.pop(self.first), **arguments)
 
     def window(self) -> object:
-        """That of a pool, however it was given."""
+        """A pool's window, whether it was given as such, as a footprint or as weights."""
         if self.get("footprint") is not None:
             return footprint_of(self["footprint"]).window
         return self.get("window") if self.get("weights") is None else weights_of(self["weights"]).window
 
     def windows(self, shape: Shape) -> list[Window | None]:
-        """Those of a pool, for each axis of `shape`."""
+        """A pool's windows along each axis of `shape`, with None for an axis that it leaves alone."""
         if "size" in self:
             return adaptive_windows(shape, self["size"], self["axes"])
         options = self["axes"], self["stride"], self["padding"], self["dilation"], self["ceil_mode"]

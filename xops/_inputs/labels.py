@@ -12,7 +12,7 @@ from xops._cast.qtype import QType
 from xops._inputs import coordinates
 from xops._inputs.axes import Axes, Dims
 from xops._inputs.call import Call
-from xops._inputs.results import flat, like
+from xops._inputs.results import arrays_in, in_form_of
 from xops._runtime.symbolic import Symbolic
 from xops._runtime.wrappers import loaded
 
@@ -95,7 +95,7 @@ class NamedCall(Call):
         result = self(out=data_of_out(out, dims))
         if out is not None:
             return out
-        arrays, (other, joining) = flat(result), axes.joining or ("", ())
+        arrays, (other, joining) = arrays_in(result), axes.joining or ("", ())
         if isinstance(arrays[0], QArray | QType) or not self._named.keys() & {self.first, other}:
             return result
         labels = coordinates.Labels({}, {})
@@ -104,7 +104,9 @@ class NamedCall(Call):
         if other in self._named:
             spent = dict.fromkeys(dim for dim in self.dims_of(other) if dim not in joining)
             labels = labels.joined(coordinates.moved(self._named[other], spent))
-        return like(result, [labelled(x, dims, labels, next(iter(self._named.values()))) for x in arrays])
+        return in_form_of(
+            result, [labelled(x, dims, labels, next(iter(self._named.values()))) for x in arrays]
+        )
 
 
 def labelled(data: object, dims: Dims, labels: coordinates.Labels, source: xr.DataArray) -> xr.DataArray:

@@ -17,7 +17,7 @@ from xops._broadcast.spellings.entries import Family
 from xops._broadcast.spellings.overrides import entries_of
 from xops._broadcast.spellings.table import TABLE
 from xops._inputs.masks import Array, check_out, filled, joined, neutral, parts_of, written
-from xops._inputs.results import flat, like
+from xops._inputs.results import arrays_in, in_form_of
 from xops._runtime.naming import naming
 from xops._runtime.wrappers import WrappedSymbolic, Wrapper
 
@@ -33,15 +33,15 @@ _REFUSED |= {"broadcast_arrays", "meshgrid"}
 
 def fused(fn: Function, values: Sequence[object], out: Any, by_numpy: bool) -> object:
     """``fused_call(fn, values, ...)``, whose arguments and results are each a data and a mask."""
-    returned, outs = list[Any](), [] if out is None else flat(out)
+    returned, outs = list[Any](), [] if out is None else arrays_in(out)
 
     def on_parts(*given: Array) -> list[object]:
         pairs = zip(given[::2], given[1::2])
         returned.append(fn(*[data if mask is None else Masked(data, mask) for data, mask in pairs]))
         with naming("broadcast"):
-            for target, x in zip(outs, flat(returned[0])):
+            for target, x in zip(outs, arrays_in(returned[0])):
                 check_out(target, is_masked=type(x) is Masked)
-        return _present(map(parts_of, flat(returned[0])))
+        return _present(map(parts_of, arrays_in(returned[0])))
 
     # A mask is written last, since it may be an argument's or a view of one value.
     targets = [
@@ -54,9 +54,9 @@ def fused(fn: Function, values: Sequence[object], out: Any, by_numpy: bool) -> o
             written(x, mask)
     results = [
         joined(next(computed), next(computed), values[0]) if type(x) is Masked else next(computed)
-        for x in flat(returned[0])
+        for x in arrays_in(returned[0])
     ]
-    return like(returned[0], results) if out is None else out
+    return in_form_of(returned[0], results) if out is None else out
 
 
 def _present(pairs: Iterable[tuple[Array, Array | None]]) -> list[Array]:

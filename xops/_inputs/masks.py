@@ -109,6 +109,9 @@ class MaskedCall(Call):
                 raise ValueError(f"{name} has masked elements, which mean nothing there; fill them first")
 
 
+# One rule for each public function, or for several: see `records`.
+
+
 def same(call: MaskedCall) -> Array:
     return call.result(call(), np.copy(call.mask("x")))
 
@@ -148,7 +151,7 @@ def pool(call: MaskedCall) -> Array:
 
 
 def _both(valid: Array, where: Array) -> Array:
-    """`where` is passed on as it is if the pool will refuse it."""
+    """``valid & where``. A bad `where` is passed on as it is, for the pool to refuse."""
     where = where if hasattr(where, "dtype") else np.asarray(where)
     return valid & where if graph.broadcasts_to(where.shape, valid.shape) and where.dtype == bool else where
 
@@ -192,10 +195,8 @@ def gather_reduce(call: MaskedCall) -> Array:
     if op != "mean" or "x" not in call.masks:
         return call.result(call(), counts == 0)
     dtype = REDUCTIONS[op].result_dtype(dtypes.resolve(call["x"].dtype)).numpy
-    total, limits = (
-        call.aside(call["x"].astype(np.float64), op="sum", clamp=None),
-        call["clamp"] or [None] * 2,
-    )
+    total = call.aside(call["x"].astype(np.float64), op="sum", clamp=None)
+    limits = call["clamp"] or (None, None)
     mean = broadcast(lambda a, b: np.clip(a / b, *limits).astype(dtype), total, counts, out=call["out"])
     return call.result(mean, counts == 0)
 

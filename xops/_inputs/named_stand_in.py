@@ -19,7 +19,7 @@ from xops._broadcast.spellings.entries import Family
 from xops._broadcast.spellings.overrides import entries_of
 from xops._inputs.coordinates import moved
 from xops._inputs.labels import check_alike, data_of_out, labelled
-from xops._inputs.results import flat, like
+from xops._inputs.results import arrays_in, in_form_of
 from xops._runtime.naming import naming
 from xops._runtime.symbolic import Symbolic
 from xops._runtime.wrappers import WrappedSymbolic, Wrapper
@@ -34,25 +34,25 @@ _LOOK_UP = {np.isin, np.digitize, np.interp}  # each element of their first argu
 
 def fused(fn: Function, values: Sequence[Any], out: object, by_numpy: bool) -> object:
     """``fused_call(fn, values, ...)``, on the data of the DataArrays among `values`."""
-    outs, returned = None if out is None else list(flat(out)), list[Any]()
+    outs, returned = None if out is None else list(arrays_in(out)), list[Any]()
     with naming("broadcast"):
         check_alike([x for x in values if isinstance(x, xr.DataArray)])
 
     def on_data(*given: object) -> list[object]:
         args = [_holding(x, y) if isinstance(x, xr.DataArray) else y for x, y in zip(values, given)]
         returned.append(fn(*args))
-        for target, x in zip(outs or (), flat(returned[0])):
+        for target, x in zip(outs or (), arrays_in(returned[0])):
             with naming("broadcast"):
                 data_of_out(target, getattr(x, "dims", getattr(target, "dims", ())))
-        return _data(list(flat(returned[0])))
+        return _data(list(arrays_in(returned[0])))
 
     data = [x.data if isinstance(x, xr.DataArray) else x for x in values]
     targets = outs and [data_of_out(x, getattr(x, "dims", ())) for x in outs]
     computed = fused_call(on_data, data, {}, targets, by_numpy)
     if out is not None:
         return out
-    pairs = zip(flat(returned[0]), computed)
-    return like(returned[0], [_holding(x, y) if isinstance(x, xr.DataArray) else y for x, y in pairs])
+    pairs = zip(arrays_in(returned[0]), computed)
+    return in_form_of(returned[0], [_holding(x, y) if isinstance(x, xr.DataArray) else y for x, y in pairs])
 
 
 def _holding(x: xr.DataArray, data: object) -> xr.DataArray:
@@ -89,7 +89,7 @@ class Named(xr.DataArray, WrappedSymbolic):  # type: ignore[misc]
         entry = entries_of("numpy").get(function)
         if function in _LOOK_UP or (entry and entry.family is Family.ELEMENTWISE):
             given = [*args, *kwargs.values()]
-            arrays = [x for each in given for x in flat(each) if isinstance(x, xr.DataArray)]
+            arrays = [x for each in given for x in arrays_in(each) if isinstance(x, xr.DataArray)]
 
             def on_data(*data: object) -> object:
                 values = _data(given, iter(data))

@@ -1,4 +1,4 @@
-"""What NumPy reads. It gives NaN for a table's null, which must then not become a number."""
+"""Reads whatever `np.asarray` takes. That gives NaN for a table's null, which must never become a number."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xops._cast.qarray import QArray
-from xops._inputs.results import flat
+from xops._inputs.results import arrays_in
 from xops._ir import dtypes
 from xops._runtime.wrappers import Wrapper, wrapper_of
 
@@ -36,6 +36,11 @@ class Columns:
                 self._nullable[argument] = array
             elif np.isnan(array).any():
                 raise ValueError(f"{argument} has nulls; fill or drop them first")
+        if array.dtype == object:
+            raise TypeError(
+                f"{argument} is not of one numeric dtype, so NumPy reads it as objects; "
+                "keep only its numbers, and fill any None or null"
+            )
         return array
 
     def checked(self, run: Callable[[], object], out: object) -> object:
@@ -47,7 +52,9 @@ class Columns:
         return result
 
     def _check(self, result: object) -> None:
-        values = flat(result) if self._op == "broadcast" else flat(result)[:1]  # an op's others are positions
+        values = (
+            arrays_in(result) if self._op == "broadcast" else arrays_in(result)[:1]
+        )  # an op's others are positions
         if self._nullable and not all(map(_keeps_nan, values)):
             for argument, array in self._nullable.items():
                 if np.isnan(array).any():

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 
-def flat(result: Any) -> Sequence[Any]:
+def arrays_in(result: Any) -> Sequence[Any]:
     return result if isinstance(result, tuple | list) else [result]
 
 
-def like(result: object, arrays: list[Any]) -> Any:
-    """`arrays`, in the form of `result`."""
+def in_form_of(result: object, arrays: list[Any]) -> Any:
+    """`arrays` as one array, a list, or a tuple or named tuple, whichever `result` is."""
     if not isinstance(result, tuple | list):
         return arrays[0]
     return getattr(result, "_make", type(result))(arrays)

@@ -116,9 +116,9 @@ def _host_codes(entry: Any, what: str, vocabulary: Vocabulary) -> Positions:
         with contextlib.suppress(TypeError):  # it holds more than strings
             return _string_codes(entry, vocabulary)
     entry = labels.query_column(entry, what)
-    return (
-        _string_codes(entry, vocabulary) if entry.dtype == object else vocabulary.find(_numeric(entry, what))
-    )
+    if entry.dtype == object:
+        return _string_codes(entry, vocabulary)
+    return vocabulary.find(_numeric(entry, what))
 
 
 def _string_codes(strings: list[object] | labels.Column, vocabulary: Vocabulary) -> Positions:
@@ -164,7 +164,7 @@ def index_of(entry: Any, name: str | int, size: int, values: HasDType) -> Place:
 
 
 def is_array(entry: object) -> bool:
-    """Or a fused function's stand-in for a plain one."""
+    """Whether `entry` is a plain array, or a fused function's stand-in for one."""
     return not wrapper_of(entry) if isinstance(entry, Symbolic) else library_of(entry) is not None
 
 

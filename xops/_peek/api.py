@@ -57,7 +57,7 @@ def peek(t: object, address: Mapping[Any, object], *, default: Any = 0) -> Any:
     # People put these two calls in loops, so they skip all that they do not need.
     blocks = t._blocks
     if type(address) is dict and len(address) == 1 and current_route.get() == "auto":
-        entry = address.get(t._only)
+        entry = address.get(t._only_mapped)
         if type(entry) is list:
             if blocks.reader and (result := blocks.reader((entry,), default)) is not None:
                 return result
@@ -72,4 +72,4 @@ def peek(t: object, address: Mapping[Any, object], *, default: Any = 0) -> Any:
             default = checked_default(default, blocks.cells(), (0, *pattern.axes))
         if pattern.remaining.mapped:
             return tensor_of(t._merged().part(pattern, address, default))
-        return t._for(address).peek(pattern, address, default)
+        return t._blocks_for(address).peek(pattern, address, default)

@@ -21,9 +21,8 @@ Arrays = Mapping[str, NDArray[Any]]
 _MANIFEST = "manifest.json"
 _DTYPES = {"<f4", "<f8", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8"}
 _ALIGNMENT = 64  # which the header of an ``.npy`` keeps
-_LOCAL_HEADER = struct.Struct(
-    "<26xHH"
-)  # of a member. It ends in the lengths of the name and the extra fields.
+_LOCAL_HEADER = struct.Struct("<26xHH")  # a member's, which ends in the lengths of its name and extra fields
+_NPY_START = struct.Struct("<8sH")  # the magic string, and the length of the header that follows
 _ZIP64_BYTES = 20  # of the extra field that `zipfile` adds
 _PADDING = struct.Struct("<HH")  # an extra field's kind and length
 _PADDING_KIND = 0xD935
@@ -38,10 +37,8 @@ def write(path: str, manifest: Mapping[str, object], arrays: Arrays) -> None:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps({**manifest, "arrays": layouts}))
         for name, array in arrays.items():
             info = zipfile.ZipInfo(f"{name}.npy")
-            gap = (
-                -(file.tell() + _LOCAL_HEADER.size + len(info.filename) + _PADDING.size + _ZIP64_BYTES)
-                % _ALIGNMENT
-            )
+            header = _LOCAL_HEADER.size + len(info.filename) + _PADDING.size + _ZIP64_BYTES
+            gap = -(file.tell() + header) % _ALIGNMENT
             info.extra = _PADDING.pack(_PADDING_KIND, gap) + bytes(gap)
             with archive.open(info, "w", force_zip64=True) as member:
                 np.save(member, np.ascontiguousarray(array), allow_pickle=False)
@@ -82,7 +79,7 @@ class Archive:
         return info
 
     def array(self, name: str) -> NDArray[Any]:
-        # The manifest says what the header of the member does, and its checksum is always compared.
+        # The dtype and shape come from the manifest, whose checksum is compared even in a mapped file.
         info, (code, shape) = self._member(f"{name}.npy"), self.manifest["arrays"][name]
         if code not in _DTYPES or not all(type(size) is int and size >= 0 for size in shape):
             raise ValueError(f"{name} has the dtype {code} and the shape {shape}")
@@ -94,8 +91,8 @@ class Archive:
             lengths = _LOCAL_HEADER.unpack_from(self._mapping, info.header_offset)
             start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
             data = np.frombuffer(self._mapping, np.uint8, info.file_size, start)
-        magic, header = struct.unpack_from("<8sH", data.data)
-        cells = data[10 + header :].view(code)
+        magic, header = _NPY_START.unpack_from(data.data)
+        cells = data[_NPY_START.size + header :].view(code)
         if magic != np.lib.format.magic(1, 0) or len(cells) != math.prod(shape) or not cells.flags.aligned:
             raise ValueError(f"{name} is not the aligned array that the manifest describes")
         return cells.reshape(shape)

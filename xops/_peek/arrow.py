@@ -30,7 +30,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 
 
 class _Released(ctypes.Structure):
-    """One that is made here is released when it is dropped. One at an address belongs to another."""
+    """Released when it is dropped, if it was made here. One found at an address has another owner."""
 
     def __del__(self, reference: Any = ctypes.byref) -> None:  # a global may be gone at exit
         if self._b_needsfree_ and self.release:

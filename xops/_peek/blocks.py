@@ -29,7 +29,7 @@ from xops._runtime.control import current_route
 from xops._runtime.dispatch import run
 from xops._runtime.operands import library_for
 
-# Each update builds the upper layer again, which past this share would cost more than merging now and then.
+# Each update builds the upper layer again. Once it has a block for this many old ones, merging is cheaper.
 _BLOCKS_PER_RECENT = 32
 
 
@@ -50,7 +50,7 @@ class Blocks:
         self.type, self.index, self.values, self.recent = type, index, values, recent
         # What `values` had when it was checked. Its owner can change both in place, so `cells` compares.
         self.shape, self.dtype = values.shape, values.dtype
-        # Quick ways for the only mapped dimension, which its first look-ups leave here.
+        # With one mapped dimension, look-ups leave quicker ways here: for one label, and for strings.
         self.shortcut: tuple[Finders, lookup.Copy] | None = None
         self.reader: native.Reader | None = None
 
@@ -81,7 +81,7 @@ class Blocks:
             )
         return cells
 
-    # These take an address that names every mapped dimension.
+    # `peek`, `contains` and `find` take an address that names every mapped dimension.
 
     def peek(self, pattern: Pattern, address: Address, default: Default) -> Indexable:
         cells, result = self.cells(), None
@@ -105,8 +105,8 @@ class Blocks:
         if current_route.get() not in ("auto", "kernel"):
             return None
         layers = [self] if self.recent is None else [self, self.recent.blocks]
-        words = [(layer.index.vocabulary(name), layer.values) for layer in layers]
-        tables = [(x.table, values) for x, values in words if isinstance(x, TextVocabulary)]
+        vocabularies = [(layer.index.vocabulary(name), layer.values) for layer in layers]
+        tables = [(x.table, values) for x, values in vocabularies if isinstance(x, TextVocabulary)]
         if len(tables) < len(layers) or not (parts := _plain_strings(entry, f"address[{name!r}]")):
             return None
         kernels = native.kernels()
@@ -142,11 +142,9 @@ class Blocks:
         cells, recent = self.cells(), self.recent
         indexes = lookup.full_address(self.index, cells, pattern, address)
         found = run(Find.of((0, *pattern.axes)), (cells, numbers, earlier, *indexes))
-        return (
-            recent.blocks.find(pattern, address, handed_over(recent.numbers, cells), found)
-            if recent
-            else found
-        )
+        if recent is None:
+            return found
+        return recent.blocks.find(pattern, address, handed_over(recent.numbers, cells), found)
 
     def updated(self, new: Blocks) -> Blocks:
         """`new` has no layers, and its values are beside these."""

@@ -36,7 +36,10 @@ def checked_values(values: Any, type: TensorType) -> Indexable:
 
 
 def checked_default(default: Any, x: Indexable, axes: Container[int]) -> Default:
-    """An array beside `x` that broadcasts to its other axes than `axes`, or what should be a number."""
+    """`default` as an array beside `x`, which broadcasts to the axes of `x` that are not in `axes`.
+
+    Anything that is no array or list is left for the op, which checks that it is a number.
+    """
     if isinstance(default, list | tuple):
         default = HostData(default).array
     if (library := library_of(default)) is None:

@@ -122,9 +122,8 @@ class ContentsBuilder:
         with np.errstate(over="ignore", invalid="ignore"):
             numbers = np.asarray(cells, np.float64)
             if self.type.cell == "bfloat16":  # Vespa rounds to float32, and then drops the lower half
-                return (
-                    (numbers.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).view(bfloat16.numpy)
-                )
+                upper = numbers.astype(np.float32).view(np.uint32) >> 16
+                return upper.astype(np.uint16).view(bfloat16.numpy)
             return numbers.astype(_HOST_DTYPES[self.type.cell].numpy)
 
 

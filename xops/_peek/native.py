@@ -1,4 +1,4 @@
-"""The CPU's kernels for the index. They loop over bytes and slots, which no graph can say."""
+"""The CPU's kernels for the index. They loop over bytes and slots, which a graph cannot express."""
 
 from __future__ import annotations
 

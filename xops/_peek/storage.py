@@ -39,20 +39,20 @@ def save(path: Path, type: TensorType, index: BlockIndex, cells: Column) -> None
     arrays = {"cells": cells.view(np.uint16) if type.cell == "bfloat16" else cells}
     dimensions: dict[str, dict[str, object]] = {}
     grouping = index.grouping(type.mapped) if type.mapped else Grouping([], [], None)
-    for name, words, pairing in zip(type.mapped, grouping.vocabularies, [None, *grouping.pairings]):
+    for name, vocabulary, pairing in zip(type.mapped, grouping.vocabularies, [None, *grouping.pairings]):
         table: IntegerTable
-        if isinstance(words, TextVocabulary):
-            arrays[f"{name}/utf8"], arrays[f"{name}/offsets"] = words.table.labels.packed()
-            table, dimensions[name] = words.table.keys, {"keys": "text", "seed": words.table.seed}
+        if isinstance(vocabulary, TextVocabulary):
+            arrays[f"{name}/utf8"], arrays[f"{name}/offsets"] = vocabulary.table.labels.packed()
+            table, dimensions[name] = vocabulary.table.keys, {"keys": "text", "seed": vocabulary.table.seed}
         else:
-            assert isinstance(words, IntegerVocabulary)
-            arrays[f"{name}/labels"] = words.labels
-            table, dimensions[name] = words.table, {"keys": words.dtype.name}
+            assert isinstance(vocabulary, IntegerVocabulary)
+            arrays[f"{name}/labels"] = vocabulary.labels
+            table, dimensions[name] = vocabulary.table, {"keys": vocabulary.dtype.name}
         for role, each in (("table", table), ("pairs", pairing)):
             if each is not None:
                 arrays[f"{name}/{role}"], dimensions[name][role] = each.slots, each.numbers
-        if words.codes is not None:
-            arrays[f"{name}/codes"] = words.codes
+        if vocabulary.codes is not None:
+            arrays[f"{name}/codes"] = vocabulary.codes
     manifest = {"format": _FORMAT, "version": _VERSION, "type": str(type), "dimensions": dimensions}
     archive.write(os.fsdecode(path), manifest, arrays)
 
@@ -101,23 +101,20 @@ def _vocabulary(stored: Archive, name: str, count: int) -> Vocabulary:
 
     described, table = stored.manifest["dimensions"][name], _table(stored, name, "table")
     codes = vector("codes", np.int64) if f"{name}/codes" in stored.manifest["arrays"] else None
-    words: Vocabulary
+    vocabulary: Vocabulary
     if described["keys"] == "text":
-        labels, seed = (
-            Texts.at_offsets(vector("utf8", np.uint8), vector("offsets", np.int64)),
-            described["seed"],
-        )
+        labels = Texts.at_offsets(vector("utf8", np.uint8), vector("offsets", np.int64))
+        seed = described["seed"]
         if not (isinstance(table, CuckooTable) and table.slots.dtype == np.int64):
             raise ValueError(f"{name}/table is of another kind")
         _expect(type(seed) is int and int64.min <= seed <= int64.max, "the seed is no 64-bit integer")
-        words = TextVocabulary(codes, TextTable(labels, seed, table))
+        vocabulary = TextVocabulary(codes, TextTable(labels, seed, table))
     else:
         dtype = {"int64": int64, "uint64": uint64}[described["keys"]]
-        words = IntegerVocabulary(vector("labels", "integral"), codes, table, dtype)
-    _expect(
-        len(words.labels if codes is None else codes) == count, f"{name} has not one label for each block"
-    )
-    return words
+        vocabulary = IntegerVocabulary(vector("labels", "integral"), codes, table, dtype)
+    labelled = len(vocabulary.labels if codes is None else codes)
+    _expect(labelled == count, f"{name} does not have one label for each block")
+    return vocabulary
 
 
 class _LoadedIndex(BlockIndex):
@@ -130,9 +127,9 @@ class _LoadedIndex(BlockIndex):
 
     @cached_property
     def columns(self) -> dict[str, Labels]:
-        for words in self._vocabularies.values():
-            if words.codes is not None and self.blocks:
-                is_valid = words.codes.min() >= 0 and words.codes.max() < len(words.labels)
+        for vocabulary in self._vocabularies.values():
+            if vocabulary.codes is not None and self.blocks:
+                is_valid = vocabulary.codes.min() >= 0 and vocabulary.codes.max() < len(vocabulary.labels)
                 _expect(is_valid, "the file is damaged: a block has no label")
         return {
             name: x.labels if x.codes is None else x.labels[x.codes] for name, x in self._vocabularies.items()

@@ -47,14 +47,16 @@ class Tensor:
     ('tensor<float>(user{},x[2])', (2, 2))
     """
 
-    __slots__ = ("__weakref__", "_blocks", "_only", "_patterns", "_type")
+    __slots__ = ("__weakref__", "_blocks", "_only_mapped", "_patterns", "_type")
     _type: TensorType
     _blocks: Blocks  # replaced whole when its layers are merged, since other threads read it
     _patterns: dict[tuple[str, ...], Pattern]
-    _only: str | None  # the mapped dimension, if there is just one
+    _only_mapped: str | None  # the mapped dimension, if there is just one
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise TypeError("Tensor: make one with Tensor.parse, Tensor.from_json or Tensor.from_blocks")
+        raise TypeError(
+            "Tensor: make one with Tensor.from_blocks, Tensor.parse, Tensor.from_json or Tensor.load"
+        )
 
     @classmethod
     def parse(cls, literal: str | bytes, *, nesting: str = "as_written", like: object = None) -> Tensor:
@@ -142,9 +144,8 @@ class Tensor:
             # Other libraries have no read-only arrays, so a write must find a private page.
             access = "read" if like is None or isinstance(like, np.ndarray) else "copy"
             type, index, cells = storage.load(path, access if arguments.flag(mmap, "mmap") else None)
-            return tensor_of(
-                Blocks(type, index, cells if like is None else handed_over(cells, _checked_like(like, type)))
-            )
+            values = cells if like is None else handed_over(cells, _checked_like(like, type))
+            return tensor_of(Blocks(type, index, values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the cells, labels and index to one file, for `load`. It replaces `path` atomically."""
@@ -306,7 +307,7 @@ class Tensor:
                 self._blocks = blocks
         return blocks
 
-    def _for(self, address: Address) -> Blocks:
+    def _blocks_for(self, address: Address) -> Blocks:
         """Encoded labels are codes of one index, so they need one layer."""
         blocks = self._blocks
         return self._merged() if blocks.recent and Encoded in map(type, address.values()) else blocks
@@ -322,13 +323,13 @@ class Tensor:
         return self._patterns[names]
 
 
-# Dynamo follows the mark of a function, but not of a method.
+# These two are functions because torch.compile sees `public` on a function, but not on a method.
 @public()
 def contains(t: Tensor, address: Address) -> Indexable:
     with naming("contains"):
         pattern = t._pattern(address)
         if not pattern.remaining.mapped:
-            return t._for(address).contains(pattern, address)
+            return t._blocks_for(address).contains(pattern, address)
         blocks = t._merged()
         found, _ = lookup.partial_address(blocks.index, blocks.cells(), pattern, address)
         return beside(np.asarray((blocks.count if found is None else len(found)) > 0), blocks.values)
@@ -339,17 +340,13 @@ def find(t: Tensor, address: Address) -> Indexable:
     with naming("find"):
         if missing := (pattern := t._pattern(address)).remaining.mapped:
             raise ValueError(f"address must name every mapped dimension, but lacks {missing[0]!r}")
-        return t._for(address).find(pattern, address)
+        return t._blocks_for(address).find(pattern, address)
 
 
 def tensor_of(blocks: Blocks) -> Tensor:
     t, mapped = object.__new__(Tensor), blocks.type.mapped
-    t._type, t._blocks, t._patterns, t._only = (
-        blocks.type,
-        blocks,
-        {},
-        mapped[0] if len(mapped) == 1 else None,
-    )
+    t._type, t._blocks, t._patterns = blocks.type, blocks, {}
+    t._only_mapped = mapped[0] if len(mapped) == 1 else None
     return t
 
 

@@ -1,4 +1,7 @@
-"""Moves labels, tables and cells between the host and an array library."""
+"""Moves labels, tables and cells between the host and an array library.
+
+An array is *beside* another if it is of the same library and on the same device.
+"""
 
 from __future__ import annotations
 

@@ -154,7 +154,7 @@ def select(condlist: Given, choicelist: Given, default: Given = 0) -> Traced:
 
 
 def bitwise_count(x: Given) -> Traced:
-    """Of the magnitude. Neighbouring counts are added in fields that double in width."""
+    """The set bits of the magnitude. Neighbouring counts are added in fields that double in width."""
     x = array(x)
     if (dtype := dtype_of(x)).is_float:
         raise TypeError(f"broadcast: bitwise_count is not defined for {dtype}")

@@ -18,7 +18,7 @@ from xops._broadcast.spellings.masks import Selected
 from xops._broadcast.spellings.repeats import remembered
 from xops._runtime.dialects import NUMPY_RULES
 
-# The libraries' names of arguments, by the operations' own. A name that an operation has is never changed.
+# For each parameter of the operations, the libraries' other names for it. An operation's own name wins.
 _SYNONYMS = {
     "x": "a input self arr array ary m prototype element elements x1 tensor dst",
     "other": "b x2 exponent values",
@@ -42,7 +42,7 @@ _SYNONYMS = {
     "k": "diagonal",
     "training": "train use_input_stats",
 }
-# They change a result's layout or the way there, and none of its values.
+# Options that change a result's layout or how it is computed, but none of its values.
 _HARMLESS = frozenset(["order", "subok", "casting", "memory_format", "non_blocking", "assume_unique", "kind"])
 _HARMLESS |= {"_stacklevel", "cudnn_enable", "cudnn_enabled"}
 # No operation has these options, so they may only be off: False or 0. Any other must be None, since a
@@ -127,10 +127,7 @@ class Entry:
         by_position, rest, defaults, known = self._signature
         given, more = dict(zip(by_position, args)), args[len(by_position) :]
         if rest and more:
-            is_sequence = (
-                len(more) == 1 and isinstance(more[0], list | tuple) and rest not in ("args", "arrays")
-            )
-            given[rest] = more[0] if is_sequence else None if more[0] is None and rest == "axis" else more
+            given[rest] = _collected(rest, more)
         elif more:
             raise NotTraceable(f"{self} with {len(args)} arguments by position", "give the options by name")
         for name, value in kwargs.items():
@@ -164,6 +161,13 @@ class Entry:
             raise x.refusal
         given["where"] = basics.spread_like(x.mask, x.values)
         return self.operation(x.values, **given)
+
+
+def _collected(name: str, args: tuple[Given, ...]) -> Given:
+    """The value of a starred parameter: ``x.reshape(2, 3)`` means what ``x.reshape((2, 3))`` does."""
+    if len(args) == 1 and isinstance(args[0], list | tuple) and name not in ("args", "arrays"):
+        return args[0]
+    return None if name == "axis" and args[0] is None else args
 
 
 def _is_unset(name: str, value: object) -> bool:

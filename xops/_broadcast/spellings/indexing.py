@@ -35,7 +35,7 @@ _MOST_ASSIGNED = 32  # positions in a list, each of which is a step
 
 
 def _items(key: Given) -> Items:
-    """Those that are not basic are stand-ins, or NumPy arrays of positions."""
+    """The items of a key. Any but an int, a slice, None or ``...`` becomes a stand-in or a NumPy array."""
     items = key if type(key) is tuple else (key,)
     return items if _BASIC.issuperset(map(type, items)) else tuple(map(_item, items))
 
@@ -86,7 +86,7 @@ def _span(item: Any) -> int:
 
 
 def _spelled_out(x: Traced, items: Items) -> list[Any]:
-    """With an item for every axis."""
+    """`items` without an ellipsis, and with an item for every axis."""
     free, ellipses = x.ndim - sum(map(_span, items)), [place for place, i in enumerate(items) if i is ...]
     if free < 0 or len(ellipses) > 1:
         raise IndexError(f"broadcast: the index does not fit an array of shape {x.shape}")
@@ -173,7 +173,7 @@ def _masked(x: Traced, items: Items) -> tuple[Traced, Traced, int]:
 
 
 def _moves_to_front(x: Traced, items: Items) -> bool:
-    """Whether the axes of the index arrays come first in the result, because something parts the arrays."""
+    """Whether the axes of the index arrays come first in the result, as when a slice is between them."""
     if x._trace.own_dialect.indexes_integers_first:
         items = tuple([i for i in _spelled_out(x, items) if type(i) is slice or i is None or _is_array(i)])
     places = [n for n, i in enumerate(items) if not (type(i) is slice or i is None or i is ...)]

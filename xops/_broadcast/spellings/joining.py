@@ -73,16 +73,22 @@ def gradient(x: Given, spacing: Given = (), axis: Given = None) -> Traced | tupl
     x, axes = cast(x, basics.asked("mean", dtype_of(x))), basics.axes_of(axis, x.ndim)
     if any(type(step) is Traced or np.ndim(step) for step in spacing):
         raise NotTraceable("a gradient with uneven or computed spacing", "give a number for each axis")
-    results = []
-    for each, step in zip(
-        axes, spacing if len(spacing) > 1 else (*spacing, 1.0)[:1] * len(axes), strict=True
-    ):
-        if x._shape[each] < 2:
-            raise ValueError(f"broadcast: a gradient needs two elements along axis {each}")
-        pairs = ((1, 2, 0, 1, step), (2, None, 0, -2, 2.0 * step), (-1, None, -2, -1, step))
-        parts = [(x[along(each, slice(a, b))] - x[along(each, slice(c, d))]) / h for a, b, c, d, h in pairs]
-        results.append(concat(parts, each, dtype_of(x)))
+    steps = spacing if len(spacing) > 1 else [spacing[0] if spacing else 1.0] * len(axes)
+    results = [_gradient_along(x, axis, step) for axis, step in zip(axes, steps, strict=True)]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _gradient_along(x: Traced, axis: int, step: float) -> Traced:
+    if x._shape[axis] < 2:
+        raise ValueError(f"broadcast: a gradient needs two elements along axis {axis}")
+
+    def part(start: int, stop: int | None) -> Traced:
+        return x[along(axis, slice(start, stop))]
+
+    first = (part(1, 2) - part(0, 1)) / step
+    inner = (part(2, None) - part(0, -2)) / (2.0 * step)
+    last = (part(-1, None) - part(-2, -1)) / step
+    return concat([first, inner, last], axis, dtype_of(x))
 
 
 def _padded(x: Traced, widths: list[tuple[int, int]], mode: str, value: Given) -> Traced:

@@ -77,7 +77,7 @@ class Selected:
 
 
 def selected(x: Traced, mask: Traced, tail: int) -> Selected:
-    # The others become ones, or an infinite slope at one of them would make the gradient NaN.
+    # Elements outside the mask become ones. An infinite slope at one of them would make the gradient NaN.
     is_guarded = dtype_of(x).is_float and is_differentiated(x)
     return Selected(
         call("where", mask, x, 1) if is_guarded else x._trace.converted(x, dtype_of(x), True), mask, tail

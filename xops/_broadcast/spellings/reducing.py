@@ -45,7 +45,7 @@ def _result(name: str, x: Traced, dtype: Given) -> DType:
 
 
 def _kept(x: Traced, where: Given, skipna: bool) -> Traced | None:
-    """Which elements count, unless all do."""
+    """A mask of the elements that count, or None if all do."""
     kept = None if where is True else basics.spread_like(cast(where, bool_), x)
     if skipna and dtype_of(x).is_float:
         return x == x if kept is None else kept & (x == x)

@@ -1,6 +1,6 @@
-"""Remembers what a spelling gave, since reading its arguments again would be most of a small call.
+"""Remembers what a spelling did to the trace, since reading its arguments would be most of a small call.
 
-Once it has been met with two sets of sizes, it runs on a tape too, which then serves other sizes.
+Once a call has been met with two sets of sizes, it also runs on a tape, which then serves any other sizes.
 """
 
 from __future__ import annotations
@@ -116,12 +116,8 @@ def _observed(
 ) -> tuple[Any, _Effect | None]:
     """The call's result. It has an effect if that is only new stand-ins, and numbers among the operands."""
     given, operands = (*args, *kwargs.values()), trace.operands
-    before, count, operations, searches = (
-        _key(trace, given, []),
-        len(operands),
-        trace.operations,
-        trace.searches,
-    )
+    before, count = _key(trace, given, []), len(operands)
+    operations, searches = trace.operations, trace.searches
     found = spell(args, kwargs)
     container = type(found) if type(found) in (tuple, list) else None
     results = found if container else [found]

@@ -1,8 +1,8 @@
 """Keeps the sizes that users write, as in ``x.view(B, T, H, D)``, out of the steps.
 
-A size that an array has is recorded as that array's axis. A trace holds only for its own sizes, so a
-chance likeness is still right for its call, and only costs one more step. The bounds of a crop are seldom
-such sizes, so each gets an operand of its own length (`blanks`).
+A size that an array has is recorded as that array's axis. If the two are equal only by chance, the
+call is still right, since a trace holds only for its own sizes; it just costs one more step. The bounds of a
+crop are seldom the size of an array, so each gets a blank operand of that length (`blanks`).
 """
 
 from __future__ import annotations
