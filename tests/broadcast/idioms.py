@@ -62,6 +62,9 @@ z = x * 1; np.putmask(z, z > 1, 0); z[np.arange(4), :, np.arange(4)] = 9; z[...,
 *np.meshgrid(w, w[:3]), *np.hsplit(x, 2), *np.vsplit(x, 2), x[w.argmax() % 4], x[..., np.arange(8) % 2 == 0]
 s = x.sum(); t = s; s += 1; s, t
 sum(row for row in x), x.real, np.copy(x), np.broadcast_to(w, x.shape), *np.broadcast_arrays(w, x[..., :1])
+np.polyval([1, -2, 0.5], x), np.polyval(w[:3], n), *np.divmod(n, 3), np.choose(n % 3, [x, w, 2]), np.trapezoid(x, dx=0.5, axis=1)
+np.kron(n[0], np.ones((2, 2), "f4")), np.kron(w[:2], img), np.cross(x[..., :3], w[:3]), np.linalg.cross(n[:3], y[:3], axis=0)
+np.diagonal(x, 1, 1, 2), x.diagonal(-2), np.trace(n), np.fft.fftshift(img), np.fft.ifftshift(img, axes=0), np.delete(x, [0, -1], axis=1)
 """.strip().splitlines()
 
 TORCH = """
@@ -112,6 +115,12 @@ x / x.size(-1) ** 0.5 + x.dim() + x.numel() + x.is_floating_point(), torch.outer
 F.cross_entropy(x.mT, n[..., 0]), F.cross_entropy(x[0], n[0, :, 0], ignore_index=1), F.binary_cross_entropy_with_logits(x, y)
 torch.cat([torch.empty(0), x], 1), F.pixel_shuffle(x, 2), x[n[0, 0, 0] % 2, :, n[0, 0]], x.new_tensor([1, 2]), *torch.meshgrid(w, w[:3], indexing="ij")
 x * torch.arange(x.shape[-1], device=x.device), torch.ones(8).add(x), torch.arange(9.0)[n], torch.ones(8) / (x + 0.25)
+F.max_pool2d(x, 3, 2, 1), F.max_pool1d(x, 2, dilation=2, ceil_mode=True), F.max_pool3d(x[None], (1, 2, 2)), F.adaptive_max_pool2d(x, 2)
+F.avg_pool2d(x, 3, 1, 1) - x, F.avg_pool2d(x, (2, 3), 2, 1, True, False), F.avg_pool1d(x, 3, 2, 1, True), F.adaptive_avg_pool1d(x, 3)
+x * F.adaptive_avg_pool2d(x, 1).sigmoid(), F.adaptive_avg_pool2d(x, (None, 3)), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 3)
+F.smooth_l1_loss(x, y, beta=0.7), F.huber_loss(x, y, "none", 2.0), F.pairwise_distance(x, y), F.cross_entropy(x.mT, n[..., 0], label_smoothing=0.1)
+F.kl_div(x.log_softmax(-1), y.softmax(-1), reduction="batchmean"), F.kl_div(x, y, reduction="none", log_target=True), F.kl_div(x, n / 4, reduction="sum")
+x.diagonal(1, 1, 2), torch.diagonal(x, dim1=-1, dim2=0), torch.cross(x[:3], y[:3], dim=0), torch.fft.fftshift(x, dim=(1, 2))
 """.strip().splitlines()
 
 ARRAY_API = """

@@ -32,6 +32,8 @@ _SYNONYMS = {
     "max": "a_max",
     "first": "axis1 dim0 axis0",
     "second": "axis2 dim1",
+    "axis1": "dim1",
+    "axis2": "dim2",
     "shift": "shifts",
     "repeats": "reps dims",
     "sections": "indices_or_sections split_size_or_sections split_size",

@@ -12,12 +12,14 @@ from typing import Any
 from xops._broadcast.constructors import SCALAR_TYPES
 from xops._broadcast.spellings import (
     activations,
+    compositions,
     elementwise,
     indexing,
     joining,
     losses,
     making,
     norms,
+    pooling,
     reducing,
     resizing,
     searching,
@@ -99,6 +101,9 @@ _(elementwise.rsqrt, "torch Tensor: rsqrt")
 _(elementwise.cube_root, "np: cbrt")
 _(elementwise.sinc, "np torch Tensor: sinc")
 _(elementwise.logit, "torch Tensor: logit", "torch: special.logit")
+_(compositions.polynomial, "np: polyval")
+_(compositions.quotient_and_remainder, "np: divmod")
+_(compositions.choose, "np ndarray: choose")
 _(making.astype, "np xp Tensor: astype(x, dtype)", "ndarray: astype(x, dtype, order, casting, subok, copy)")
 
 _ = functools.partial(_enter, Family.ACTIVATIONS)
@@ -156,6 +161,21 @@ _(reducing.count_nonzero, "np torch Tensor xp: count_nonzero")
 _(reducing.vector_norm, "np xp torch: linalg.vector_norm", "torch Tensor: norm(x, order, axis, keepdims)")
 _(reducing.norm, "np torch: linalg.norm")
 _(reducing.log_sum_exp, "torch Tensor: logsumexp", "torch: special.logsumexp")
+_(compositions.trace, "np ndarray: trace")
+_(compositions.trapezoid, "np: trapezoid(y, x, dx, axis)")
+for _rank in (1, 2, 3):
+    _WINDOW, _MAX, _MEAN = (
+        "x, kernel_size, stride, padding",
+        f"op='max', rank={_rank}",
+        f"op='mean', rank={_rank}",
+    )
+    _(pooling.windows, f"F: max_pool{_rank}d({_WINDOW}, dilation, ceil_mode, *, {_MAX})")
+    _(
+        pooling.windows,
+        f"F: avg_pool{_rank}d({_WINDOW}, ceil_mode, count_include_pad, divisor_override, *, {_MEAN})",
+    )
+    _(pooling.adaptive, f"F: adaptive_max_pool{_rank}d(x, output_size, *, {_MAX})")
+    _(pooling.adaptive, f"F: adaptive_avg_pool{_rank}d(x, output_size, *, {_MEAN})")
 
 _ = functools.partial(_enter, Family.NORMS)
 for _name, _fixed in (("softmax", "is_log=False"), ("log_softmax", "is_log=True")):
@@ -170,6 +190,10 @@ _(norms.batch_norm, f"F: instance_norm({_STATISTICS}=True, momentum=0.1, eps=1e-
 _(norms.normalize, "F: normalize(x, order, axis, eps, out)")
 _(norms.cosine_similarity, "F torch: cosine_similarity")
 _(losses.distance, "F: mse_loss(x, target)", "F: l1_loss(x, target, *, name='abs')")
+_(losses.smooth_distance, "F: smooth_l1_loss(x, target)")
+_(losses.huber, "F: huber_loss")
+_(losses.divergence, "F: kl_div(x, target)")
+_(losses.between_pairs, "F torch: pairwise_distance")
 _(losses.binary_with_logits, "F: binary_cross_entropy_with_logits(x, target)")
 _(losses.likelihood, "F: nll_loss(x, target)")
 _(losses.cross_entropy, "F: cross_entropy(x, target)")
@@ -202,6 +226,15 @@ _(shaping.flip, "np torch Tensor: fliplr(x, *, axis=1)")
 _(shaping.rotate, "np torch Tensor: rot90")
 _(shaping.roll, "np torch Tensor xp: roll")
 _(shaping.pixel_shuffle, "torch F: pixel_shuffle")
+_(compositions.pixel_unshuffle, "torch F: pixel_unshuffle")
+_(compositions.channel_shuffle, "torch F: channel_shuffle")
+_(compositions.diagonal, "np ndarray torch Tensor: diagonal")
+_(compositions.delete, "np: delete")
+_(
+    compositions.centre_frequencies,
+    "np torch: fft.fftshift(x, axis)",
+    "np torch: fft.ifftshift(x, axis, *, sign=-1)",
+)
 _(shaping.select, "torch Tensor: select")
 _(shaping.narrow, "torch Tensor: narrow")
 _(joining.concat, "np torch: concatenate concat(arrays, axis, out)", "torch: cat", "xp: concat")
@@ -216,6 +249,13 @@ _(joining.pad_last_axes, "F: pad")
 _(resizing.interpolate, "F: interpolate")
 _(making.triangle, "np torch Tensor xp: tril(x, k)", "np torch Tensor xp: triu(x, k, *, is_lower=False)")
 _(elementwise.outer, "np torch Tensor: outer")
+_(compositions.kronecker, "np: kron")
+_(
+    compositions.cross,
+    "np: cross(x, other)",
+    "np torch: linalg.cross",
+    "torch Tensor: cross(x, other, axis=None)",
+)
 
 _ = functools.partial(_enter, Family.SPLITS)
 _(shaping.unstack, "np xp: unstack", "torch Tensor: unbind")
