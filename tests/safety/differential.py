@@ -40,7 +40,7 @@ def paths_of(scheduled):
     elif type(s) is line_gathers.LineSchedule:
         found |= {"lines": True, "lines of pixels": s.line < len(s.tiled.axes) - 1, "lines of bags": s.load}
     elif type(s) is pair_gathers.PairSchedule:
-        found |= {"pairs": True, "pairs of pixels": s.lanes.channels, "shared pairs": s.sharing}
+        found |= {"pairs": True, "pairs of pixels": s.channels, "shared pairs": s.sharing}
     elif type(s) is PoolSchedule:
         for method in s.methods:
             name = "line" if isinstance(method, FromPaddedLine) else type(method).__name__.lower()

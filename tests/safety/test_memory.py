@@ -1,5 +1,7 @@
 """No kernel touches a byte that it should not, and each of a schedule's paths gives the portable result."""
 
+import mmap
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,13 @@ def long_windows_from_scratch():
 
 def test_a_long_window_stays_within_its_scratch():
     isolated(long_windows_from_scratch)
+
+
+def test_a_warp_reaches_rows_that_lie_gigabytes_apart():
+    """Its quick way finds offsets in 32 bits."""
+    stride = 2**31 + 4096
+    x = np.ndarray((2, 40), "uint8", mmap.mmap(-1, stride + 40), strides=(stride, 1))
+    x[0], x[1] = np.arange(40), np.arange(40) + 100
+    points = np.float32([[0.5, column] for column in range(32)])
+    with xops.route("kernel"):
+        np.testing.assert_array_equal(xops.sample(x, points), np.arange(32) + 50)

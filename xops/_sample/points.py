@@ -19,7 +19,7 @@ from xops._ir.namespace import Namespace, Value
 from xops._ir.sizes import greatest
 from xops._ir.slopes import unchanged
 from xops._ir.symbols import surely
-from xops._sample.blends import blend, result_dtype, rounded, working_dtype
+from xops._sample.blends import blend, result_dtype, rounded, rounded_blend, working_dtype
 
 # Coordinates are clipped to this, so that their positions and the next ones fit the dtype.
 _FARTHEST = {int32: 2.0**30, int64: 2.0**62}
@@ -60,7 +60,8 @@ class Sample(TakesQArray):
         are_small = (
             not x.dtype.is_float and abs(arguments.real(likeness(self.pad_value), "pad_value")) < 2**64
         )
-        return rounded(points.linear(x, stored(self.pad_value, working, "pad_value"), are_small), target)
+        blended = points.linear(x, stored(self.pad_value, working, "pad_value"), are_small)
+        return rounded_blend(blended, x.dtype, target)
 
     def quantized_result(self, form: Form, source: Shape, coordinates: Shape) -> QuantizedResult | None:
         points = self._points(source, Node(graph.Input(0), (), coordinates, float32))
@@ -158,7 +159,7 @@ class _Points(NamedTuple):
             return _Place(boundaries.inside(position, size, self.pad_mode), None)
         ends = graph.constant(0, whole), graph.constant(greatest(size - 1, 0), whole)
         inside = call("clip", whole, position, *ends)
-        found = graph.apply(_is_inside, bool_, position, inside, graph.constant(size, whole))
+        found = graph.apply(_is_inside, bool_, position, graph.constant(size, whole))
         return _Place(convert(inside, int64), found if self.pad_mode == "constant" else None)
 
     @property
@@ -218,8 +219,8 @@ def _nearer(xp: Namespace, low: Value, share: Value, whole: DType) -> Value:
 
 
 @element(flat)
-def _is_inside(xp: Namespace, position: Value, clipped: Value, size: Value) -> Value:
-    return (position == clipped) & (size > 0)
+def _is_inside(xp: Namespace, position: Value, size: Value) -> Value:
+    return (position >= 0) & (position < size)
 
 
 @element(flat)

@@ -175,9 +175,10 @@ class Memory:
                 needs = [pick if pick >= 0 else site.width for pick in picks]
                 self._store_masked(base, value.shuffle(picks), self._span_mask(site, needs))
 
-    def viewed_as(self, dtype: DType) -> Memory:
-        """The same bytes, with plain moves."""
-        return Memory(self.xp, self.pointer, dtype, is_input=bool(self._reading))
+    def viewed_as(self, dtype: DType, offset: Vec | None = None) -> Memory:
+        """The same bytes, from any `offset` on, with plain moves."""
+        pointer = self.pointer if offset is None else self.address(offset).removeprefix("ptr ")
+        return Memory(self.xp, pointer, dtype, is_input=bool(self._reading))
 
     def prefetch(self, offset: Vec) -> None:
         self.b.call("llvm.prefetch.p0", "void", self.address(offset), "i32 0", "i32 3", "i32 1")

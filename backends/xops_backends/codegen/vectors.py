@@ -87,7 +87,9 @@ class Vectors:
             if dtype.is_float:
                 return self._cast("sitofp" if source.kind == "i" else "uitofp", x, dtype)
             return self._cast("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
-        return self._cast(("sext" if source.kind == "i" else "zext") if grows else "trunc", x, dtype)
+        result = self._cast(("sext" if source.kind == "i" else "zext") if grows else "trunc", x, dtype)
+        result.as_int32 = x if source is dtypes.int32 and dtype is int64 else None
+        return result
 
     def as_integer(self, x: Vec, dtype: DType) -> Vec:
         b = self.builder

@@ -117,7 +117,8 @@ class _Group:
         return {read.load: self._one_by_one(read, values[read.row], place) for read in self._reads}
 
     def _one_by_one(self, read: Read, row: Vec, place: Vec) -> Vec:
-        offsets = [_get(self._offsets[read.column], place + lane, 1) for lane in range(self._width)]
+        own = self._offsets[read.column].viewed_as(int64, place * 8)
+        offsets = [_get(own, self._k.b.constant(lane), 1) for lane in range(self._width)]
         if read.row in self.ahead:
             self._arrays[read].prefetch(self.ahead[read.row] + offsets[0])
         return concatenated([self._arrays[read].load_run(row + offset, 1) for offset in offsets])
