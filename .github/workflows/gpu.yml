@@ -11,6 +11,8 @@ permissions:
 
 jobs:
   nox:
+    # With no such runner the job would wait for a day. A repository that has one sets this variable.
+    if: vars.HAS_GPU_RUNNER == 'true'
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 60
     strategy:

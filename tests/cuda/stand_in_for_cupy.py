@@ -12,6 +12,12 @@ _DEVICE_TO_HOST = 2
 _MOST_THREADS, _MULTIPROCESSORS, _MAJOR, _MINOR, _HOST_MEMORY_IS_COHERENT = 1, 16, 75, 76, 100
 
 
+class _Properties(ctypes.Structure):
+    """The start of a cudaDeviceProp."""
+
+    _fields_ = (("name", ctypes.c_char * 256), ("others", ctypes.c_char * 52), ("warp_size", c_int))
+
+
 def _without_effect(*parameters):
     """Work runs as soon as it is launched, so there is nothing to order, and handles cost nothing to keep."""
     return exported(*parameters)(lambda *args: 0)
@@ -73,6 +79,10 @@ class CudaForCuPy(LibCuda):
     def cudaDeviceGetAttribute(self, value, attribute, device):
         known = {_MOST_THREADS: 1024, _MULTIPROCESSORS: 4, _HOST_MEMORY_IS_COHERENT: 0}
         value[0] = (known | dict(zip((_MAJOR, _MINOR), self.capability)))[attribute]
+
+    @exported(POINTER(_Properties), c_int)
+    def cudaGetDeviceProperties(self, properties, device):
+        properties[0] = _Properties(name=b"a stand-in", warp_size=32)
 
     @exported(_INT, c_int, c_int)
     def cudaDeviceCanAccessPeer(self, answer, device, peer):

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#define INLINE static inline __attribute__((always_inline))
+
 typedef unsigned __int128 u128;
 typedef __int128 s128;
 
@@ -18,15 +20,17 @@ static inline u64 extended(u64 x, Type type) {
     return type.kind == SIGNED ? (u64)((s64)(x << unused) >> unused) : x << unused >> unused;
 }
 
-static inline s128 integer_of(u64 x, Type type) {
-    return type.kind == SIGNED ? (s128)(s64)extended(x, type) : (s128)extended(x, type);
+static inline bool is_less(u64 x, u64 y, Type type) { return type.kind == SIGNED ? (s64)x < (s64)y : x < y; }
+
+static inline u64 shifted_right(u64 x, u64 count, Type type) {
+    return type.kind == SIGNED ? (u64)((s64)x >> least(count, 63)) : count < 64 ? x >> count : 0;
 }
 
 // Integers
 
 static u64 extracted(u64 a, u64 start, u64 length, Type type) {
     if (!length) return 0;
-    u64 field = (u64)(integer_of(a, type) >> least(start, 64));
+    u64 field = shifted_right(extended(a, type), start, type);
     return extended(field, (Type){type.kind, least(length, 64)});
 }
 
@@ -54,14 +58,20 @@ static inline u64 carried(const Instruction *in, u128 sum, u64 *carry) {
     return sum;
 }
 
-static inline u64 product(const Instruction *in, s128 x, s128 y) {
-    return (u128)x * (u128)y >> (HAS(in, HI) ? in->type.bits : 0);
+static inline u64 product(const Instruction *in, u64 x, u64 y) {
+    if (!HAS(in, HI)) return x * y;
+    return (in->type.kind == SIGNED ? (u128)((s128)(s64)x * (s64)y) : (u128)x * y) >> in->type.bits;
 }
 
-static inline u64 on_integers(const Instruction *in, int op, u64 a, u64 b, u64 c, u64 e, u64 *carry) {
+// Nothing traps. What a division by zero gives is up to the GPU.
+static inline u64 quotient(u64 x, u64 y, Type type) {
+    return !y ? ~0ull : type.kind != SIGNED ? x / y : y == ~0ull ? -x : (u64)((s64)x / (s64)y);
+}
+
+INLINE u64 on_integers(const Instruction *in, int op, u64 a, u64 b, u64 c, u64 e, u64 *carry) {
     int bits = in->type.bits;
     u64 mask = ones(bits), pair = b << 32 | (uint32_t)a;
-    s128 x = integer_of(a, in->type), y = integer_of(b, in->type), picked;
+    u64 x = extended(a, in->type), y = extended(b, in->type), picked;
     switch (op) {
     case INT_ADD: return carried(in, (u128)(a & mask) + (b & mask), carry);
     case INT_SUB: return carried(in, (u128)(a & mask) - (b & mask), carry);
@@ -72,20 +82,20 @@ static inline u64 on_integers(const Instruction *in, int op, u64 a, u64 b, u64 c
     case INT_MADC:
         if (HAS(in, WIDE)) return product(in, x, y) + c;
         return carried(in, (u128)(product(in, x, y) & mask) + (c & mask) + (op == INT_MADC && *carry), carry);
-    case INT_DIV: return y ? x / y : -1;
-    case INT_REM: return y ? x % y : -1;
+    case INT_DIV: return quotient(x, y, in->type);
+    case INT_REM: return y ? x - quotient(x, y, in->type) * y : ~0ull;
     case INT_NEG: return -a;
-    case INT_ABS: return x < 0 ? -x : x;
+    case INT_ABS: return (s64)x < 0 ? -x : x;
     case INT_MIN:
     case INT_MAX:
-        picked = (x < y) == (op == INT_MIN) ? x : y;
-        return HAS(in, RELU) && picked < 0 ? 0 : picked;
+        picked = is_less(x, y, in->type) == (op == INT_MIN) ? x : y;
+        return HAS(in, RELU) && (s64)picked < 0 ? 0 : picked;
     case INT_AND: return a & b;
     case INT_OR: return a | b;
     case INT_XOR: return a ^ b;
     case INT_NOT: return ~a;
-    case INT_SHL: return (u128)a << least((uint32_t)b, 64);
-    case INT_SHR: return x >> least((uint32_t)b, 64);
+    case INT_SHL: return (uint32_t)b < 64 ? a << (uint32_t)b : 0;
+    case INT_SHR: return shifted_right(x, (uint32_t)b, in->type);
     case INT_SHF:
         c = HAS(in, WRAP) ? c & 31 : least((uint32_t)c, 32);
         return HAS(in, LEFT) ? pair << c >> 32 : pair >> c;
@@ -116,13 +126,13 @@ static double from_half(u64 x, Type type) {
     return x & 0x8000 ? -size : size;
 }
 
-static u64 to_half(long double x, Type type) {
+static u64 to_half(double x, Type type) {
     if (isnan(x)) return 0x7fff;
     u64 sign = signbit(x) ? 0x8000 : 0, infinity = infinity_of(type);
     if (isinf(x)) return sign | infinity;
     int digits = fraction_bits(type), lowest = least_exponent(type);
-    int exponent = x && ilogbl(x) > lowest ? ilogbl(x) : lowest;
-    u64 size = ((u64)(exponent - lowest) << digits) + (u64)fabsl(rintl(ldexpl(x, digits - exponent)));
+    int exponent = x && ilogb(x) > lowest ? ilogb(x) : lowest;
+    u64 size = ((u64)(exponent - lowest) << digits) + (u64)fabs(rint(ldexp(x, digits - exponent)));
     bool saturates = fegetround() == FE_TOWARDZERO || fegetround() == (sign ? FE_UPWARD : FE_DOWNWARD);
     return sign | least(size, infinity - saturates);
 }
@@ -138,7 +148,7 @@ static inline double float_of(const Instruction *in, u64 x) {
 }
 
 // Below 64 bits, every NaN that an instruction computes is the same positive one.
-static inline u64 rounded(const Instruction *in, long double x) {
+static inline u64 rounded(const Instruction *in, double x) {
     if (HAS(in, SAT)) x = x > 1 ? 1 : x > 0 ? x : 0;
     if (HAS(in, RELU) && x <= 0) x = 0;
     if (in->result.bits == 16) return to_half(x, in->result);
@@ -187,25 +197,33 @@ static inline bool compared(const Instruction *in, u64 a, u64 b) {
         double x = float_of(in, a), y = float_of(in, b);
         return in->variant >> (x < y ? LESS : x == y ? EQUAL : x > y ? GREATER : UNORDERED) & 1;
     }
-    s128 x = integer_of(a, in->type), y = integer_of(b, in->type);
-    return in->variant >> (x < y ? LESS : x == y ? EQUAL : GREATER) & 1;
+    u64 x = extended(a, in->type), y = extended(b, in->type);
+    return in->variant >> (is_less(x, y, in->type) ? LESS : x == y ? EQUAL : GREATER) & 1;
+}
+
+static u64 from_integer(const Instruction *in, u64 x) {
+    bool is_signed = in->type.kind == SIGNED;
+    if (in->result.bits == 32) return rounded(in, is_signed ? (float)(s64)x : (float)x);
+    return rounded(in, is_signed ? (double)(s64)x : (double)x);
+}
+
+static u64 to_integer(const Instruction *in, double x) {
+    Type to = in->result;
+    if (x != x) return in->type.bits == 64 || to.bits == 64 ? 1ull << (to.bits - 1) : 0;
+    u64 most = ones(to.bits - (to.kind == SIGNED));
+    s64 lowest = to.kind == SIGNED ? ~most : 0;
+    return x >= (double)most ? most : x <= lowest ? (u64)lowest : x < 0 ? (u64)(s64)x : (u64)x;
 }
 
 static u64 converted(const Instruction *in, u64 a) {
-    Type from = in->type, to = in->result;
-    if (!is_float(from) && !is_float(to) && !HAS(in, SAT)) return extended(a, from);
-    long double x;  // which holds every 64-bit integer
-    if (is_float(from)) x = HAS(in, INTEGRAL) ? rint(float_of(in, a)) : float_of(in, a);
-    else if (from.kind == SIGNED) x = (s64)extended(a, from);
-    else x = extended(a, from);
-    if (is_float(to)) return rounded(in, x);
-    if (x != x) return from.bits == 64 || to.bits == 64 ? 1ull << (to.bits - 1) : 0;
-    u64 most = ones(to.bits - (to.kind == SIGNED));
-    s64 lowest = to.kind == SIGNED ? ~most : 0;
-    return x >= most ? most : x <= lowest ? (u64)lowest : x < 0 ? (u64)(s64)x : (u64)x;
+    if (!is_float(in->type)) {
+        return is_float(in->result) ? from_integer(in, extended(a, in->type)) : extended(a, in->type);
+    }
+    double x = HAS(in, INTEGRAL) ? rint(float_of(in, a)) : float_of(in, a);
+    return is_float(in->result) ? rounded(in, x) : to_integer(in, x);
 }
 
-static inline u64 plain(const Instruction *in, int op, u64 a, u64 b, u64 c, u64 e, u64 *carry) {
+INLINE u64 plain(const Instruction *in, int op, u64 a, u64 b, u64 c, u64 e, u64 *carry) {
     if (op == CVT) return converted(in, a);
     if (op == SET) return !compared(in, a, b) ? 0 : is_float(in->result) ? rounded(in, 1) : ~0ull;
     return op >= FLOAT_ADD ? on_floats(in, op, a, b, c) : on_integers(in, op, a, b, c, e, carry);
@@ -219,7 +237,7 @@ __attribute__((noinline)) static u64 of_halves(const Instruction *in, int op, u6
     return high << 16 | (uint16_t)low;
 }
 
-static inline u64 computed(const Instruction *in, int op, u64 a, u64 b, u64 c, u64 e, u64 *carry) {
+INLINE u64 computed(const Instruction *in, int op, u64 a, u64 b, u64 c, u64 e, u64 *carry) {
     if (in->rounding == RN && !HAS(in, PACKED)) return extended(plain(in, op, a, b, c, e, carry), in->result);
     fesetround(ROUNDING_MODES[in->rounding]);
     u64 result = of_halves(in, op, a, b, c, carry);

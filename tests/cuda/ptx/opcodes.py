@@ -80,6 +80,8 @@ def decode(opcode):
             raise UnknownPtx(f".{word} in {opcode}")
     (result_kind, result_bits), (kind, bits) = (types[0], types[-1]) if types else [(Kind.UNSIGNED, 64)] * 2
     op = Op[name] if name in Op.__members__ else _computing(name, kind >= Kind.FLOAT, opcode)
+    if "sat" in words and max(kind, result_kind) < Kind.FLOAT:
+        raise UnknownPtx(opcode)
     result_bits *= 2 if "wide" in words else 1
     return Opcode(op, result_kind, result_bits, kind, bits, flags, rounding, variant, space)
 

@@ -49,6 +49,8 @@ static enum state stop(Launch *launch, const Instruction *in, enum fault fault) 
     return ENDED;
 }
 
+#define COMPUTE(op) r[in->d] = computed(in, op, r[in->a], r[in->b], r[in->c], r[in->e], &r[CARRY])
+
 static enum state run(Memory *memory, Thread *thread) {
     Launch *launch = memory->launch;
     u64 *r = thread->registers;
@@ -72,7 +74,12 @@ static enum state run(Memory *memory, Thread *thread) {
         case MOV: r[in->d] = r[in->a]; break;
         case SELP: r[in->d] = r[in->c] & 1 ? r[in->a] : r[in->b]; break;
         case SETP: r[in->d] = compared(in, r[in->a], r[in->b]); break;
-        default: r[in->d] = computed(in, in->op, r[in->a], r[in->b], r[in->c], r[in->e], &r[CARRY]);
+        // With its op known, the compiler keeps just that part of `computed`.
+        case INT_ADD: COMPUTE(INT_ADD); break;
+        case INT_MUL: COMPUTE(INT_MUL); break;
+        case INT_AND: COMPUTE(INT_AND); break;
+        case INT_SHL: COMPUTE(INT_SHL); break;
+        default: COMPUTE(in->op);
         }
     }
 }
