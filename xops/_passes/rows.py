@@ -19,6 +19,7 @@ from xops._passes.kinds import Steps, kind_of
 from xops._passes.lowering import Lowering, Stored
 from xops._passes.repeats import behind
 
+_SHORT_ROW = 16
 _MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
 _MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
 
@@ -80,7 +81,7 @@ def _folds_behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]
 
 
 def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
-    """The loops that compute `result`, if it passes over some rows more than once, or over a few channels."""
+    """The loops that compute `result`, if it passes over some rows more than once, or over short ones."""
     folds = _folds_behind([result], at_hand)
     joins = [node for node in behind([result], at_hand) if type(node.op) is graph.Concat] if folds else []
     stored = _folds_behind([arg for join in joins for arg in join.args], at_hand)  # rows cannot be cut
@@ -93,7 +94,8 @@ def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
         repeats = rows.spans(result) or any(x is not fold and _rows_of(x) == rows for x in others)
         # A pool's vectors would run along such a row, with most of their lanes empty.
         length = math.prod(rows.lengths)
-        gains = repeats or (is_dense and len(rows.shape) > 1 and length <= FEW_CHANNELS)
+        is_short = is_dense and length <= (_SHORT_ROW if len(rows.axes) == 1 else FEW_CHANNELS)
+        gains = repeats or (is_short and len(rows.shape) > 1)
         if gains and length <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
             return rows
     return None

@@ -2,6 +2,7 @@
 
 A *group* has a row for each lane. Vectors run along its rows, as in `rows`. But the lanes of all its folds
 are then folded at once, and whatever depends only on the row is computed once for the group.
+A sum adds in the same order as in `rows`: vector after vector, and then the lanes by halves.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xops._ir.dtypes import bool_
+from xops._ir.dtypes import DType, bool_
 from xops._ir.folds import Folding
 from xops._ir.program import Program, RowTask
 from xops._ir.sizes import is_short, plain
@@ -30,7 +31,7 @@ from xops_backends.cpu.kernel import (
     tiling,
 )
 
-_LENGTHS = (8, 16, 32, 64)
+_LONGEST = 64
 _FEW_ROWS = 7  # they would leave most of a group empty
 _AHEAD = 8 << 10  # bytes to prefetch, which is a few groups, since only one pass asks
 _TILE_BYTES = 64 << 10
@@ -45,16 +46,14 @@ class ShortRowSchedule(NamedTuple):
 
 
 def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled[ShortRowSchedule] | None:
-    """None unless it suits. It folds in an order of its own, which must not show."""
-    if any(step.kind == "Fold" and step.detail.rounds for step in task.program.instructions):
-        return None
+    """None unless it suits."""
     shape, along, program = rows.simplified(task)
     last, width, work = len(shape) - 1, machine.vector_bytes // 4, bytes_per_element(program)
-    if along != (last,) or not last or not is_short(shape[last], max(_LENGTHS)):
+    if along != (last,) or not last or not is_short(shape[last], _LONGEST):
         return None
-    if (length := plain(shape[last])) not in _LENGTHS or is_short(shape[last - 1], _FEW_ROWS):
+    if is_short(shape[last - 1], _FEW_ROWS):
         return None
-    passes = rows.passes_of(program, {last}, saves=False)
+    length, passes = plain(shape[last]), rows.passes_of(program, {last}, saves=True)
     extents = extents_within(shape, _TILE_BYTES // work, [*[1] * (last - 1), width, length])
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=True)
     program = arguments.program(program, fixed_steps([last - 1, last], channels=2 * length))
@@ -64,11 +63,11 @@ def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled
 
 def write(k: Kernel, s: ShortRowSchedule) -> None:
     def group(site: Site) -> None:
-        firsts, known = site._replace(at=(*site.at, 0)), dict[int, Vec]()
+        firsts, known, saved = site._replace(at=(*site.at, 0)), dict[int, Vec](), dict[int, _Slot]()
         for step in s.passes:
             known = k.evaluate(s.program, step.before, firsts, known)
             with k.rereading(step is not s.passes[0]):
-                known |= _pass(k, s, step, site, known)
+                known |= _pass(k, s, step, site, known, saved)
         written = {number for step in s.passes for number in step.stores}
         k.evaluate(s.program, [n for n in s.program.results if n not in written], firsts, known)
 
@@ -79,17 +78,24 @@ def write(k: Kernel, s: ShortRowSchedule) -> None:
 
 
 def _pass(
-    k: Kernel, s: ShortRowSchedule, step: rows.Pass, group: Site, known: dict[int, Vec]
+    k: Kernel,
+    s: ShortRowSchedule,
+    step: rows.Pass,
+    group: Site,
+    known: dict[int, Vec],
+    saved: dict[int, _Slot],
 ) -> dict[int, Vec]:
     """One loop over the rows of a group. Gives the results of its folds, with a lane for each row."""
     steps, last = s.program.instructions, len(group.at)
-    together, part = max(s.width // s.length, 1), min(s.width, s.length)  # rows in a vector; lanes of each
+    part = min(s.width, 1 << (s.length - 1).bit_length())  # the lanes that a row is folded into
+    together, room = s.width // part, -(-s.length // part) * part  # the rows of a turn; the lanes of a row
     down, along = zip(*[divmod(lane, s.length) for lane in range(together * s.length)])
     deltas = {last - 1: down, last: along} if together > 1 else {last: along}
-    of_rows = {number: _Slot(k, known[number]) for number in step.before if known[number].lanes > 1}
+    of_rows = {number: _Slot.of(k, known[number]) for number in step.before if known[number].lanes > 1}
+    saved |= {number: _Slot(k, steps[number].dtype, s.width * room) for number in step.saved}
     partial = {
         fold: [
-            _Slot(k, x.splat(s.width * part), is_set=group.count is not None)
+            _Slot(k, x.dtype, s.width * part) if group.count is None else _Slot.of(k, x.splat(s.width * part))
             for x in steps[fold].detail.identities(k.xp)
         ]
         for fold in step.folds
@@ -100,13 +106,16 @@ def _pass(
         given = {number: known[number] for number in step.before}
         for number, slot in of_rows.items():
             given[number] = slot.get(row, together).shuffle(down) if together > 1 else slot.get(row, 1)
-        wanted = [*step.stores, *[arg for fold in step.folds for arg in steps[fold].args]]
+        for number in step.restored:
+            given[number] = saved[number].get(row * room, together * room).shuffle(range(site.width))
+        wanted = [*step.stores, *step.saved, *[arg for fold in step.folds for arg in steps[fold].args]]
         values = k.evaluate(s.program, wanted, site, given)
+        for number in step.saved:
+            picks = [*range(site.width), *[-1] * (together * room - site.width)]
+            saved[number].set(row * room, values[number].splat(site.width).shuffle(picks))
         for fold, slots in partial.items():
-            state = [values[arg].splat(site.width) for arg in steps[fold].args]
-            while state[0].lanes > s.width:
-                state = _halved(k, steps[fold].detail, state, state[0].lanes)
-            for slot, value in zip(slots, state):
+            elements = [values[arg].splat(site.width) for arg in steps[fold].args]
+            for slot, value in zip(slots, _in_one_vector(k, s, steps[fold].detail, elements, part)):
                 slot.set(row * part, value)
     states = {}
     for fold, slots in partial.items():
@@ -122,6 +131,23 @@ def _pass(
     }
 
 
+def _in_one_vector(
+    k: Kernel, s: ShortRowSchedule, folding: Folding, elements: Sequence[Vec], part: int
+) -> list[Vec]:
+    """Each row of `elements`, folded into `part` lanes or filled up with the identity."""
+    state: list[Vec] = []
+    for first in range(0, s.length, part):
+        places = [(lane // part, first + lane % part) for lane in range(s.width)]
+        vector = [
+            x.shuffle([row * s.length + i if i < s.length else -1 for row, i in places]) for x in elements
+        ]
+        if first + part > s.length:
+            live = k.b.constants([i < s.length for _, i in places], bool_)
+            vector = [k.xp.where(live, x, y) for x, y in zip(vector, folding.identities(k.xp))]
+        state = folding.combine(k.xp, state, vector) if state else vector
+    return state
+
+
 def _halved(k: Kernel, folding: Folding, state: Sequence[Vec], run: int) -> list[Vec]:
     """With the two halves of each `run` of lanes folded together."""
     low = [lane for lane in range(state[0].lanes) if lane % run < run // 2]
@@ -132,13 +158,15 @@ def _halved(k: Kernel, folding: Folding, state: Sequence[Vec], run: int) -> list
 class _Slot:
     """Lanes on the stack, where a loop can reach them by number."""
 
-    def __init__(self, k: Kernel, value: Vec, is_set: bool = True) -> None:
-        self._k, self._dtype = k, value.dtype
-        self._memory = Memory(
-            k.xp, k.b.stack_slot(f"<{value.lanes * value.dtype.itemsize} x i8>, align 64"), value.dtype
-        )
-        if is_set:
-            self.set(0, value)
+    def __init__(self, k: Kernel, dtype: DType, lanes: int) -> None:
+        self._k, self._dtype = k, dtype
+        self._memory = Memory(k.xp, k.b.stack_slot(f"[{lanes * dtype.itemsize} x i8], align 64"), dtype)
+
+    @staticmethod
+    def of(k: Kernel, value: Vec) -> _Slot:
+        slot = _Slot(k, value.dtype, value.lanes)
+        slot.set(0, value)
+        return slot
 
     def get(self, first: Scalar, lanes: int) -> Vec:
         value = self._memory.load_run(self._k.b.constant(first * self._dtype.itemsize), lanes)
