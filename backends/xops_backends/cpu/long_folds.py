@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from xops._ir.loops import FEW_CHANNELS
 from xops._ir.program import Instruction, Program, Task, WindowTask
 from xops._ir.sizes import is_open, least
 from xops._ir.windows import Window
@@ -73,21 +74,24 @@ def _sliding(task: WindowTask, temporaries: Temporaries, machine: Machine) -> Se
 
 def _whole_axes(task: WindowTask, temporaries: Temporaries) -> list[Task]:
     shape, windows, folding, load, store = axes.simplify_windows(task)
-    first = next(axis for axis, window in enumerate(windows) if window)
+    first, *others = [axis for axis, window in enumerate(windows) if window]
     length, elements = shape[first], math.prod(shape[first:])
     blocks = least(least(elements // _LEAST_BLOCK_ELEMENTS, length // _LEAST_BLOCK_LENGTH), _MOST_BLOCKS)
-    if blocks < _LEAST_BLOCKS:
+    # A few channels that do not merge with the pixels are folded last, so that vectors run along the pixels.
+    is_image = others and shape[-1] == 1 and shape[-2] <= FEW_CHANNELS and shape[-3] >= _LEAST_BLOCK_LENGTH
+    later = others[-1:] if is_image else []
+    cut = [None if axis in later else window for axis, window in enumerate(windows)]
+    if blocks >= _LEAST_BLOCKS:
+        size = length // (blocks * _LEAST_BLOCK_LENGTH) * _LEAST_BLOCK_LENGTH
+        cut[first] = Window(length, -(-length // size), size, size)
+        later.append(first)
+    if not later:
         return [task]
-    size = length // (blocks * _LEAST_BLOCK_LENGTH) * _LEAST_BLOCK_LENGTH
-    blocks = -(-length // size)
-    cut = tuple(
-        [Window(length, blocks, size, size) if axis == first else w for axis, w in enumerate(windows)]
-    )
     middle = tuple([window.outputs if window else n for window, n in zip(cut, shape)])
     saved, restored = temporaries.partials(middle, folding)
-    joined = tuple([Window(blocks, 1, blocks) if axis == first else None for axis in range(len(shape))])
+    joined = tuple([Window(n, 1, n) if axis in later else None for axis, n in enumerate(middle)])
     return [
-        WindowTask(shape, cut, folding, load, _watching_as(store, saved)),
+        WindowTask(shape, tuple(cut), folding, load, _watching_as(store, saved)),
         WindowTask(middle, joined, folding, restored, _always_checking(store)),
     ]
 

@@ -42,6 +42,9 @@ from xops_backends.cpu.pool.within import AlongWindow, Batched, Within
 _MOST_FEW_CHANNELS = 4
 # So do these, if a pixel is this short. Like the few, they realign with the lanes within three vectors.
 _ALIGNING_CHANNELS, _MOST_PIXEL_BYTES = (6, 8, 16), 16
+# And so do the columns of a narrow table, down long windows, unless that takes too much code:
+# the load is written out once for each vector of a round.
+_MOST_COLUMNS, _LONG_COLUMN, _MOST_COLUMN_OPERATIONS = 16, 64, 48
 # A short row does not repay the set-up of its masks and bounds. So where there are many small planes, each
 # row is done for all planes at once.
 _SHORT_ROW_VECTORS, _SMALL_PLANE_BYTES, _MANY_PLANES = 3, 4 << 10, 16
@@ -63,7 +66,9 @@ def choose(
         if len(task.folding.dtypes) > _MOST_LIGHT_VALUES
         else machine.lanes(itemsize)
     )
-    are_few = line == len(shape) - 2 and _are_few(channels, itemsize, task.folding.rounds)
+    are_few = line == len(shape) - 2 and (
+        _are_narrow_columns(task, line) or _are_few(channels, itemsize, task.folding.rounds)
+    )
     lanes = Lanes(width, plain(channels) if are_few else 0, overlaps=True)
     methods = _methods(task, windows, lanes, block)
     if isinstance(methods[-1], AlongWindow) and _is_reread_often(windows[line]):
@@ -90,6 +95,22 @@ def choose(
 def _is_reread_often(window: Window) -> bool:
     """Whether `Running`, with its lanes nearly empty, still beats folding each window on its own."""
     return overlaps_much(window) and least(window.most // window.stride, window.outputs) > _MOST_REREADS
+
+
+def _are_narrow_columns(task: WindowTask, line: int) -> bool:
+    window, channels, rounds = task.windows[line], task.shape[-1], task.folding.rounds
+    if not window or window.adaptive or window.dilation != 1:
+        return False
+    if not (channels <= _MOST_COLUMNS if rounds else is_short(channels, _MOST_COLUMNS)):
+        return False
+    if channels <= _MOST_FEW_CHANNELS or window.size < _LONG_COLUMN:
+        return False
+    if not window.is_global and window.stride < window.size:
+        return False
+    operations = sum(step.kind == "Apply" for step in task.load.instructions)
+    steps = [(access.step(line), access.step(line + 1)) for access in task.load.accesses]
+    is_dense = all(down == channels * along for down, along in steps if down and along)
+    return is_dense and channels // math.gcd(channels, _MOST_COLUMNS) * operations <= _MOST_COLUMN_OPERATIONS
 
 
 def _are_few(channels: int, itemsize: int, rounds: bool) -> bool:

@@ -127,9 +127,15 @@ def _with_rows(
     tile: Tile, read: Callable[[Site], Values], site: Site, axis: int, rows: Range, seed: Values
 ) -> Values:
     """`seed`, folded with `rows` along `axis`."""
-    totals = [Variable(value.splat(site.width)) for value in seed]
+    # LLVM would carry a vector of any other length through the loop lane by lane.
+    lanes = [*range(site.width), *[0] * ((1 << (site.width - 1).bit_length()) - site.width)]
+
+    def widened(values: Values) -> Values:
+        return [value.splat(site.width).shuffle(lanes) for value in values]
+
+    totals = list(map(Variable, widened(seed)))
     with tile.b.loop(*rows, tile.windows[axis].dilation) as row:
-        folded = tile.fold([[total.get() for total in totals], read(site.moved(axis, row))])
+        folded = tile.fold([[total.get() for total in totals], widened(read(site.moved(axis, row)))])
         for total, value in zip(totals, folded):
             total.set(value)
-    return [total.get() for total in totals]
+    return [total.get().shuffle(range(site.width)) for total in totals]

@@ -20,7 +20,6 @@ from xops_backends.cpu.pool.tile import Pass, Tile
 
 # A window of this many vectors is folded into several totals, so that no step waits for the one before.
 _LONG_WINDOW_VECTORS, _TOTALS = 32, 4
-_MOST_CHANNELS_TO_WIDEN = 2  # three channels have three totals as it is
 # A batch is folded as one vector of all its windows' lanes, whose shuffles are all written out.
 _MOST_BATCHED_LANES = _MOST_BATCHED = 16
 _LEAST_BATCHED = 4  # fewer windows save too few shuffles
@@ -43,19 +42,24 @@ class AlongWindow(Method):
         """The window of `count` taps from `first` on, folded as far as vectors along it go."""
         tile, line = step.tile, step.tile.line
         dilation, lanes = tile.windows[line].dilation, Lanes(self.width, tile.pool.lanes.channels)
-        vectors = range(lanes.step * lanes.channels // lanes.width)  # of one round
-        totals = [[Variable(identity.splat(lanes.width)) for identity in tile.identities] for _ in vectors]
+        # A total for each register, since LLVM would join the masks of a wider one, only to part them again.
+        part = min(lanes.width, tile.pool.lanes.width)
+        parts = range(lanes.step * lanes.channels // part)  # of one round
+        totals = [[Variable(identity.splat(part)) for identity in tile.identities] for _ in parts]
+
+        def read(site: Site) -> list[Values]:
+            taps = site.moved(line, first + site.at[line] * dilation, dilation)
+            if self.is_aligned:
+                taps = taps._replace(multiples={**taps.multiples, line: lanes.step})
+            values = tile.only_if(site.live(), step.read(taps, masked=dilation > 1))
+            return list(zip(*[x.splat(lanes.width).split(part * x.dtype.itemsize) for x in values]))
 
         def body(sites: list[Site], folds: bool = True) -> None:
-            for site, variables in zip(sites, totals):
-                taps = site.moved(line, first + site.at[line] * dilation, dilation)
-                if self.is_aligned:
-                    taps = taps._replace(multiples={**taps.multiples, line: lanes.step})
-                values = tile.only_if(site.live(), step.read(taps, masked=dilation > 1))
+            for values, variables in zip([values for site in sites for values in read(site)], totals):
                 if folds:
                     values = tile.fold([[v.get() for v in variables], values], self.in_order)
                 for variable, value in zip(variables, values):
-                    variable.set(value.splat(lanes.width))
+                    variable.set(value)
 
         outer, channels = step.box(at[:line])[:line], (0, lanes.channels)
         if self.in_order:  # a tie then keeps the earlier value, which must not be the identity
@@ -73,13 +77,14 @@ class Within(AlongWindow):
     def choose(axis: int, window: Window, lanes: Lanes, folding: Folding) -> Within:
         """More totals change the order of a sum. Narrower vectors only leave out lanes of the identity."""
         long = _LONG_WINDOW_VECTORS * lanes.width
+        may_widen = lanes.channels.bit_count() == 1  # three channels have three totals as it is
         if folding.rounds:
-            is_wide = lanes.channels <= _MOST_CHANNELS_TO_WIDEN and window.size >= long
+            is_wide = may_widen and window.size >= long
         elif folding.reducers[0].gains_from_order and not window.adaptive:  # each step is slow, so guess long
             is_wide = not is_short(window.size, _TOTALS * lanes.width)
         else:
             is_wide = is_long(window.size, long)
-        if is_wide and lanes.channels <= _MOST_CHANNELS_TO_WIDEN:
+        if is_wide and may_widen:
             return Within((axis,), window.is_whole, _TOTALS * lanes.width)
         return Within((axis,), window.is_whole, _lanes_for(window.size * lanes.channels, lanes.width))
 
