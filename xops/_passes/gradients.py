@@ -13,9 +13,8 @@ from xops._ir.conversions import convert, widened
 from xops._ir.dtypes import float32
 from xops._ir.element import Unsupported
 from xops._ir.functions import call
-from xops._ir.graph import Along, Node
+from xops._ir.graph import Node
 from xops._ir.rewriting import is_fold, rewritten
-from xops._ir.sizes import are_alike
 from xops._passes.factoring import factored
 from xops._passes.kinds import Backward, kind_of
 
@@ -50,7 +49,7 @@ def gradients(
     found = rewritten(
         list(of_slot.values()), lambda node: node if node in forward else _unrounded(node, forward)
     )
-    return dict(zip(of_slot, map(_without_a_copy, factored(found, forward))))
+    return dict(zip(of_slot, factored(found, forward)))
 
 
 def _unrounded(node: Node, forward: Container[Node]) -> Node:
@@ -62,18 +61,6 @@ def _unrounded(node: Node, forward: Container[Node]) -> Node:
         narrow.element is cast_rules.convert and narrow.dtype.is_small_float and narrow not in forward
     )
     return narrow.args[0] if is_narrowed and narrow.args[0].dtype is float32 else node
-
-
-def _without_a_copy(result: Node) -> Node:
-    """A view that only drops the summed axes would take a kernel, while a reshape at the end takes none."""
-    if type(result.op) is not graph.View:
-        return result
-    (source,), coordinates = result.args, result.op.coordinates
-    dropped = source.ndim - result.ndim
-    if coordinates != (*[Along(None)] * dropped, *map(Along, range(result.ndim))) or result.ndim != 1:
-        return result
-    is_same = dropped and are_alike(source.shape, (1,) * dropped + result.shape)
-    return Node(graph.Reshape(), (source,), result.shape, result.dtype) if is_same else result
 
 
 def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:

@@ -28,7 +28,7 @@ from xops._ir.program import (
 )
 from xops._ir.rewriting import is_fold
 from xops._ir.sizes import is_one
-from xops._passes import layouts, pieces, repeats, scatters, siblings
+from xops._passes import layouts, pieces, repeats, scatters, siblings, squeezes
 from xops._passes.kinds import kind_of
 from xops._passes.layouts import order_of
 from xops._passes.lowering import Lowering
@@ -59,7 +59,8 @@ class Stages:
         self._temporaries: dict[Node, Buffer] = {}
         self._depth = 0
         self._has_rows = has_rows
-        self._results = results = siblings.joined(scatters.for_kernels(results, is_cpu=has_rows))
+        wanted = list(map(squeezes.unsqueezed, scatters.for_kernels(results, is_cpu=has_rows)))
+        self._results = results = siblings.joined([result.node for result in wanted])
         self.changed_in_place: int | None = None  # the slot of the input that `out` has to be
         self._moved: set[Node] = set()  # the nodes that follow a transpose, a reshape or a join
         self._equals: dict[Node, Node | None] = {}
@@ -70,7 +71,10 @@ class Stages:
         for node in repeats.stencil_steps(nodes, self._moved) if self._moved else ():
             self._stored(node)
         outs = buffers[-len(results) :] if has_out else [None] * len(results)
+        outs = [out and result.buffer(out) for result, out in zip(wanted, outs)]
         self.result_slots = [buffer.slot for buffer in self._compute(results, outs)]
+        for result, slot in () if has_out else zip(wanted, self.result_slots):
+            self.allocations[slot - len(buffers)] = result.squeezed(self.allocations[slot - len(buffers)])
 
     def may_overwrite(self, slot: int, out: int) -> bool:
         """Whether `out` may be the input `slot` itself: each element is read only to replace it."""
