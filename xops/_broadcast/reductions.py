@@ -55,8 +55,9 @@ class _OverAxes(Op):
     def _groups(self, x: Node) -> Groups:
         count, windows = math.prod([x.shape[axis] for axis in self.axes]), self._windows(x)
         size, most = graph.constant(count), symbols.assumed(count)
+        run = sums.longest_run(most, x.ndim - 1 in self.axes)
         return Groups(
-            lambda folding, channels: folding.over_windows(channels, windows), [size], most, most, size
+            lambda folding, channels: folding.over_windows(channels, windows), [size], most, run, size
         )
 
 

@@ -21,6 +21,7 @@ from xops._ir.namespace import Namespace, Value
 
 # A float32 sum of more terms than this drifts by more than its last few bits.
 LONGEST_FLOAT32_SUM = 1024
+_FEWEST_TOTALS = 8  # among which the lanes of a vector share out a row
 _MOST_FLOAT32_TERMS = 1 << 22  # in any one group, however short the others are
 _MOST_FLOAT32_COUNT = 1 << 24
 _MOST_EXACT_TERMS = 1 << 30  # whose halves of 32 bits add up within 64
@@ -89,6 +90,11 @@ COUNT = Count()
 
 
 # Floats.
+
+
+def longest_run(terms: int, has_last_axis: bool) -> int:
+    """How many of the `terms` of a sum over whole axes go onto one total, if the array is row-major."""
+    return terms // _FEWEST_TOTALS if has_last_axis else terms
 
 
 def accumulator(source: DType, target: DType, groups: Groups) -> DType:

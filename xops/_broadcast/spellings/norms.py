@@ -15,7 +15,7 @@ from xops._ir.dtypes import float64
 
 def _softmax(x: Real, axes: Axes) -> Real:
     powers = apply("exp", x - x.detached().extremum(axes))
-    return powers / powers.sum(axes)
+    return powers * (1 / powers.sum(axes))
 
 
 def _log_softmax(x: Real, axes: Axes) -> Real:

@@ -13,6 +13,7 @@ from xops._ir.emitter import Coordinate, Emitter, Index
 from xops._ir.graph import Along, Node, Shape
 from xops._ir.program import Instruction
 from xops._ir.sizes import is_one
+from xops._ir.sums import longest_run
 from xops._ir.symbols import is_symbol, surely
 from xops._ir.windows import Window, dividing, sliding
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped
@@ -126,6 +127,7 @@ def summed_over_repeats(gradient: Node, coordinates: Sequence[Along], shape: Sha
     windows = [_repeats(used.get(axis), size) for axis, size in enumerate(gradient.shape)]
     if any(windows):
         terms = math.prod([window.size for window in windows if window])
+        terms = longest_run(terms, bool(windows[-1] and windows[-1].is_global))
         gradient = added_up(gradient, lambda folding, x: folding.over_windows([x], windows), terms)
     once = [along._replace(start=along.start // along.repeat, repeat=1) for along in coordinates]
     return movement.overwritten(graph.broadcast(graph.constant(0.0, gradient.dtype), shape), once, gradient)

@@ -1,0 +1,86 @@
+"""Reductions at the shapes that have schedules of their own: short rows and narrow tables."""
+
+import numpy as np
+import pytest
+
+import xops
+from tests import draw
+
+pytestmark = pytest.mark.rows("numpy-kernel")
+
+
+def kernels(fn, *args):
+    lines = xops.explain(xops.broadcast, fn, *args).splitlines()
+    return [line.split()[2] for line in lines if line.startswith("kernel ")]
+
+
+def whole_numbers(shape, dtype):
+    """Their sums are exact in any order, and they have many ties."""
+    return draw.generator(0, str(shape)).integers(0, 50, shape).astype(dtype)
+
+
+DROPPING = {
+    "rows": lambda x: x.sum(2),
+    "columns": lambda x: x.argmax(0),
+    "two axes": lambda x: x.max((0, 2)) - x.min((0, 2)),
+    "all": lambda x: np.sqrt(x.sum()) + 1,
+    "beside an array": lambda x: x.sum(1) * x[:, 0],
+}
+
+
+@pytest.mark.parametrize("name", DROPPING)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_dropping_the_axes_takes_no_kernel(backend, name, order):
+    fn, x = DROPPING[name], np.asarray(whole_numbers((20, 30, 40), "float32"), order=order)
+    expected, result = np.asarray(fn(x)), np.asarray(xops.broadcast(fn, x))
+    backend.check(result, expected)
+    assert len(kernels(fn, x)) == 1
+    assert result.flags[f"{order}_CONTIGUOUS"]
+    room = np.zeros((*expected.shape, 2), expected.dtype)
+    xops.broadcast(fn, x, out=room[..., 1])
+    backend.check(room, np.stack([0 * expected, expected], -1))
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype"),
+    [(5, "float32"), (7, "float64"), (10, "float32"), (17, "float64"), (49, "float32"), (64, "float32")],
+)
+def test_short_rows(backend, length, dtype):
+    def fn(x):
+        powers = np.exp(x - x.max(1, keepdims=True))
+        return powers / powers.sum(1, keepdims=True), x.sum(1), x.argmin(1)
+
+    x = whole_numbers((16 * 5 + 3, length), dtype)
+    x[20, -1] = np.nan  # it must stay in its row, though rows share a vector
+    for result, expected in zip(xops.broadcast(fn, x), fn(x)):
+        backend.check(result, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("columns", "dtype"), [(4, "float32"), (5, "uint8"), (8, "float32"), (11, "int16"), (14, "float64")]
+)
+def test_narrow_tables(backend, columns, dtype):
+    def fn(x):
+        return x.sum(0), x.argmax(0)
+
+    x = whole_numbers((70_001, columns), dtype)
+    x[[60_000, 70_000], [1, -1]] = 99
+    for table in (x, x[:67], x[:999, 1:]):
+        for result, expected in zip(xops.broadcast(fn, table), fn(table)):
+            backend.check(result, expected)
+
+
+def test_a_long_row_keeps_its_digits_in_float32(backend):
+    x = np.full((3, 8199), 0.1, "float32")
+    backend.check(xops.broadcast(lambda x: x.mean(1), x), x[:, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("height", [3, 700])
+def test_all_of_an_image_whose_channels_stay_apart(backend, height):
+    def fn(image, gain):
+        return (image * gain).sum(), image.argmax()
+
+    args = whole_numbers((height, 201, 4), "float64")[..., :3], np.array([1.0, 2, 3])
+    args[0][-1, 5, 1] = args[0][-1, 9, 0] = 99
+    for result, expected in zip(xops.broadcast(fn, *args), fn(*args)):
+        backend.check(np.asarray(result), np.asarray(expected))
