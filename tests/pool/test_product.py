@@ -65,3 +65,10 @@ def test_gradient_under_jax(backend, x64):
     with jax.enable_x64(x64):
         x = jax.numpy.asarray(np.float32([2, 0, 5, 1, 3, 4]))
         assert jax.grad(lambda x: xops.pool(x, "prod", 3).sum())(x).tolist() == [0, 10, 0, 12, 4, 3]
+
+
+@pytest.mark.parametrize("count", [6, 8, 16])
+def test_float32_at_the_ends_of_its_range(backend, count):
+    x = np.repeat(np.float32([[2.0**127, 2.0**-126], [2.0**-126, 2.0**127]]), count // 2, 1)
+    result = xops.pool(backend.asarray(x), "prod", count, axes=1)
+    backend.check(result, np.full((2, 1), 2.0 ** (count // 2), "float32"))

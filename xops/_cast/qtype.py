@@ -315,7 +315,9 @@ def _stored(numbers: object) -> object:
 
 
 def _equal(a: object, b: object) -> bool:
-    x, y = (np.asarray(x.tolist() if hasattr(x, "tolist") else x) for x in (a, b))
+    x, y = (
+        library.to_host(library.admit(x)) if (library := library_of(x)) else np.asarray(x) for x in (a, b)
+    )
     return bool(np.all((x == y) | (np.isnan(x) & np.isnan(y))))
 
 

@@ -24,6 +24,7 @@ from xops._ir.sums import COUNT, SUM
 _UNIT = 2.0**256
 _UNITS_IN_FLOAT64 = 4  # steps that bring any float64 that near to 1
 _UNITS_TO_LEAVE_FLOAT64 = 6  # steps that take any such number to zero or infinity
+_MOST_PLAIN_FACTORS = 6  # so few of float32's range cannot leave that of float64
 
 
 class Product(Reduction):
@@ -59,9 +60,12 @@ class Product(Reduction):
         return graph.apply(_saturated, widest, wrapped, *estimates, options=(widest,))
 
     def _as_float(self, x: Node, groups: Groups, skipna: bool) -> Node:
-        steps, x = _UNITS_IN_FLOAT64 if x.dtype is float64 else 1, convert(x, float64)
+        is_wide, x = x.dtype is float64, convert(x, float64)
         if skipna:
             x = where(call("isnan", bool_, x), graph.constant(1.0, float64), x)
+        if groups.most <= (2 if is_wide else _MOST_PLAIN_FACTORS):
+            return groups.of((PLAIN_PRODUCT, x))[0]
+        steps = _UNITS_IN_FLOAT64 if is_wide else 1
         state = [
             graph.apply(_split, dtype, x, options=(steps, i)) for i, dtype in enumerate((float64, int64))
         ]

@@ -170,7 +170,12 @@ def simplify_rows(task: RowTask, least_dense: int) -> RowTask:
     shape, along, program = task
     accesses = program.accesses
     reads = [access for step, access in zip(program.instructions, program.data) if step.kind in LOADS]
-    dense = [read for read in reads if not read.indexed and set(along) <= {term.axis for term in read.terms}]
+
+    def spanning(some: Sequence[Access]) -> list[Access]:
+        return [x for x in some if not x.indexed and set(along) <= {term.axis for term in x.terms}]
+
+    # If the inputs are broadcast along a row, the result decides.
+    dense = spanning(reads) or spanning([program.data[store] for store in program.results])
     main = max(dense, key=lambda read: len(read.terms), default=None)
     others = [axis for axis, size in enumerate(shape) if axis not in along and not is_short(size, 1)]
     outer, inner = (

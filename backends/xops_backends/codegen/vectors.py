@@ -249,7 +249,9 @@ class Vectors:
 
     def _whole(self, how: str, x: Vec) -> Vec:
         if self.builder.machine.rounds_floats:
-            return self.builder.intrinsic(how, x)
+            # Without the fence, LLVM rounds a widened float16 as it was, one lane at a time.
+            is_x86 = self.builder.machine.is_x86
+            return self.builder.intrinsic(how, self.builder.intrinsic("arithmetic.fence", x) if is_x86 else x)
         # From this size on every float is whole, so adding it rounds to nearest even.
         size, whole_from = self.abs(x), 2.0 ** (23 if x.dtype is float32 else 52)
         rounded = self.where(size < whole_from, size + whole_from - whole_from, size)
