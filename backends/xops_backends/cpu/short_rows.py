@@ -48,7 +48,7 @@ class ShortRowSchedule(NamedTuple):
 def schedule(task: RowTask, arguments: Arguments, machine: Machine) -> Scheduled[ShortRowSchedule] | None:
     """None unless it suits."""
     shape, along, program = rows.simplified(task)
-    last, width, work = len(shape) - 1, machine.vector_bytes // 4, bytes_per_element(program)
+    last, width, work = len(shape) - 1, machine.lanes(4), bytes_per_element(program)
     if along != (last,) or not last or not is_short(shape[last], _LONGEST):
         return None
     if is_short(shape[last - 1], _FEW_ROWS):
