@@ -30,8 +30,8 @@ from xops_backends.cpu.kernel import (
 
 _REGISTERS = 8
 _TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
-_ENTRIES_AHEAD = 32  # and twice as many where rows are short
-_SHORT_ROW = 64
+# Fewer would not cover the wait for memory, and more would slow a table that is in the cache.
+_ELEMENTS_AHEAD, _ENTRIES_AHEAD = 2560, (16, 48)
 _LEAST_ENTRIES_AHEAD = 20  # where bags have one length, and whole bags are fetched ahead
 _MOST_PREFETCHED = 1023  # bytes of a row; by then the processor has seen the pattern
 _TILE_BYTES = 64 << 10
@@ -53,7 +53,7 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
     most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
-    fits = is_short(shape[-1], most)
+    fits = is_short(shape[-1], most * (2 if machine.vector_bytes == 64 else 1))  # it has twice the registers
     widths = _widths(plain(shape[-1]), most // _REGISTERS or 1) if fits else (most,)
     per_bag = greatest(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
@@ -91,7 +91,8 @@ def write(k: Kernel, s: BagSchedule) -> None:
     k.before_folding(s.store)
     last, bags = len(s.tiled.axes) - 1, k.size(s.tiled.axes[s.bag_axis][0])
     length = k.size(s.tiled.axes[last][0])
-    entries_ahead = _ENTRIES_AHEAD * (2 if type(length) is int and length <= _SHORT_ROW else 1)
+    fewest, most = _ENTRIES_AHEAD
+    entries_ahead = min(max(_ELEMENTS_AHEAD // sum(s.widths), fewest), most)
 
     def add(totals: list[Variable], site: Site) -> None:
         row, before = k.run(s.load, site), [total.get() for total in totals]
@@ -108,9 +109,10 @@ def write(k: Kernel, s: BagSchedule) -> None:
         later_bag = xp.minimum(at[s.bag_axis] + k.size(s.bags_ahead), bags - 1)
 
         def add_entries(start: Vec, stop: Vec) -> None:
+            distance = xp.minimum(entries - stop, entries_ahead)
             with b.loop(start, stop) as entry:
                 if s.bounds:
-                    ahead = Site((*at, xp.minimum(entry + entries_ahead, entries - 1)))
+                    ahead = Site((*at, entry + distance))
                 else:
                     ahead = Site((*at, entry)).moved(s.bag_axis, later_bag)
                 _prefetch(k, s.load, ahead, last, length if type(length) is int else sites[0].width)
@@ -127,6 +129,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
         for site, variables in zip(sites, totals):
             k.run(s.store, site, [total.get() for total in variables])
 
+    k.stream(s.store, {s.bag_axis, last})
     with k.tiles(s.tiled) as ranges:
         if type(length) is not int:
             _cover_any_row(k, ranges, s.widths[0], fold_bag)
