@@ -88,7 +88,7 @@ def test_a_sparse_gradient_has_the_rows_that_were_read(backend, name):
         torch.autograd.grad((LOOK_UPS[name](*given, sparse_grad=flag) ** 2).sum(), given)
         for flag in (False, True)
     )
-    assert sparse[0].coalesce().indices().tolist() == [[1, 3, 8]]
+    assert sparse[0].indices().tolist() == [[1, 3, 8]]
     torch.testing.assert_close((sparse[0].to_dense(), sparse[1]), dense)
 
 
@@ -104,6 +104,29 @@ def test_sparse_adam_takes_the_steps_that_it_takes_with_torchs_bags(backend, dty
         torch.nn.functional.embedding_bag(indices, theirs, offsets, mode="sum", sparse=True).sum().backward()
         optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("size", [1, 63, 64, 5000, 300_000, 2**36])
+def test_a_sparse_gradient_is_coalesced(backend, size):
+    rng, table = draw.generator(size), torch.zeros(1, 20).expand(size, 20).requires_grad_()
+    for count in (1, 30, 700):
+        known = np.append(rng.integers(0, size, count // 2), [0, size - 1, size])  # the last is filled
+        ids, seed = rng.choice(known, count), rng.integers(-9, 9, (count, 20)).astype("float32")
+        table.grad = None
+        xops.gather(table, torch.asarray(ids), mode="fill", sparse_grad=True).backward(torch.asarray(seed))
+        rows = np.unique(ids[ids < size])
+        assert table.grad.indices().tolist() == [rows.tolist()]
+        np.testing.assert_array_equal(table.grad.values(), (rows[:, None] == ids) @ seed)
+
+
+def test_sparse_gradients_accumulate(backend):
+    (x,) = leaves((9, 2))
+    x.grad = torch.sparse_coo_tensor([[7, 2, 7]], torch.ones(3, 2).double(), (9, 2), check_invariants=True)
+    loss = xops.gather(x, [7, 0, 7], sparse_grad=True).sum() + xops.gather(x, [0], sparse_grad=True).sum()
+    loss.backward(retain_graph=True)
+    loss.backward()
+    found = x.grad.coalesce()
+    assert (found.indices().tolist(), found.values()[:, 0].tolist()) == ([[0, 2, 7]], [4, 1, 6])
 
 
 def test_sparse_gradients_under_torch_compile(backend):

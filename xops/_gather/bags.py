@@ -10,7 +10,7 @@ from xops._cast.varying import NO_FILL
 from xops._gather.layouts import Layout, both, by_offsets, by_segments
 from xops._gather.rule import MODES, locate
 from xops._gather.selections import Selection, needed
-from xops._gather.sparse import with_probe
+from xops._gather.sparse import Probe, with_probe
 from xops._ir import arguments, dtypes, graph, scatters, sums
 from xops._ir.clamp import clamped
 from xops._ir.conversions import comparable, convert, stored
@@ -26,7 +26,6 @@ from xops._ir.sums import SUM
 from xops._ir.symbols import assumed, surely
 
 _OPS = [name for name, reduction in REDUCTIONS.items() if reduction.works_on_bags]
-_LONGEST_SCATTERED_ROW = 16  # for longer ones it pays to sort the segments, and so fold in registers
 
 
 class GatherReduce(TakesQArray):
@@ -47,7 +46,7 @@ class GatherReduce(TakesQArray):
 
     def probed(
         self,
-        probe: Node | None,
+        probe: Probe | None,
         x: Node,
         indices: Node | None,
         offsets: Node | None,
@@ -71,8 +70,8 @@ class GatherReduce(TakesQArray):
         rows_read = Selection(0, [position], found).rows_read(wanted)
         if order := layout.order:  # positions that are stored can be prefetched
             position = order if is_every_row else scatters.stored(graph.take(position, 0, [order]))
-            each = found, present, weights, probe
-            found, present, weights, probe = (a and graph.take(a, 0, [order]) for a in each)
+            found, present, weights = (a and graph.take(a, 0, [order]) for a in (found, present, weights))
+            probe = probe and probe._replace(numbers=graph.take(probe.numbers, 0, [order]))
         count = layout.counted(present, entries)
         rows = with_probe(Selection(0, [position], found).read_or(x, self.fill_value), probe)
         present = present and graph.spread(present, range(indices.ndim), rows.shape)
@@ -116,7 +115,7 @@ class GatherReduce(TakesQArray):
             raise ValueError("segments needs a size" if segments else f"size {size!r} needs segments")
         if not segments:
             return by_offsets(offsets, indices, has_end) if offsets else Layout(indices.shape[:-1])
-        sorts = REDUCTIONS[op].width > 1 or surely(math.prod(x.shape[1:]) > _LONGEST_SCATTERED_ROW)
+        sorts = REDUCTIONS[op].width > 1 or surely(math.prod(x.shape[1:]) > scatters.LONGEST_SCATTERED_ROW)
         return by_segments(segments, indices, arguments.size(size, "size", least=0), mode == "fill", sorts)
 
 

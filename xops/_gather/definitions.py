@@ -6,7 +6,7 @@ from xops._cast.definitions import QuantizedResult, TakesQArray
 from xops._cast.quantized import Form, Quantized
 from xops._gather import selections
 from xops._gather.selections import Selection, needed
-from xops._gather.sparse import with_probe
+from xops._gather.sparse import Probe, with_probe
 from xops._ir import graph
 from xops._ir.conversions import stored
 from xops._ir.dtypes import float32, int64
@@ -59,7 +59,7 @@ class Gather(AnyGather):
             shape, indices, self.axis, self.batch_dims, self.mode, self.wrap_negative
         )
 
-    def probed(self, probe: Node | None, x: Node, indices: Node | None) -> tuple[Node, Node]:
+    def probed(self, probe: Probe | None, x: Node, indices: Node | None) -> tuple[Node, Node]:
         selection = self.select(x.shape, needed(indices))
         if selection.axis or len(selection.positions) > 1:
             raise ValueError(

@@ -1,19 +1,17 @@
 """Sparse gradients of a table.
 
 The call reads a table that has no gradient. Each row that it reads passes its own to a *probe*: an array
-that takes no memory, with a row for each index. The probe's dense gradient holds the values of the table's
-sparse one.
+that takes no memory, with a row for each distinct one. The probe's dense gradient holds the values of the
+table's sparse one, which is thus coalesced.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from xops._ir import arguments, graph
-from xops._ir.element import element
+from xops._ir import arguments, graph, scatters
 from xops._ir.graph import Node
-from xops._ir.namespace import Namespace, Value
 from xops._runtime.adapters import library_of
 from xops._runtime.definitions import Definition, Op
 from xops._runtime.dispatch import run
@@ -21,13 +19,15 @@ from xops._runtime.naming import naming
 from xops._runtime.symbolic import Symbolic
 
 
-def with_probe(rows: Node, probe: Node | None) -> Node:
-    return graph.apply(_probed, rows.dtype, rows, probe) if probe else rows
+class Probe(NamedTuple):
+    rows: Node
+    numbers: Node  # for each index, which of those is its own
 
 
-@element(lambda node, number, gradient: gradient)
-def _probed(xp: Namespace, rows: Value, probe: Value) -> Value:
-    return rows + probe if xp.differentiated else rows  # the probe holds -0.0
+def with_probe(rows: Node, probe: Probe | None) -> Node:
+    if probe is None:
+        return rows
+    return graph.apply(scatters.probed, rows.dtype, rows, graph.take(probe.rows, 0, [probe.numbers]))
 
 
 class ReadsRows(Definition, Protocol):
@@ -47,7 +47,7 @@ class _Part(Op):
     def define(self, *operands: Any) -> Node:
         if self.part == "rows":
             return self.op.probed(None, *operands)[1]
-        return self.op.probed(operands[-1], *operands[:-1])[0]
+        return self.op.probed(Probe(*operands[-2:]), *operands[:-2])[0]
 
 
 def run_sparsely(op: ReadsRows, operands: Sequence[Any], sparse_grad: object, out: object) -> Any:
@@ -61,4 +61,4 @@ def run_sparsely(op: ReadsRows, operands: Sequence[Any], sparse_grad: object, ou
         return run(op, operands, out)
     table = x.detach()
     probe = library.probe(x, run(_Part.of(op, "rows"), (table, *others)))
-    return run(_Part.of(op, "result"), (table, *others, probe), out)
+    return run(_Part.of(op, "result"), (table, *others, *probe), out)

@@ -23,6 +23,7 @@ from xops._ir.sums import LONGEST_FLOAT32_SUM, SUM
 from xops._ir.symbols import surely
 
 NOWHERE = -1  # a position or a key whose entry is left out
+LONGEST_SCATTERED_ROW = 16  # for longer ones it pays to sort the entries, and so fold in registers
 NAMES: dict[Reducer, str] = {SUM: "sum", PLAIN_PRODUCT: "prod", MAX: "max", MIN: "min"}
 
 
@@ -61,6 +62,12 @@ def narrowed(x: Node, dtype: DType) -> Node:
 @element(by_library)
 def combined(xp: Namespace, earlier: Value, later: Value, reducer: Reducer, dtype: DType) -> Value:
     return reducer.combine(xp, [earlier], [later], [dtype], True)[0]
+
+
+@element(lambda node, number, gradient: gradient)
+def probed(xp: Namespace, rows: Value, probe: Value) -> Value:
+    """`rows`, whose gradient goes to `probe` too. That holds -0.0, so no kernel needs to read it."""
+    return rows + probe if xp.differentiated else rows
 
 
 class Entries:

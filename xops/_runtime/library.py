@@ -114,8 +114,11 @@ class Library(Generic[Native]):
         """Whether the table `x` can have a `probe`, and has a method `detach`."""
         return False
 
-    def probe(self, x: Native, rows: Native) -> Native:
-        """A row of -0.0 for each of `rows`, whose gradient goes to that row of `x`, unless it is negative."""
+    def probe(self, x: Native, rows: Native) -> tuple[Native, Native]:
+        """A row of -0.0 for -1 and for each distinct one of `rows`, and for each of `rows` which is its own.
+
+        Their gradients go to those rows of `x`.
+        """
         raise NotImplementedError
 
     def own_plan(

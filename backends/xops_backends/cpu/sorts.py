@@ -38,7 +38,8 @@ def write(k: Kernel, s: SortSchedule) -> None:
     with b.loop(entries, entries + size + 1) as i:
         result.store_run(i * _WORD, b.constant(0))
     with b.loop(0, entries) as i:
-        result.store_run(cursor(i), result.load_run(cursor(i), 1) + 1)
+        at = cursor(i)
+        result.store_run(at, result.load_run(at, 1) + 1)
     total = Variable(b.constant(0))
     with b.loop(entries, entries + size + 1) as i:
         count = result.load_run(i * _WORD, 1)

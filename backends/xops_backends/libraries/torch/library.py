@@ -14,6 +14,7 @@ from xops._ir import symbols
 from xops._ir.dtypes import bfloat16
 from xops._ir.element import Unsupported
 from xops._ir.program import Task
+from xops._runtime.control import current_route
 from xops._runtime.elements import Elements
 from xops._runtime.library import Allocate, Launch, Sizes, Words
 from xops_backends import cuda
@@ -35,7 +36,7 @@ from xops_backends.libraries.torch.private import (
     plain_apply,
     stream_of,
 )
-from xops_backends.libraries.torch.sparse import Probe
+from xops_backends.libraries.torch.sparse import probe_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -219,8 +220,9 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def has_sparse_gradient(self, x: torch.Tensor) -> bool:
         return _needs_gradient(x) and self.is_concrete(x)
 
-    def probe(self, x: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        return Probe.apply(x, rows)
+    def probe(self, x: torch.Tensor, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        has_kernels = x.is_cpu and current_route.get() != "portable" and not compiler.why_missing()
+        return probe_of(x, rows, _cpu_launcher() if has_kernels else None)
 
     def own_plan(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -168,3 +168,8 @@ def pass_for_tensor(kind: type) -> None:
 
         variables.BuiltinVariable.call_isinstance = call_isinstance
         variables.BuiltinVariable.call_function_handler_cache.clear()
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Call it once the backward pass that is running has ended."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
