@@ -11,6 +11,7 @@ from tests import draw, oracle
 from tests.calls import Call, check_all, refused
 from tests.gather.test_random import FAMILIES
 from tests.matrix import COMPLEX, FLOAT8, FLOATS
+from xops_backends import counters
 
 OPS = ("set", "sum", "prod", "max", "min")
 UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -89,12 +90,19 @@ def test_in_place_does_not_touch_the_rest(backend, tmp_path, op):
 @pytest.mark.rows("numpy-kernel", "torch-kernel")
 @pytest.mark.parametrize(
     ("shape", "axis", "count"),
-    [((3001, 67), 0, 20_001), ((50_000,), 0, 300_001), ((50,), 0, 300_001), ((33, 1000), 1, 9001)],
-    ids=["rows", "flat", "few_places", "last_axis"],
+    [
+        pytest.param((3001, 67), 0, 20_001, id="rows"),
+        pytest.param((9001, 67), 0, 7001, id="many_rows"),
+        pytest.param((200_000,), 0, 300_001, id="flat"),
+        pytest.param((20_000, 3), 0, 100_001, id="two_copies"),
+        pytest.param((50,), 0, 300_001, id="few_places"),
+        pytest.param((33, 1000), 1, 9001, id="last_axis"),
+    ],
 )
 def test_any_number_of_threads_gives_the_same_bits(backend, shape, axis, count):
     rng, before = draw.generator(0), xops.get_num_threads()
     x, indices = rng.random(shape, "float32"), rng.integers(-shape[axis], shape[axis], count)
+    indices[count // 50 :] %= shape[axis]  # so that most need no rule
     updates, places = rng.random(x.take(indices, axis).shape, "float32"), (*[slice(None)] * axis, indices)
     for op in ("set", "sum"):
         expected = x.astype("float64")
@@ -108,6 +116,43 @@ def test_any_number_of_threads_gives_the_same_bits(backend, shape, axis, count):
             xops.set_num_threads(before)
         backend.check(results[0], expected.astype("float32"), rtol=1e-5)
         assert len({backend.to_numpy(result).tobytes() for result in results}) == 1
+
+
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "int64", "complex128"])
+def test_threads_share_places_of_any_dtype_along_two_axes(backend, dtype):
+    rng = draw.generator(0, dtype)
+    x, updates = draw.values(rng, (3, 40_000), dtype), draw.values(rng, (60_000,), dtype)
+    indices, expected = rng.integers(0, (3, 40_040), (60_000, 2)), x.copy()
+    kept = indices[:, 1] < 40_000
+    expected[tuple(indices[kept].T)] = updates[kept]
+    backend.check(xops.scatter_nd(x, indices, updates, mode="drop"), expected)
+
+
+@pytest.mark.parametrize("mode", ["raise", "drop"])
+def test_rows_that_are_set_many_times(backend, mode):
+    rng = draw.generator(0)
+    x, indices = draw.values(rng, (3, 7, 9), "int16"), rng.integers(-2, 3 if mode == "raise" else 9, (4, 10))
+    Call("scatter", x, indices, draw.values(rng, (3, 4, 10, 9), "int16"), axis=1, mode=mode).check(backend)
+    Call(
+        "scatter_nd", x, indices.reshape(20, 2).repeat(2, 0), np.int16(np.arange(40))[:, None], mode=mode
+    ).check(backend)
+
+
+@pytest.mark.rows("numpy-kernel")
+def test_private_copies_share_their_kernels_among_sizes(backend):
+    def check(size, count):
+        indices = draw.generator(count).integers(0, size, count)
+        backend.check(
+            xops.scatter(np.zeros(size, "int64"), indices, 1, "sum"), np.bincount(indices, minlength=size)
+        )
+
+    check(700, 140_001)
+    check(900, 150_003)
+    compiled = counters.compilations
+    check(40_000, 400_001)
+    check(90_000, 190_001)
+    assert counters.compilations == compiled
 
 
 @pytest.mark.parametrize("op", UFUNCS)

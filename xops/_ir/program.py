@@ -193,6 +193,7 @@ class ScatterTask(NamedTuple):
     shape: Shape
     program: Program
     ordered: tuple[int, ...]
+    addressed: Shape  # the size of the axis that each of the store's positions points into
     is_in_place: bool  # then it must not run once a check has failed
 
 

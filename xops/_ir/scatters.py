@@ -143,6 +143,12 @@ def _quotient(xp: Namespace, number: Value, step: Value) -> Value:
 
 
 @element(flat)
+def run_number(xp: Namespace, step: Value, run: Value) -> Value:
+    """Of a `step` along the first axis of the updates. A kernel gives whole runs to its threads."""
+    return step // run
+
+
+@element(flat)
 def _rest(xp: Namespace, number: Value, size: Value) -> Value:
     return number % size
 

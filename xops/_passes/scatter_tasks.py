@@ -10,7 +10,7 @@ from xops._ir.emitter import Buffer, Coordinate
 from xops._ir.functions import FUNCTIONS, below
 from xops._ir.graph import Node
 from xops._ir.program import Instruction, ScatterTask
-from xops._ir.scatters import counts_up, update_axes
+from xops._ir.scatters import update_axes
 from xops._passes.layouts import order_of
 from xops._passes.lowering import Lowering
 
@@ -29,9 +29,6 @@ class ScatterLowering:
         for axis, (along, size) in enumerate(zip(self._axes, node.shape)):
             if along is not None:
                 self._place.append(Coordinate(along))
-                continue
-            if run := _run_of(positions[axis - first]):
-                self._place.append(Coordinate(first, repeat=run))
                 continue
             at = lowering.value(positions[axis - first], index[first : first + positions[0].ndim])
             self._place.append(Coordinate(value=at))
@@ -68,12 +65,7 @@ class ScatterLowering:
             )
         store = emitter.store(value, buffer, place, "StoreMaximum" if reducer and is_atomic else "Store")
         ordered = tuple([axis for axis in range(len(shape)) if axis not in self._axes])
-        return ScatterTask(shape, emitter.finish([store, self._inside]), ordered, self._is_in_place)
-
-
-def _run_of(position: Node) -> int | None:
-    """The length of the runs along its first axis that `position` numbers, if it is no more than that."""
-    if type(position.op) is not graph.View or not counts_up(position.args[0]):
-        return None
-    (along,) = position.op.coordinates
-    return along.repeat if along == graph.Along(0, repeat=along.repeat) else None
+        addressed = tuple([size for at, size in zip(place, self._node.shape) if at.value is not None])
+        return ScatterTask(
+            shape, emitter.finish([store, self._inside]), ordered, addressed, self._is_in_place
+        )

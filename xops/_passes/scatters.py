@@ -15,11 +15,14 @@ from xops._ir.functions import below, call, detached, where
 from xops._ir.graph import Node, Scatter
 from xops._ir.rewriting import rewritten
 from xops._ir.scatters import NOWHERE, Entries, scatter, update_axes
-from xops._ir.sizes import greatest, plain
+from xops._ir.sizes import greatest, least
 from xops._ir.sums import SUM
 
 _ELEMENTS_PER_UPDATE = 4  # with more, only the places that change are worked on
-_UPDATES_PER_PRIVATE_ELEMENT, _FEWEST_PRIVATE_UPDATES, _FEWEST_COPIES = 8, 1 << 16, 4
+_SHORTEST_GATHERED_ROW = 8
+_UPDATES_PER_PRIVATE_ELEMENT, _FEWEST_PRIVATE_UPDATES = 8, 1 << 16
+_FEWEST_COPIES, _MOST_COPIES = 4, 32
+_SHORT_ROW = 4  # two copies pay for such rows, even with one update for each element
 
 
 def for_kernels(results: Sequence[Node], is_cpu: bool) -> Sequence[Node]:
@@ -29,10 +32,12 @@ def for_kernels(results: Sequence[Node], is_cpu: bool) -> Sequence[Node]:
         if type(node.op) is not Scatter:
             return node.args[0] if node.element is scatters.probed else node
         x, updates, *_ = node.args
-        if is_cpu and (run := _private_run(node)):
+        if is_cpu and (run := _private_run(node)) is not None:
             return _in_private_copies(node, run)
         if is_cpu and _fills_long_rows(node) and not changes_little(node):
             return _by_sorting(node)
+        if is_cpu and _sets_rows_repeatedly(node):
+            return _by_gathering(node)
         if is_cpu and x.dtype is updates.dtype:
             return node
         if node.op.reducer is None:
@@ -54,6 +59,22 @@ def _fills_long_rows(node: Node) -> bool:
     is_blank = type(x.op) is graph.View and type(x.args[0].op) is graph.Constant
     is_of_rows = not node.op.axis and len(positions) == 1 and node.op.reducer is not None
     return is_blank and is_of_rows and math.prod(x.shape[1:]) > scatters.LONGEST_SCATTERED_ROW
+
+
+def _sets_rows_repeatedly(node: Node) -> bool:
+    updates, entries = math.prod(node.args[1].shape), math.prod(node.args[2].shape)
+    is_set = node.op.reducer is None and node.op.start == "copy"
+    return is_set and updates >= _SHORTEST_GATHERED_ROW * entries and updates > math.prod(node.shape)
+
+
+def _by_gathering(node: Node) -> Node:
+    """Each place reads the updates of its last entry, and no others are moved."""
+    (x, updates, *positions), entries, zero = node.args, Entries(node), graph.constant(0)
+    none = graph.broadcast(graph.constant(NOWHERE, entries.numbers.dtype), entries.addressed)
+    last = convert(scatter(Scatter(0, None, entries.drops), none, entries.numbers, positions), int64)
+    at = scatters.unravelled(call("maximum", int64, last, zero), entries.shape)
+    is_set, axes = call("greater_equal", bool_, last, zero), range(entries.axis, entries.axis + last.ndim)
+    return where(graph.spread(is_set, axes, x.shape), graph.take(updates, entries.axis, at), x)
 
 
 def last_entries(node: Node, is_cpu: bool = True) -> Node:
@@ -95,12 +116,17 @@ def _widened(node: Node) -> Node:
 
 def _private_run(node: Node) -> int | None:
     """Where few places get many updates: how many steps of the first axis fill one private copy."""
-    size, (steps, *others) = math.prod(node.shape), node.args[1].shape
     if node.op.reducer is None or node.op.axis or 0 in update_axes(node):
         return None
-    fewest = greatest(_UPDATES_PER_PRIVATE_ELEMENT * size, _FEWEST_PRIVATE_UPDATES)
-    run = 1 << greatest(fewest // math.prod(others) - 1, 1).bit_length()
-    return plain(run) if steps >= _FEWEST_COPIES * run else None
+    size, steps, updates = math.prod(node.shape), node.args[1].shape[0], math.prod(node.args[1].shape)
+    copies = least(
+        updates // greatest(_UPDATES_PER_PRIVATE_ELEMENT * size, _FEWEST_PRIVATE_UPDATES), _MOST_COPIES
+    )
+    if updates <= _SHORT_ROW * math.prod(node.args[2].shape):  # finding its own would be half a thread's work
+        pays = updates >= 2 * greatest(size, _FEWEST_PRIVATE_UPDATES)
+    else:
+        pays = copies >= _FEWEST_COPIES
+    return -(-steps // greatest(copies // 2 * 2, 2)) if pays else None
 
 
 def _in_private_copies(node: Node, run: int) -> Node:
@@ -108,7 +134,8 @@ def _in_private_copies(node: Node, run: int) -> Node:
     x, updates, *positions = node.args
     folding, copies = Folding((node.op.reducer,), (updates.dtype,)), -(-updates.shape[0] // run)
     start = graph.broadcast(graph.constant(folding.identity[0], updates.dtype), (copies, *x.shape))
-    copy = graph.view(graph.ramp((copies,), (1,)), [graph.Along(0, repeat=run)], positions[0].shape)
+    copy = graph.apply(scatters.run_number, int64, graph.ramp(updates.shape[:1], (1,)), graph.constant(run))
+    copy = graph.spread(copy, (0,), positions[0].shape)
     filled = scatter(node.op._replace(start="copy"), start, updates, [copy, *positions])
     return _with_totals(node, *graph.fold(graph.Bags(folding, 0, False), [filled], x.shape))
 

@@ -88,7 +88,7 @@ def simplify_map(task: MapTask) -> MapTask:
 
 def simplify_scatter(task: ScatterTask) -> ScatterTask:
     """At least one axis is ordered. Those keep their order, and the others go by that of the updates."""
-    shape, program, ordered, is_in_place = task
+    shape, program, ordered, addressed, is_in_place = task
     accesses, gathered = program.accesses, gathered_axes(program)
     order = [axis for axis, size in enumerate(shape) if not is_short(size, 1)]
     dense = [access for access in accesses if access.slot is not None and len(access.terms) >= len(order)]
@@ -100,7 +100,7 @@ def simplify_scatter(task: ScatterTask) -> ScatterTask:
     )
     groups = groups if set(order) & set(ordered) else [[], *groups]
     ordered = tuple([axis for axis, group in enumerate(groups) if not group or group[0] in ordered])
-    return ScatterTask(sizes_of(groups, shape), regrouped(program, groups), ordered, is_in_place)
+    return ScatterTask(sizes_of(groups, shape), regrouped(program, groups), ordered, addressed, is_in_place)
 
 
 def simplify_windows(task: WindowTask) -> WindowTask:

@@ -64,3 +64,7 @@ class Machine(NamedTuple):
     def gathers(self, itemsize: int) -> bool:
         """Whether one instruction loads or stores a vector of such elements, each at its own address."""
         return "avx512bw" in self.features and itemsize in (4, 8)
+
+    def packs(self, itemsize: int) -> bool:
+        """Whether one instruction moves the chosen lanes of a vector of such elements to its start."""
+        return itemsize <= 8 and ("avx512bw" if itemsize >= 4 else "avx512vbmi2") in self.features
