@@ -36,13 +36,6 @@ def test_a_kind_that_lacks_a_rule_is_refused(rule):
         rules_of(int)(type("Partial", (Kind,), others))
 
 
-@pytest.mark.rows("torch-portable")
-def test_torch_has_every_routine(backend):
-    from xops_backends.libraries.torch.autograd import ROUTINES
-
-    assert set(ROUTINES) == set(graph.Routine)
-
-
 @pytest.mark.parametrize("name", BY_ANY_NAME)
 @pytest.mark.rows("numpy")
 def test_every_function_has_a_value_under_each_name(backend, name):

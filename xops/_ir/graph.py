@@ -7,7 +7,6 @@ its rules in a file of `xops._passes.kinds`.
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
@@ -236,22 +235,6 @@ class Folded(NamedTuple):
     channel: int
 
 
-class Routine(enum.Enum):
-    """What a backward pass asks of the array library, because no kernel does it."""
-
-    STORED = "(x): x, kept in memory rather than fused into its reader"
-    ADDED_AT = (
-        "(values, positions, shape, axes): zeros of shape, plus values at row-major positions within axes"
-    )
-
-
-class External(NamedTuple):
-    """The library's `routine` of the args and the `options`. It runs first, and gives an operand."""
-
-    routine: Routine
-    options: tuple[Hashable, ...] = ()
-
-
 NodeOp = (
     Input
     | Number
@@ -273,7 +256,6 @@ NodeOp = (
     | Bags
     | Ranks
     | Folded
-    | External
 )
 
 

@@ -48,10 +48,11 @@ def working_dtype(reducer: Reducer, x: Node, updates: Shape) -> DType:
     return float64 if drifts or x.dtype is float64 else float32
 
 
-def added_at(gradient: Node, shape: Shape, axis: int, positions: Sequence[Node]) -> Node:
-    """Zeros of `shape`, plus `gradient` where a take at `positions` read."""
-    x = zeros(shape, gradient.dtype)
-    return scatter(Scatter(axis, SUM), x, convert(gradient, working_dtype(SUM, x, gradient.shape)), positions)
+def into_zeros(op: Scatter, shape: Shape, updates: Node, positions: Sequence[Node]) -> Node:
+    """The result has the dtype of the `updates`."""
+    x = zeros(shape, updates.dtype)
+    working = working_dtype(op.reducer, x, updates.shape) if op.reducer else x.dtype
+    return scatter(op, x, convert(updates, working), positions)
 
 
 def narrowed(x: Node, dtype: DType) -> Node:

@@ -5,7 +5,6 @@ from xops._passes.kinds import (  # noqa: F401
     bags,
     checks,
     concat,
-    external,
     folded,
     leaves,
     ranks,

@@ -129,18 +129,6 @@ class ChunksLikeItsArgs(Kind):
         return False
 
 
-class ReplacedFirst(ChunksLikeItsArgs):
-    """A kind that a pass replaces before a graph runs."""
-
-    def evaluate(
-        self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
-    ) -> object:
-        raise AssertionError(f"{node.op} was to be replaced")
-
-    def lower(self, program: Lowerer, node: Node, index: Index) -> int:
-        raise AssertionError(f"{node.op} was to be replaced")
-
-
 class Fold(Kind):
     """A kind whose value is a list of channels, which only `Folded` nodes read. It is a task of its own."""
 

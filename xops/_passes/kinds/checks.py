@@ -17,7 +17,6 @@ from xops._passes.kinds.base import (
     ChunksLikeItsArgs,
     Lowerer,
     Parts,
-    ReplacedFirst,
     Steps,
     rules_of,
     same_op,
@@ -69,7 +68,15 @@ def _error_at(
 
 
 @rules_of(graph.Shortcut)
-class Shortcut(ReplacedFirst):
+class Shortcut(ChunksLikeItsArgs):
+    def evaluate(
+        self, xp: ArrayNamespace, node: Node, args: Sequence[Shaped], operands: Sequence[object]
+    ) -> object:
+        raise AssertionError("a shortcut is resolved before a graph runs")
+
+    def lower(self, program: Lowerer, node: Node, index: Index) -> int:
+        raise AssertionError("a shortcut is resolved before a graph runs")
+
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
         return known[node.args[1]]  # the quick way may read shifted views, which would make chunks uneven
 

@@ -13,6 +13,7 @@ from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, Value
 from xops._ir.program import Instruction
 from xops._ir.scatters import counts_up, followed_axis
+from xops._ir.sums import SUM
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped, attached
 from xops._passes.kinds.base import (
     Backward,
@@ -75,7 +76,7 @@ class Take(Kind):
 
     def gradients(self, node: Node, gradient: Node, backward: Backward) -> Parts:
         source, *positions = node.args
-        yield source, scatters.added_at(gradient, source.shape, node.op.axis, positions)
+        yield source, scatters.into_zeros(graph.Scatter(node.op.axis, SUM), source.shape, gradient, positions)
 
     def cuts(self, node: Node, known: Mapping[Node, Cuts]) -> Cuts:
         (source, *positions), axis = node.args, node.op.axis

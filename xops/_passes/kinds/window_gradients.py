@@ -12,19 +12,21 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xops._ir import graph
+from xops._ir import graph, movement, scatters
 from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_, int32, int64
 from xops._ir.element import element, flat
 from xops._ir.functions import below, call, where
-from xops._ir.graph import Along, External, Node, Routine, Shape
+from xops._ir.graph import Along, Node, Scatter, Shape
 from xops._ir.namespace import Namespace, Value
+from xops._ir.sums import SUM
 from xops._ir.windows import Window, dividing
 from xops._passes.kinds.base import (
     added_up,
 )
 
 MOST_READERS = 4  # windows that an element collects from; more would make too long a kernel
+_ADDING = Scatter(0, SUM)
 
 Windows = Sequence[Window | None]
 
@@ -129,9 +131,16 @@ def _only_every(x: Node, steps: Sequence[int]) -> Node:
     return x
 
 
-def added_at(values: Node, positions: Node, shape: Shape, axes: Sequence[int]) -> Node:
+def added_at(values: Node, positions: Node, shape: Shape, axes: Sequence[int], op: Scatter = _ADDING) -> Node:
     """Zeros of `shape`, plus `values` at their row-major `positions` within `axes`."""
-    return Node(External(Routine.ADDED_AT, (shape, tuple(axes))), (values, positions), shape, values.dtype)
+    first, kept = min(axes), [axis for axis in range(len(shape)) if axis not in axes]
+    order, sizes = [*kept[:first], *axes, *kept[first:]], [shape[axis] for axis in kept]
+    places = [graph.coordinate(values.shape, axis) for axis in kept]
+    places.insert(first, convert(positions, int64))
+    sizes.insert(first, math.prod([shape[axis] for axis in axes]))
+    added = scatters.into_zeros(op, tuple(sizes), values, places)
+    added = movement.reshaped(added, tuple([shape[axis] for axis in order]))
+    return movement.transposed(added, [order.index(axis) for axis in range(len(shape))])
 
 
 def ramp_of(positions: Node) -> Node:
@@ -141,11 +150,12 @@ def ramp_of(positions: Node) -> Node:
 
 def added_at_winners(fold: Node, gradient: Node, winners: Node, may_have_none: bool) -> Node:
     ramp = ramp_of(fold.args[1])
-    if may_have_none:
-        has_winner = call("not_equal", bool_, winners, graph.constant(ramp.dtype.max, winners.dtype))
-        gradient = where(has_winner, gradient, graph.constant(0.0, gradient.dtype))
-        winners = where(has_winner, winners, graph.constant(0, winners.dtype))
-    return added_at(gradient, winners, ramp.shape, [axis for axis, step in enumerate(ramp.op.steps) if step])
+    axes = [axis for axis, step in enumerate(ramp.op.steps) if step]
+    is_plain = type(fold.op) is graph.Windows  # a stencil's padding may repeat any element
+    are_apart = is_plain and all(not w.adaptive and w.span <= w.stride for w in fold.op.windows if w)
+    # A window with no winner gives a position past the end.
+    op = Scatter(0, None if are_apart else SUM, drops=may_have_none)
+    return added_at(gradient, winners, ramp.shape, axes, op)
 
 
 def _transposed(w: Window) -> _Transposed:
@@ -165,8 +175,7 @@ def _lengthened(x: Node, axis: int, size: int) -> Node:
     position, last = graph.ramp((size,), (1,)), graph.constant(x.shape[axis] - 1)
     taken = graph.take(x, axis, [call("minimum", int64, position, last)])
     inside = graph.spread(call("less_equal", bool_, position, last), (axis,), taken.shape)
-    longer = where(inside, taken, graph.constant(0.0, x.dtype))
-    return Node(External(Routine.STORED), (longer,), longer.shape, longer.dtype)
+    return scatters.stored(where(inside, taken, graph.constant(0.0, x.dtype)))
 
 
 @element(flat)

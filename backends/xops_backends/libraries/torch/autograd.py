@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
 
 from xops._ir import shortcuts
 from xops._ir.element import Unsupported
-from xops._ir.graph import Routine, Shape, Shortcut
+from xops._ir.graph import Shape, Shortcut
 from xops._runtime.control import BACKWARD, current_route, route, routed
 from xops._runtime.dispatch import identify, run, run_identified
 from xops._runtime.library import Library, Sizes, Words
@@ -183,7 +183,7 @@ class _Kernels(torch.autograd.Function):  # type: ignore[misc]
             words: Words = []
             identity = identify(call.library, operands, (), words)
             if identity == call.backward or _is_one_call(call, operands, identity):
-                found = run_identified(call.training.step(0), operands, *identity, words)
+                found = run_identified(call.training.backward, operands, *identity, words)
             else:
                 found = _gradients(call, operands, _is_plain(call, seeds))
         finally:
@@ -207,8 +207,8 @@ def _is_one_call(call: _Call, operands: Sequence[Any], identity: Identity) -> bo
         if dtype and x is not None and (x.shape != shape or x.dtype is not dtype):
             now = [node_for(*pair) for pair in enumerate(operands)]
             check_operands(filter(None, call.training.nodes(call.shapes)[slot : slot + 1]), now)
-    (first, *others), seed = call.outline.steps, operands[len(call.shapes)]
-    if others or set(first.sources) != {None} or call.orders or not _is_row_major(seed):
+    seed = operands[len(call.shapes)]
+    if set(call.outline.sources) != {None} or call.orders or not _is_row_major(seed):
         return False
     is_whole = all(x is not None for x, dtype in zip(operands, call.dtypes) if dtype)
     if identity[0] is None or not is_whole or not _is_plain(call, [seed]):
@@ -218,23 +218,19 @@ def _is_one_call(call: _Call, operands: Sequence[Any], identity: Identity) -> bo
 
 
 def _gradients(call: _Call, operands: list[Argument], keeps_layouts: bool) -> list[Argument]:
-    """`operands` are the call's, the seeds and the winners. A tensor that no step reads may be None."""
+    """`operands` are the call's, the seeds and the winners. A tensor that is not read may be None."""
     seed: torch.Tensor = operands[len(call.shapes)]
-    for number, (external, sources, read) in enumerate(call.outline.steps):
-        computed = iter(())
-        if None in sources:
-            given, outs = list(operands), None
-            for slot, dtype in enumerate(call.dtypes):
-                if dtype and slot not in read:
-                    given[slot] = call.blank(slot, seed)
-            if keeps_layouts and not external and (call.orders or not _is_row_major(seed)):
-                slots = [slot for slot, source in zip(call.outline.slots, sources) if source is None]
-                outs = tuple([_empty_like(call, slot, seed.device) for slot in slots])
-            computed = iter(run(call.training.step(number), given, outs))
-        values = [next(computed) if source is None else operands[source] for source in sources]
-        if external:
-            operands.append(ROUTINES[external.routine](*values, *external.options))
-    return values
+    outline, computed = call.outline, iter(())
+    if None in outline.sources:
+        given, outs = list(operands), None
+        for slot, dtype in enumerate(call.dtypes):
+            if dtype and slot not in outline.saved:
+                given[slot] = call.blank(slot, seed)
+        if keeps_layouts and (call.orders or not _is_row_major(seed)):
+            slots = [slot for slot, source in zip(outline.slots, outline.sources) if source is None]
+            outs = tuple([_empty_like(call, slot, seed.device) for slot in slots])
+        computed = iter(run(call.training.backward, given, outs))
+    return [next(computed) if source is None else operands[source] for source in outline.sources]
 
 
 def _is_row_major(x: torch.Tensor) -> bool:
@@ -245,23 +241,3 @@ def _empty_like(call: _Call, slot: int, device: torch.device) -> torch.Tensor:
     shape = call.shapes[slot]
     order = call.orders.get(slot, range(len(shape)))
     return torch.empty_permuted(shape, tuple(order), dtype=call.dtypes[slot], device=device)
-
-
-def _added_at(
-    values: torch.Tensor, positions: torch.Tensor, shape: Shape, axes: tuple[int, ...]
-) -> torch.Tensor:
-    # The memory order of `positions`, which is the input's, but with the pooled axes side by side.
-    kept = sorted(set(range(len(shape))) - set(axes), key=lambda axis: -positions.stride(axis))
-    first = sum(positions.stride(axis) > max(map(positions.stride, axes)) for axis in kept)
-    order = [*kept[:first], *axes, *kept[first:]]
-    outer, inner = [shape[axis] for axis in kept[:first]], [shape[axis] for axis in kept[first:]]
-    values, positions = (x.permute(order).reshape(*outer, -1, *inner) for x in (values, positions))
-    zeros = values.new_zeros((*outer, math.prod(shape[axis] for axis in axes), *inner))
-    added = zeros.scatter_add_(first, positions.long(), values).view([shape[axis] for axis in order])
-    return added.permute([order.index(axis) for axis in range(len(shape))])
-
-
-ROUTINES: dict[Routine, Callable[..., torch.Tensor]] = {
-    Routine.STORED: lambda x: x,
-    Routine.ADDED_AT: _added_at,
-}

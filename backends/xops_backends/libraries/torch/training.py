@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,39 +9,31 @@ from xops._ir import cast_rules, graph, shortcuts
 from xops._ir.dtypes import DType, int64
 from xops._ir.element import Unsupported
 from xops._ir.folds import Gradient
-from xops._ir.graph import External, Node, NodeOp, Shape
-from xops._ir.rewriting import as_input, is_fold, rewritten
+from xops._ir.graph import Node, NodeOp, Shape
+from xops._ir.rewriting import as_input, is_fold
 from xops._passes.differentiable import differentiable, on_the_way
 from xops._passes.gradients import gradients, varying
 from xops._runtime.definitions import Definition
 
 
-class Step(NamedTuple):
-    """Some values of a backward pass, which are the args of an `external` routine, or the gradients.
-
-    Its operands are the call's, the gradients of the results, the winners, and what earlier routines gave.
-    """
-
-    external: External | None
-    sources: tuple[int | None, ...]  # for each value the operand that it is, or None if it is computed
-    read: frozenset[int]
-
-
 class Outline(NamedTuple):
-    """How the passes fit together for some shapes."""
+    """How the passes fit together for some shapes.
+
+    The operands of the backward pass are the call's, the gradients of the results, and the winners.
+    """
 
     results: int  # of the call; the forward pass may give more
     varying: tuple[int, ...]  # the results that have a gradient
     winners: tuple[int, ...]  # the results that say where each maximum was
     slots: tuple[int, ...]  # the operands that get a gradient
-    steps: tuple[Step, ...]
-    saved: tuple[int, ...]  # the arrays among the operands that any step reads
+    sources: tuple[int | None, ...]  # for each gradient the operand that it is, or None if it is computed
+    saved: tuple[int, ...]  # the arrays among the call's operands that the backward pass reads
 
 
 class _Graphs(NamedTuple):
     outline: Outline
     forward: list[Node]
-    steps: list[list[Node]]  # what each computes
+    backward: list[Node]
 
 
 class Training:
@@ -62,8 +53,7 @@ class Training:
     ) -> None:
         self.definition, self.kinds, self._slots = definition, kinds, slots
         self._innermost, self._checks = innermost, checks
-        self.forward = _Pass(self, None)
-        self.step = functools.cache(functools.partial(_Pass, self))
+        self.forward, self.backward = _Pass(self, is_forward=True), _Pass(self, is_forward=False)
 
     def nodes(self, shapes: Sequence[Shape]) -> list[Node | None]:
         return [kind and Node(kind[0], (), shape, kind[1]) for kind, shape in zip(self.kinds, shapes)]
@@ -97,16 +87,12 @@ class Training:
         found = gradients(
             [results[i] for i in smooth], seeds, self._slots, dict(zip(argmaxes, saved)), self._innermost
         )
-        parts = _between_externals(list(found.values()), count + len(saved))
-        steps = tuple(_step(*part) for part in parts)
-        computed = [[node for node in values if type(node.op) is not graph.Input] for _, values in parts]
-        read = [
-            x.op.slot
-            for x in given
-            if x and type(x.op) is graph.Input and any(x.op.slot in s.read for s in steps)
-        ]
-        outline = Outline(len(exact), smooth, winners, tuple(found), steps, tuple(read))
-        return _Graphs(outline, results, computed)
+        values = list(found.values())
+        sources = tuple(node.op.slot if type(node.op) is graph.Input else None for node in values)
+        read = {node.op.slot for node in graph.in_order(values) if type(node.op) is graph.Input}
+        kept = tuple(slot for slot in range(len(given)) if slot in read)
+        outline = Outline(len(exact), smooth, winners, tuple(found), sources, kept)
+        return _Graphs(outline, results, [node for node in values if type(node.op) is not graph.Input])
 
 
 def check_gain(results: Sequence[Node], slots: Sequence[int]) -> None:
@@ -119,14 +105,12 @@ def check_gain(results: Sequence[Node], slots: Sequence[int]) -> None:
 
 
 class _Pass:
-    """The forward pass if `step` is None, and else that step of the backward pass."""
-
-    def __init__(self, training: Training, step: int | None) -> None:
-        self._training, self._step, self.name = training, step, training.definition.name
+    def __init__(self, training: Training, is_forward: bool) -> None:
+        self._training, self._is_forward, self.name = training, is_forward, training.definition.name
 
     def define(self, *given: Node | None) -> tuple[Node, ...]:
         graphs = self._training.graphs(given[: len(self._training.kinds)])
-        return tuple(graphs.forward if self._step is None else graphs.steps[self._step])
+        return tuple(graphs.forward if self._is_forward else graphs.backward)
 
 
 def _add_winners(results: list[Node], fold: Node) -> int:
@@ -137,23 +121,3 @@ def _add_winners(results: list[Node], fold: Node) -> int:
             return number
     results.append(Node(graph.Folded(1), (fold,), fold.shape, fold.args[1].dtype))
     return len(results) - 1
-
-
-def _between_externals(results: Sequence[Node], count: int) -> list[tuple[External | None, Sequence[Node]]]:
-    """Each `External` with its args, and then the `results`. Each one's value joins the `count` operands."""
-    parts: list[tuple[External | None, Sequence[Node]]] = []
-
-    def as_operand(node: Node) -> Node:
-        if type(node.op) is not External:
-            return node
-        parts.append((node.op, node.args))
-        return as_input(node, count + len(parts) - 1)
-
-    last = rewritten(results, as_operand)
-    return [*parts, (None, last)]
-
-
-def _step(external: External | None, values: Sequence[Node]) -> Step:
-    leaves = [node for node in graph.in_order(values) if type(node.op) in (graph.Input, graph.Number)]
-    sources = tuple(node.op.slot if type(node.op) is graph.Input else None for node in values)
-    return Step(external, sources, frozenset(node.op.slot for node in leaves))
