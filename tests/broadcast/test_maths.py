@@ -177,13 +177,13 @@ def test_angles_nearest_to_multiples_of_a_quarter_turn(backend, name):
     check(backend, name, np.array([252.89821, 4.712389, 21999384576, 16367173 * 2.0**72, 1], "float32"))
 
 
-@pytest.mark.rows("numpy-kernel", "cuda-host")  # glibc's cos misses the third by 8 ULP
+@pytest.mark.rows("numpy-kernel", "cuda-host", "cupy-kernel")  # glibc's cos misses the third by 8 ULP
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 def test_float64_angles_nearest_to_multiples_of_a_quarter_turn(backend, name):
     check(backend, name, np.array([45.553093477052, 14461176.67027838, 6381956970095103 * 2.0**797, 1e22, 1]))
 
 
-@pytest.mark.rows("numpy-kernel", "cuda-host")
+@pytest.mark.rows("numpy-kernel", "cuda-host", "cupy-kernel")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_exp2(backend, dtype, seeds):
     rng, info = np.random.default_rng(seeds[0]), np.finfo(dtype)
@@ -219,7 +219,7 @@ def test_one_number_as_the_base_or_the_exponent(backend, dtype):
         backend.check(compute(backend, "pow", np.array(number), x), compute(backend, "pow", whole, x))
 
 
-@pytest.mark.rows("numpy-kernel", "cuda-host")
+@pytest.mark.rows("numpy-kernel", "cuda-host", "cupy-kernel")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_remainders_of_near_multiples_and_by_subnormals(backend, dtype, seeds):
     rng, info = np.random.default_rng(seeds[0]), np.finfo(dtype)

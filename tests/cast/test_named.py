@@ -118,7 +118,7 @@ def test_codes_equal_ggufs(backend, name):
     )
 
 
-@pytest.mark.rows("numpy", "cuda-host")
+@pytest.mark.rows("numpy", "cuda-host", "cupy-kernel")
 @each_format
 def test_gathers_bags_pools_and_fused_functions_read_it(backend, name):
     x, rows = weights((6, 128)), np.array([[4, 0], [5, 5]])

@@ -44,7 +44,7 @@ def test_there_and_back(backend, name):
     check_qarray(backend, q, oracle.quantize(x, quantization), quantization)
 
 
-@pytest.mark.rows("numpy", "torch-portable", "cuda-host")
+@pytest.mark.rows("numpy", "torch-portable", "cuda-host", "cupy-kernel")
 @pytest.mark.parametrize("name", TYPES)
 def test_gathers_and_pools_give_what_the_real_values_do(backend, name):
     codes, quantization = drawn(name)

@@ -22,7 +22,6 @@ STREAMS = "tests/cuda/test_streams.py"
 NEW_SIZES = "tests/cuda/test_new_sizes.py"
 GRACE = 4  # seconds in which a step that is out of time may report what it has found
 SETTINGS = {
-    "CUPY_NVRTC_USE_PCH": "1",
     "JAX_PLATFORMS": "cpu",  # collecting the tests imports JAX, which must not reserve the GPU's memory
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
 }

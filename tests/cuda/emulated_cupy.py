@@ -3,9 +3,11 @@
 CuPy and its compiler NVRTC are real. Their PTX goes to the runner, and their calls of CUDA to the stand-in.
 """
 
+import atexit
 import ctypes
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -45,15 +47,24 @@ def _sort_with_numpy(thrust):
     thrust.sort, thrust.argsort = sort, argsort
 
 
+def _precompile_headers(nvrtc):
+    """That saves most of each compilation. CuPy's own option would leave the files in the current folder."""
+    folder, compile_program = tempfile.TemporaryDirectory(), nvrtc.compileProgram
+    atexit.register(folder.cleanup)
+    added = "--pch", f"--pch-dir={folder.name}", "--pch-messages=false"
+    nvrtc.compileProgram = lambda program, options: compile_program(program, (*options, *added))
+
+
 def _install():
     _redirect_cuda()
-    os.environ["CUPY_COMPILE_WITH_PTX"] = os.environ["CUPY_NVRTC_USE_PCH"] = "1"
+    os.environ["CUPY_COMPILE_WITH_PTX"] = "1"
     os.environ["CUPY_ACCELERATORS"] = ""  # CUB is machine code too; without it CuPy has kernels of its own
     os.environ.setdefault("CUPY_CACHE_DIR", str(Path(__file__).parents[2] / "build/cupy"))
     import cupy
 
     cupy.cuda.set_allocator(None)  # without a pool, the runner knows where each array ends
     _sort_with_numpy(cupy.cuda.thrust)
+    _precompile_headers(cupy.cuda.compiler.nvrtc)
     own = driver.Driver(GPU)
     driver.system_driver = lambda: own
 

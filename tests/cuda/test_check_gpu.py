@@ -42,8 +42,9 @@ def test_the_commands_select_their_tests_with_no_other_packages(tmp_path, monkey
     commands = {"shard": rows["torch-cuda-kernel 4 of 4"], "sanitizer": rows["compute-sanitizer"][2:]}
     for name, command in commands.items():
         commands[name] = [*(word.replace("torch-cuda", "cuda-host") for word in command), "--collect-only"]
+    commands["benchmark"] = [*check_gpu.stages(1)[-1][1]["benchmark"], "--help"]
     outcomes = check_gpu.run_stage(300, commands, tmp_path)
-    shard, families = ((tmp_path / f"{name}.log").read_text("utf-8") for name in commands)
-    assert set(outcomes.values()) == {"passed"}, shard[-2000:]
+    shard, families, benchmark = ((tmp_path / f"{name}.log").read_text("utf-8") for name in commands)
+    assert set(outcomes.values()) == {"passed"}, shard[-2000:] + benchmark[-2000:]
     assert families.count("::") == families.count("::test_family[") == len(FAMILIES)
     assert shard.count("::test_family[") in (len(FAMILIES) // 4, len(FAMILIES) // 4 + 1)

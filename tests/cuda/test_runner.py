@@ -48,6 +48,7 @@ def results(body, values=None):
         ("cvt.rzi.s32.f32 %y, 0f7FC00000", 0),  # NaN
         ("cvt.rzi.u64.f32 %y, 0f7FC00000", 2**63),
         ("cvt.rzi.u8.f64 %y, 0d4072C00000000000", 255),  # 300
+        ("cvt.rzi.s64.f64 %y, 0d43DFFFFFFFFFFFFF", 2**63 - 1024),
         ("cvt.rn.f32.u64 %y, 0x8000008000000001", 0x5F000001),  # just past a tie, which a double would hide
         ("cvt.rz.f16.f32 %y, 0f47C35000", 0x7BFF),  # 100,000
         ("add.rp.f32 %y, 0f3F800000, 0f00000001", 0x3F800001),

@@ -16,7 +16,7 @@ from tests.oracle import ranks
 
 NAN, INF = np.nan, np.inf
 on_the_cpu = pytest.mark.rows("numpy-kernel")
-on_kernels = pytest.mark.rows("numpy-kernel", "cuda-host-kernel")
+on_kernels = pytest.mark.rows("numpy-kernel", "cuda-host", "cupy-kernel")
 
 
 def test_against_the_oracle(backend, seeds):

@@ -19,7 +19,7 @@ SCIPY_MODES = {"edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "
 on_numpy = pytest.mark.rows("numpy")
 
 
-@pytest.mark.rows("numpy", "cuda-host")
+@pytest.mark.rows("numpy", "cuda-host", "cupy-kernel")
 @pytest.mark.parametrize(("mode", "size"), [*zip(SCIPY_MODES, (3, 51, 9, 15))])
 def test_weights_are_scipys_correlation(backend, mode, size):
     ndimage, x = pytest.importorskip("scipy.ndimage"), IMAGE.astype("float32")

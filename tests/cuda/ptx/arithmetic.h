@@ -210,9 +210,9 @@ static u64 from_integer(const Instruction *in, u64 x) {
 static u64 to_integer(const Instruction *in, double x) {
     Type to = in->result;
     if (x != x) return in->type.bits == 64 || to.bits == 64 ? 1ull << (to.bits - 1) : 0;
-    u64 most = ones(to.bits - (to.kind == SIGNED));
-    s64 lowest = to.kind == SIGNED ? ~most : 0;
-    return x >= (double)most ? most : x <= lowest ? (u64)lowest : x < 0 ? (u64)(s64)x : (u64)x;
+    int digits = to.bits - (to.kind == SIGNED);
+    s64 lowest = to.kind == SIGNED ? ~ones(digits) : 0;
+    return x >= ldexp(1, digits) ? ones(digits) : x <= lowest ? (u64)lowest : x < 0 ? (u64)(s64)x : (u64)x;
 }
 
 static u64 converted(const Instruction *in, u64 a) {
