@@ -93,6 +93,23 @@ def test_weights(backend, seeds):
     check_all(backend, [random_filter(seed, ("sum", "mean")[seed % 2], "weights") for seed in seeds[::5]])
 
 
+@pytest.mark.parametrize("line", [(1, 2, 1), (1, 4, 6, 4, 1)])
+def test_a_binomial_blur_of_bright_bytes(backend, line):
+    """Its sums fill 16 bits, and many of its means are ties."""
+    x = draw.generator(0, "bright").choice(np.uint8([0, 127, 255, 255, 255]), (9, 23, 3))
+    x[:5, :9] = 255
+    borders = {"pad_mode": "reflect"}, {"pad_mode": "constant", "pad_value": 255}, {}
+    options = {"weights": (line, line), "axes": (0, 1), "stride": 1, "padding": "same", "dtype": "uint8"}
+    check_all(backend, [Call("pool", x, "mean", **options, **border) for border in borders])
+
+
+@pytest.mark.parametrize(("window", "stride"), [((9, 3), 1), ((8, 2), (3, 2)), ((8, 2), 11), ((2, 9, 2), 1)])
+def test_tall_sums_of_integers(backend, window, stride):
+    """The kernel takes the difference of two running totals, which wrap in so many rows."""
+    x = draw.generator(0, "tall").integers(200, 256, (3, 90, 5)[-len(window) :], "uint8")
+    check_all(backend, [Call("pool", x, "sum", window, stride=stride, padding="same", pad_mode="reflect")])
+
+
 @functools.cache
 def random_adaptive_pool(seed):
     rng = draw.generator(seed, "adaptive validity")

@@ -52,7 +52,7 @@ class Mean(Sum):
             return convert(mean, uint64, overflow="wrap") if x.dtype is uint64 else mean
         if not target.is_float and (count := _count_among(groups, _SHIFTED_COUNTS)):
             total = sums.integer_total(x, groups)
-            return graph.apply(_shifted_quotient, total.dtype, total, options=(count,))
+            return graph.apply(shifted_quotient, total.dtype, total, options=(count,))
         if not target.is_float and x.dtype is uint8 and (count := _count_among(groups, _SCALED_COUNTS)):
             return graph.apply(_scaled_quotient, int16, sums.integer_total(x, groups), options=(count,))
         is_small = reach < (_EXACT_IN_FLOAT32 if target is float32 else _TIES_IN_FLOAT32)
@@ -69,7 +69,7 @@ def _count_among(groups: Groups, counts: Sequence[int]) -> int | None:
 
 
 @element(flat)
-def _shifted_quotient(xp: Namespace, total: Value, count: int) -> Value:
+def shifted_quotient(xp: Namespace, total: Value, count: int) -> Value:
     """Rounded half to even. The dtype that holds a power of two of integers has room for the half."""
     bits = count.bit_length() - 1
     return (total + (count // 2 - 1) + (total >> bits & 1)) >> bits
@@ -80,7 +80,7 @@ def _scaled_quotient(xp: Namespace, total: Value, count: int) -> Value:
     """The mean of an odd `count` of bytes, which has no tie, from the upper half of a 16-bit product."""
     bits = 14 + count.bit_length()
     product = xp.astype(total + count // 2, int32) * -(-(1 << bits) // count)
-    return xp.astype(product >> 16, int16) >> bits - 16
+    return xp.rounded(xp.astype(product >> 16, int16)) >> bits - 16
 
 
 def _of_floats(x: Node, groups: Groups, request: Request) -> Node:

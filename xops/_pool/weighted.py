@@ -8,11 +8,13 @@ import numpy as np
 
 from xops._ir import graph, sums
 from xops._ir.conversions import comparable, constant, convert
-from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64
+from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64, uint8
+from xops._ir.element import element, flat
 from xops._ir.folds import Folding, Groups
 from xops._ir.functions import call, where
 from xops._ir.graph import Node
-from xops._ir.means import float_for, snapped_quotient
+from xops._ir.means import float_for, shifted_quotient, snapped_quotient
+from xops._ir.namespace import Namespace, Value
 from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.reducers import reduced
 from xops._ir.sums import SUM
@@ -22,6 +24,7 @@ from xops._pool.graphs import are_whole, counting_padding, steady_element
 from xops._pool.stencils import separated
 
 _TIES_IN_FLOAT32 = 1 << 22  # below this total, a quotient is never rounded onto a tie or off one
+_MOST_16_BIT_GAIN = 256
 _LEAST_SEEN = 2.0**-100  # a weight from here on is not lost in a sum of nothing else
 _FLOAT32_WEIGHTS = 2.0**40  # within this factor of 1, products of a few stay far inside its range
 
@@ -50,6 +53,14 @@ def weighted(
     if are_integers and dtype and dtype.is_integer and not is_mean:  # it saturates, however large the sum
         groups = Groups(around.fold, [], int(gain), int(gain), graph.constant(1))
         return reduced(values, SUM, groups, dtype), None
+    if (
+        are_integers
+        and is_mean
+        and target.is_integer
+        and not present
+        and _fits_16_bits(x, around, include_pad)
+    ):
+        return convert(_shifted_mean(values, around, int(gain)), target), None
     if are_integers and (reach < 2**63 or not (dtype or is_mean)):
         adding = next((exact for exact in (int16, int32) if reach <= exact.max), int64)
         result = _sums(around, convert(values, adding, overflow="wrap"))[0]
@@ -76,6 +87,32 @@ def weighted(
             tolerance = constant((depth + 4) * float(np.finfo(working.numpy).eps) / 2, working)
             result = graph.apply(snapped_quotient, working, total, nonzero, own, own, tolerance)
     return convert(result, target, "half_even" if target.is_integer else None), divisor if tells else None
+
+
+def _fits_16_bits(x: Node, around: Neighbourhoods, include_pad: bool) -> bool:
+    """Whether the weights of bytes always add up to one small power of two, as a binomial filter's do."""
+    assert around.taps
+    factors = around.taps.factors
+    if x.dtype is not uint8 or any(
+        factor.min() < 0 or factor.max() > _MOST_16_BIT_GAIN for factor in factors
+    ):
+        return False
+    gain = math.prod([int(factor.sum()) for factor in factors])
+    return (
+        1 < gain <= _MOST_16_BIT_GAIN and gain.bit_count() == 1 and are_whole(around.over_padded, include_pad)
+    )
+
+
+def _shifted_mean(x: Node, around: Neighbourhoods, gain: int) -> Node:
+    """Twice as many lanes as int32 gives, and no division."""
+    (total,) = _sums(around, convert(x, int16))
+    return graph.apply(_wrapped_quotient, int16, total, options=(gain,))
+
+
+@element(flat)
+def _wrapped_quotient(xp: Namespace, total: Value, count: int) -> Value:
+    """Of a total that fits uint16, and so may have wrapped. Less 2**15, it is in range."""
+    return shifted_quotient(xp, total ^ -(1 << 15), count) + (1 << 15) // count
 
 
 def _accumulator(source: DType, target: DType, taps: Taps) -> DType:

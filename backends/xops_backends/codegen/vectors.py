@@ -54,7 +54,8 @@ class Vectors:
         return False
 
     def rounded(self, x: Vec) -> Vec:
-        return x
+        """LLVM merges no floats. But a shift that it merges hides a 16-bit product's upper half."""
+        return x if x.is_float or x.lanes % 4 or self.builder.machine.is_gpu else fenced(x)
 
     def bitcast(self, x: Vec, dtype: DType) -> Vec:
         return self._cast("bitcast", x, dtype)

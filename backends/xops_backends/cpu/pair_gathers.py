@@ -227,7 +227,7 @@ class _Copies:
         self._limits = [int32.max // len(self._steps) // (k.xp.abs(step) + 1) for step in self._steps]
 
     def note(self, values: dict[int, Vec], point: Vec) -> Vec:
-        """Keep the offsets of a vector of points, and tell which of its pairs are not adjacent or lie too far on."""
+        """Keep the offsets from `point` on, and tell which pairs are not adjacent, or lie too far on."""
         xp, found, faults = self._k.xp, [], []
         for number in self._pair.loads:
             args, parts = self._program.instructions[number].args, []

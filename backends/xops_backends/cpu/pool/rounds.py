@@ -59,16 +59,20 @@ class Rounds:
         """The stretch at `at`, with the identity for padding."""
         tile, b, (low, high) = self.tile, self.tile.b, self.bounds
         found, end = Carried(self, self.identities(self._depth)), at + self.stretch
-        is_inside = (at >= low) & (end <= high)
-        with b.when(is_inside):
-            found.set(_read(self._whole(at), self.step.read))
-        if self.stretch > 1:
-            with b.when(~is_inside), b.when((end > low) & (at < high)):
+
+        def read_edge() -> None:
+            if self.stretch == 1:
+                return
+            with b.when((end > low) & (at < high)):
                 buffers = [Buffer(tile.xp, identity) for identity in self.identities(self._depth + 1)]
                 with b.loop(tile.xp.maximum(at, low), tile.xp.minimum(end, high), self.pixels) as first:
                     for buffer, value in zip(buffers, self.leading(self.step.read, first, high - first)):
                         buffer.put((first - at) * self._channels, value)
                 found.set(self.moved([x.get(0, self._depth * self._width) for x in buffers], self._dealt))
+
+        b.either(
+            (at >= low) & (end <= high), lambda: found.set(_read(self._whole(at), self.step.read)), read_edge
+        )
         return self._rounds(found.get())
 
     def keep(self, at: Vec, count: Vec, stretch: Sequence[Values]) -> None:
@@ -79,15 +83,17 @@ class Rounds:
             for site, *vectors in zip(sites, *[_cut(value, sites[0].width) for value in values]):
                 self.step.keep(site, vectors)
 
-        with b.when(count >= self.stretch):
+        def write_some() -> None:
+            in_order = self.moved(held.get(), [self._dealt.index(pixel) for pixel in range(self.stretch)])
+            buffers = [Buffer(self.tile.xp, value) for value in in_order]
+            with b.loop(0, count, self.pixels) as first:
+                one = [buffer.get(first * self._channels, self._width) for buffer in buffers]
+                write(self._sites(at + first, count - first), one)
+
+        if self.stretch == 1:
             write(self._whole(at), held.get())
-        if self.stretch > 1:
-            with b.when(count < self.stretch):
-                in_order = self.moved(held.get(), [self._dealt.index(pixel) for pixel in range(self.stretch)])
-                buffers = [Buffer(self.tile.xp, value) for value in in_order]
-                with b.loop(0, count, self.pixels) as first:
-                    one = [buffer.get(first * self._channels, self._width) for buffer in buffers]
-                    write(self._sites(at + first, count - first), one)
+        else:
+            b.either(count >= self.stretch, lambda: write(self._whole(at), held.get()), write_some)
 
     def scanned(self, stretch: Sequence[Values], total: Carried, backward: bool) -> list[Values]:
         """Each pixel folded with `total` and those before it, or after. `total` then takes in all of them."""

@@ -92,9 +92,18 @@ class Scanned(Sliding):
             rounds.put(at, rounds.scanned(rounds.read(start + at), total, backward=True))
 
         total = Carried(rounds, self._core(tile, rounds, start + rounded, last))
+        # A scan and then a division make a chain too long for the processor to overlap with the next.
+        finishes_later = self.pixels > 1 and self.depth == 1 and len(tile.identities) > 1
         with b.loop(0, count, stretch) as at:
             prefixes = rounds.scanned(rounds.read(last + at), total, backward=False)
-            rounds.keep(leader + at, count - at, list(map(tile.fold, zip(rounds.get(at), prefixes))))
+            windows = list(map(tile.fold, zip(rounds.get(at), prefixes)))
+            if finishes_later:
+                rounds.put(at, windows)
+            else:
+                rounds.keep(leader + at, count - at, windows)
+        if finishes_later:
+            with b.loop(0, count, stretch) as at:
+                rounds.keep(leader + at, count - at, rounds.get(at))
 
     def _core(self, tile: Tile, rounds: Rounds, start: Vec, stop: Vec) -> Values:
         """The fold of the taps that all the windows of a group have, in every pixel of a round."""

@@ -14,6 +14,7 @@ MOST_UNROLLED = 12  # terms, whose addresses and weights then stay in registers
 _ROWS_TOGETHER = 4  # results that share each load, where loads would otherwise bound the pass
 _COST_OF_A_PASS = 1  # beyond its terms, and in terms
 _COST_OF_A_SHIFTED_ROW = 1.5  # of the ring, whose vectors straddle cache lines
+_LEAST_SUBTRACTED = 8  # rows, from which the difference of two running totals is quicker
 _MOST_WIDENING = 4  # how many times longer one pass may make a run
 
 
@@ -60,13 +61,23 @@ class Plan(NamedTuple):
     entering: list[Pass]  # within the slot of a row that was just loaded
     down: Pass  # from the ring into the spare slots
     across: list[Pass]  # within a spare slot
+    lead: int = 0  # how many of the rows lie before the first window
 
 
 @functools.lru_cache(64)
 def planned(
-    taps: Taps, pooled: Sequence[int], rows: Spacing, line: Spacing, is_idempotent: bool, skips_zeros: bool
+    taps: Taps,
+    pooled: Sequence[int],
+    rows: Spacing,
+    line: Spacing,
+    is_idempotent: bool,
+    skips_zeros: bool,
+    subtracts: bool,
 ) -> Plan:
-    """`pooled` are the axes of `taps` that have a window, from the outermost in memory."""
+    """`pooled` are the axes of `taps` that have a window, from the outermost in memory.
+
+    A fold `subtracts` if it is a sum of integers, which is exact even where it wraps.
+    """
     factors = _in_three_axes(taps, pooled)
     planes, height, width = np.broadcast_shapes(*[factor.shape for factor in factors])
     span = (width - 1) * line.dilation + 1
@@ -90,6 +101,20 @@ def planned(
         across, spare, along = _of_rows(wide, line, phases, extra, is_idempotent, skips_zeros)
         across.append(Pass([Terms([term for _, term in along])], spare))
         slot, spare, reach, copies = slot + phases, spare + 1, extra, phases
+        if (
+            subtracts
+            and height >= _LEAST_SUBTRACTED
+            and rows.dilation == 1
+            and tall.dtype.kind == "b"
+            and tall.all()
+        ):
+            # Each row takes in the one before. Whatever the ring held at first cancels.
+            before = Terms([Term(height * slot + start, 0)], in_ring=True)
+            entering.append(Pass([Terms([Term(start, 0)]), before], start, extra, phases))
+            ends = Terms([Term(start, 0, (-1,)), Term(height * slot + start, 0, (1,))], in_ring=True)
+            return Plan(
+                phases, extra, slot, spare, 1, height + 1, entering, Pass([ends], 0, extra, phases), across, 1
+            )
     shares_loads = rows.dilation == 1 and height > 2 * rows.stride and (taps.are_weights or bool(across))
     together = _ROWS_TOGETHER if shares_loads and len(terms) > MOST_UNROLLED else 1
     read = (together - 1) * rows.stride + (height - 1) * rows.dilation + 1

@@ -11,6 +11,7 @@ from xops._ir.element import Unsupported
 from xops._ir.folds import Folding
 from xops._ir.program import Program, StencilTask
 from xops._ir.sizes import greatest, is_short, least, plain
+from xops._ir.sums import COUNT, SUM
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
@@ -43,7 +44,8 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
     spacings = [Spacing(plain(w.stride), plain(w.dilation)) for w in (rows, line)]
     are_exact = not any(dtype.is_float for dtype in folding.dtypes)
     pooled = tuple([group[0] for group, window in zip(groups, windows) if window])
-    plan = planned(task.taps, pooled, spacings[0], spacings[1], folding.is_idempotent, are_exact)
+    subtracts = are_exact and all(reducer in (SUM, COUNT) for reducer in folding.reducers)
+    plan = planned(task.taps, pooled, spacings[0], spacings[1], folding.is_idempotent, are_exact, subtracts)
 
     outputs = tuple([w.outputs if w else size for w, size in zip(windows, shape)])
     is_whole = not groups[-1] or shape[-1] <= _WHOLE_CHANNELS
@@ -100,6 +102,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
         arguments.integer(plan.spare),
         plan.phases,
         plan.together,
+        plan.lead,
         bound(plan.entering),
         bound([plan.down])[0],
         bound(plan.across),

@@ -39,6 +39,7 @@ class StencilSchedule(NamedTuple):
     spare: Argument
     phases: int
     together: int
+    lead: int
     entering: tuple[BoundPass, ...]
     down: BoundPass
     across: tuple[BoundPass, ...]
@@ -83,9 +84,9 @@ class _Tile:
         k, b, s, axis = self.k, self.b, self.s, self.s.axes[-3]
         assert axis
         height, (start, stop) = k.size(s.height), self.rows
-        loaded, oldest = Variable(axis.start(k, start)), self.oldest
+        loaded, oldest = Variable(axis.start(k, start) - s.lead), self.oldest
         with b.loop(start, stop, s.together) as row:
-            top = axis.start(k, row)
+            top = axis.start(k, row) - s.lead
             with b.loop(k.xp.maximum(loaded.get(), top), top + height) as position:
                 self._load_slot(position, oldest.get())
                 for step in s.entering:
@@ -215,7 +216,8 @@ class _Tile:
                     self._store(row, i, length - i, values, lanes)
 
     def _store(self, row: Vec, i: Vec, remaining: Vec, values: Values, lanes: int) -> None:
-        for condition, count in ((remaining >= lanes, None), (remaining < lanes, remaining)):
-            with self.b.when(condition):
-                (run,) = Lanes(lanes).sites([i], count)
-                self.k.run(self.s.store, self.s.writing.placed(run, (*self.outer, row), self.first), values)
+        def store(count: Vec | None) -> None:
+            (run,) = Lanes(lanes).sites([i], count)
+            self.k.run(self.s.store, self.s.writing.placed(run, (*self.outer, row), self.first), values)
+
+        self.b.either(remaining >= lanes, lambda: store(None), lambda: store(remaining))
