@@ -30,12 +30,12 @@ class QArray:
     Parameters
     ----------
     data : array
-        The codes, of the storage dtype. Packed 4-bit codes are uint8, and so may the bits of
-        8-bit floats be. The array is not copied.
+        The codes, of the storage dtype. Codes of 4, 2 or 1 bits are packed into uint8. An 8-bit float
+        may be given as its bits, in uint8 too. The array is not copied.
     qtype : QType
         If its scale is learned, the QArray keeps the values that it has now.
     shape : tuple of int, optional
-        The shape of the real values. It is needed only where packed data has an odd last axis.
+        The shape of the real values. It is needed only where a row of packed codes ends inside a byte.
 
     Attributes
     ----------

@@ -47,7 +47,7 @@ def gather(
     batch_dims : int, default 0
         How many leading axes `x` and `indices` share, each batch having its own indices.
     mode : {"raise", "clip", "wrap", "fill"}, default "raise"
-        What another index does: raise an `IndexError`, take the nearer end, count modulo n, or
+        What an index out of range does: raise an `IndexError`, take the nearer end, count modulo n, or
         give `fill_value`.
     fill_value : scalar, default 0
     wrap_negative : bool, default True
@@ -185,8 +185,7 @@ def gather_reduce(
     indices : array, list or None
         Its last axis is a bag, unless there are `offsets` or `segments`. With those, None stands
         for every row in turn.
-    op : str
-        A reducer of `pool`, other than ``"lp"``.
+    op : {"sum", "prod", "mean", "max", "min"}
     offsets : array or list, optional
         Where each bag starts in 1-D `indices`. A bag ends where the next starts.
     include_last_offset : bool, default False

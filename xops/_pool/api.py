@@ -65,7 +65,8 @@ def pool(
     ----------
     x : array or QArray
     op : str
-        A reducer, such as ``"max"``, ``"mean"``, ``"std"`` or ``"lp"``, the `p`-norm. The manual lists all.
+        ``"max"``, ``"min"``, ``"sum"``, ``"prod"``, ``"mean"``, ``"var"``, ``"std"``, ``"count"``,
+        ``"median"``, ``"quantile"``, ``"mode"``, or ``"lp"``, the `p`-norm.
     window : int or sequence of int, optional
         Its size along each pooled axis. One int needs `axes`, unless `x` is 1-D. Give just one of
         `window`, `footprint` and `weights`.
@@ -85,6 +86,7 @@ def pool(
     skipna : bool, default False
         Ignore NaN. A window of NaN alone gives NaN, or 0 for ``"sum"``.
     p : float, default 2
+        The power of ``"lp"``.
     clamp : (low, high), optional
         Applied last, but not to `fill_value`. Either may be None.
     footprint : boolean array or nested list, optional
@@ -94,11 +96,11 @@ def pool(
         not flipped. ``"sum"`` gives the weighted sum of the valid taps, and ``"mean"`` divides that by
         the sum of their weights.
     pad_mode : {"constant", "edge", "reflect", "symmetric", "wrap"}, optional
-        Gives the padding values, as `numpy.pad` does.
+        Fill the padding with values, as `numpy.pad` does.
     pad_value : number, default 0
-        That of ``"constant"``.
+        The value of ``"constant"`` padding.
     nodata : number, optional
-        Elements that equal it are not valid. NaN is as `skipna`.
+        Elements that equal it are not valid. ``nodata=nan`` means `skipna`.
     where : boolean array, optional
         Elements are valid only where it is true. It broadcasts to `x`.
     min_count : int, optional
