@@ -2,12 +2,13 @@
 
 First vectors apply the index rule and leave the positions on the stack. Then a plain loop moves
 one row for each. That loop is so short that the processor runs far ahead in it: measured, it beats
-gather instructions.
+gather instructions. Copies of single elements or short rows skip the first step, for as long as their indices
+need no rule.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xops._ir.program import LOADS, Program, Term
@@ -16,10 +17,12 @@ from xops_backends.codegen.builder import Scalar, Vec, concatenated
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory, Offsets, offsets
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
+from xops_backends.cpu.indices import as_written, in_groups, is_ruled
 
 MOST_UNROLLED = 12  # elements of a gathered last axis that are each written out
 _BLOCK = 512
 _RULE_LANES = 16
+_SHORT_ROW = 64  # bytes; the processor fetches enough of those at once by itself
 _UNROLLED_ROWS, _UNROLLED_ELEMENTS = 4, 8
 _ROWS_AHEAD, _WHOLE_ROWS_AHEAD = 16, 3  # for the start of a row, and for the rest of a long one
 
@@ -66,6 +69,8 @@ def write(k: Frame, program: Program, staged: Staging, ranges: list[Range], lane
     row = ranges[axis + 1 :]
     with loops(b, outside) as fixed, b.loop(*ranges[axis], _BLOCK) as start:
         stop = k.xp.minimum(start + _BLOCK, ranges[axis][1])
+        if not inside and _is_short_copy(program, staged, lanes if row else None):
+            start = _copy_at_once(k, program, staged, [*map(single, fixed), (start, stop), *row], lanes)
         block = _Block(k, program, staged, start)
         box = [*map(single, fixed), *[(0, 1)] * len(inside), (start, stop)]
         sweep(b, box, Lanes(_RULE_LANES), block.apply_rule)
@@ -76,7 +81,7 @@ def write(k: Frame, program: Program, staged: Staging, ranges: list[Range], lane
                 with b.loop(start, rest, unrolled) as first:
                     group = [(*outer, first + offset) for offset in range(unrolled)]
                     if not inside and (row or len(staged.values) > 1):  # a flat gather only loses by it
-                        block.prefetch_indices(Site((*outer, first + _BLOCK)))
+                        _prefetch_indices(k, program, staged, Site((*outer, first + _BLOCK)))
                     if row or not block.gathers:
                         for at in group:
                             block.move(at, row, lanes)
@@ -84,6 +89,42 @@ def write(k: Frame, program: Program, staged: Staging, ranges: list[Range], lane
                         block.move_together(group)
             with b.loop(rest, stop) as i:
                 block.move((*outer, i), row, lanes)
+
+
+def _is_short_copy(program: Program, staged: Staging, row: Lanes | None) -> bool:
+    steps = [program.instructions[number] for number in program.needed_by(program.results, staged.values)]
+    is_short = row is None or (not row.ragged and row.width * steps[-1].dtype.itemsize <= _SHORT_ROW)
+    is_copy = [step.kind for step in steps] == ["Load", "Store"]
+    return is_short and is_copy and all(is_ruled(program, number) for number in staged.values)
+
+
+def _copy_at_once(k: Frame, program: Program, staged: Staging, box: list[Range], lanes: Lanes) -> Vec:
+    """Whole groups of entries, up to one whose index needs the rule. Gives the next entry."""
+    outer, (start, stop), row = box[: staged.axis], box[staged.axis], box[staged.axis + 1 :]
+
+    def copy(entry: Vec, number: int, leave_if: Callable[[Vec], None]) -> None:
+        site = Site((*[first for first, _ in outer], entry))
+        if not number:
+            _prefetch_indices(k, program, staged, site.moved(staged.axis, entry + _BLOCK // 2))
+        values, are_right = as_written(k, program, staged.values, site)
+        leave_if(~are_right)
+        one = [*outer, single(entry), *row]
+        sweep(
+            k.b, one, lanes if row else Lanes(1), lambda at: k.evaluate(program, program.results, at, values)
+        )
+
+    return in_groups(k.b, k.b.constant(start), k.b.constant(stop), _UNROLLED_ELEMENTS, copy)
+
+
+def _prefetch_indices(k: Frame, program: Program, staged: Staging, site: Site) -> None:
+    """Later ones then arrive while rows are moved."""
+    arrays = {}
+    for number in program.needed_by(staged.values):
+        step, access = program.instructions[number], program.data[number]
+        if step.kind == "Load" and not step.args and any(term.axis == staged.axis for term in access.terms):
+            arrays[access.slot] = access, step.dtype
+    for access, dtype in arrays.values():
+        k.memory(access, dtype, is_input=True).prefetch(k.locate(access, site, []).base)
 
 
 class _Block:
@@ -113,8 +154,9 @@ class _Block:
         if not row:
             k.evaluate(program, program.results, Site(at), given)
             return
-        if lanes.ragged or lanes.width >= 32:
-            self._prefetch(Site((*at[:-1], at[-1] + _ROWS_AHEAD, row[0][0])))
+        if lanes.ragged or lanes.width * program.instructions[program.results[0]].dtype.itemsize > _SHORT_ROW:
+            ahead = Site((*at[:-1], at[-1] + _ROWS_AHEAD, row[0][0]))
+            self._prefetch(ahead, 1 if lanes.ragged else lanes.width)
 
         def body(site: Site) -> None:
             if lanes.ragged:
@@ -132,20 +174,6 @@ class _Block:
         k.evaluate(program, program.results, site, self._values(site) | vectors)
         if len(site.at) > 1:  # the next row is likely to be read at the same places, or near them
             self._prefetch(Site(site.at).moved(len(site.at) - 2, site.at[-2] + 1))
-
-    def prefetch_indices(self, site: Site) -> None:
-        """The next block's then arrive while this one's rows are moved."""
-        k, program, arrays = self._k, self._program, {}
-        for number in program.needed_by(self._staged.values):
-            step, access = program.instructions[number], program.data[number]
-            if (
-                step.kind == "Load"
-                and not step.args
-                and any(term.axis == self._staged.axis for term in access.terms)
-            ):
-                arrays[access.slot] = access, step.dtype
-        for access, dtype in arrays.values():
-            k.memory(access, dtype, is_input=True).prefetch(k.locate(access, site, []).base)
 
     def _prefetch(self, site: Site, elements: int = 1) -> None:
         """A prefetch cannot fault, so `site` may lie past the block or the array."""

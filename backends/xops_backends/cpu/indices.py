@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from xops._ir.dtypes import bool_, int64
 from xops._ir.positions import AFTER_FROM_START, from_start
 from xops._ir.program import Program
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Builder, Variable, Vec
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.sites import Site
 
@@ -25,6 +25,23 @@ def as_written(
         else:
             values[position] = k.evaluate(program, [position], site)[position]
     return values, are_right
+
+
+def in_groups(
+    b: Builder, start: Vec, stop: Vec, group: int, move: Callable[[Vec, int, Callable[[Vec], None]], None]
+) -> Vec:
+    """``move(entry, its number in its group, leave_if)`` for whole groups. Gives the entry that is next."""
+    entry = Variable(start)
+    with b.repeat() as leave_if:
+        leave_if(entry.get() > stop - group)
+        for number in range(group):
+            move(entry.get(), number, leave_if)
+            entry.set(entry.get() + 1)
+    return entry.get()
+
+
+def is_ruled(program: Program, position: int) -> bool:
+    return bool(_index_and_size(program, position))
 
 
 def _index_and_size(program: Program, position: int) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ thread's skip the first step, for as long as their indices need no rule.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from xops._ir.dtypes import DType, int32, int64
@@ -24,7 +24,7 @@ from xops_backends.codegen.builder import Scalar, Variable, Vec
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
-from xops_backends.cpu.indices import as_written
+from xops_backends.cpu.indices import as_written, in_groups
 from xops_backends.cpu.kernel import Kernel, Scheduled, bytes_per_element, fixed_steps
 from xops_backends.cpu.packing import LANES, appended
 
@@ -163,17 +163,17 @@ class _Block:
 
     def move_at_once(self, stop: Vec) -> Vec:
         """Move whole groups of entries, up to one whose index needs the rule. Gives the next entry."""
-        k, entry, group = self._k, Variable(self._start), _UNROLLED if self._row else LANES
-        with k.b.repeat() as leave_if:
-            leave_if(entry.get() > stop - group)
-            self._prefetch_entries(Site((*self._outer, entry.get())), group)
-            for _ in range(group):
-                site = Site((*self._outer, entry.get()))
-                values, are_right = self._as_written(site)
-                leave_if(~are_right)
-                self._update(site.at, k.evaluate(self._s.program, self._staged, site, values))
-                entry.set(entry.get() + 1)
-        return entry.get()
+        k, group = self._k, _UNROLLED if self._row else LANES
+
+        def move(entry: Vec, number: int, leave_if: Callable[[Vec], None]) -> None:
+            site = Site((*self._outer, entry))
+            if not number:
+                self._prefetch_entries(site, group)
+            values, are_right = self._as_written(site)
+            leave_if(~are_right)
+            self._update(site.at, k.evaluate(self._s.program, self._staged, site, values))
+
+        return in_groups(k.b, self._start, stop, group, move)
 
     def _as_written(self, site: Site) -> tuple[dict[int, Vec], Vec]:
         """The positions at `site`, and for each lane whether they are right and in the array."""
