@@ -18,6 +18,7 @@ from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes, Range, Site, loops
 from xops_backends.codegen.sums import sum_in_blocks
+from xops_backends.cpu.indices import as_written, is_ruled
 from xops_backends.cpu.kernel import (
     Kernel,
     Scheduled,
@@ -94,8 +95,9 @@ def write(k: Kernel, s: BagSchedule) -> None:
     fewest, most = _ENTRIES_AHEAD
     entries_ahead = min(max(_ELEMENTS_AHEAD // sum(s.widths), fewest), most)
 
-    def add(totals: list[Variable], site: Site) -> None:
-        row, before = k.run(s.load, site), [total.get() for total in totals]
+    def add(totals: list[Variable], site: Site, positions: dict[int, Vec]) -> None:
+        values = k.evaluate(s.load, s.load.results, site, positions)
+        row, before = [values[n] for n in s.load.results], [total.get() for total in totals]
         if s.folding.reducers == (SUM,) and row[0].factors:  # weighted or quantized rows
             after = [b.intrinsic("fmuladd", *row[0].factors, before[0])]
         else:
@@ -116,8 +118,9 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 else:
                     ahead = Site((*at, entry)).moved(s.bag_axis, later_bag)
                 _prefetch(k, s.load, ahead, last, length if type(length) is int else sites[0].width)
+                positions = _positions(k, s.load, Site((*at, entry)), last)
                 for site, variables in zip(sites, totals):
-                    add(variables, site._replace(at=(*site.at, entry)))
+                    add(variables, site._replace(at=(*site.at, entry)), positions)
 
         first, count = k.run(s.bounds, Site(at)) if s.bounds else (b.constant(0), entries)
         if s.bounds and s.folding.drifts:
@@ -140,6 +143,20 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 remaining = b.constant(length - start) if start + width > length else None
                 sites += Lanes(width, aligned=True).sites((*outer, start), remaining)
             fold_bag(sites)
+
+
+def _positions(k: Kernel, program: Program, site: Site, row_axis: int) -> dict[int, Vec]:
+    """Those of the rows at `site`. A branch around the index rule is quicker than its steps."""
+    varying = axes.varying_axes(program)
+    read = {arg for step in program.instructions if step.kind in LOADS for arg in step.args}
+    ruled = [n for n in sorted(read) if is_ruled(program, n) and row_axis not in varying[n]]
+    values, are_right = as_written(k, program, ruled, site)
+    positions = {number: Variable(value) for number, value in values.items()}
+    with k.b.when(~are_right):
+        values = k.evaluate(program, ruled, site)
+        for number, position in positions.items():
+            position.set(values[number])
+    return {number: position.get() for number, position in positions.items()}
 
 
 def _cover_any_row(k: Kernel, ranges: list[Range], most: int, body: Callable[[list[Site]], None]) -> None:
