@@ -42,7 +42,7 @@ OPS = {
         90,
         "TopK",
         lambda table, flat, **_: xops.gather_reduce(
-            table.repeat(1, 3), flat, "max", segments=flat % 5, size=6
+            table.repeat(1, 5), flat, "max", segments=flat % 5, size=6
         ),
     ),
     "quantize": (7, "Round", lambda x, **_: xops.cast(x, INT8).data),

@@ -75,6 +75,9 @@ LOOK_UPS = {
         xops.gather_reduce(x, [[1, 0], [3, 8]], "mean", padding_index=0, **more) * w[0]
     ),
     "offsets": lambda x, w, **more: xops.gather_reduce(x, [0, 1, 3, 8], "max", offsets=[1, 3], **more) * w[0],
+    "sorted segments": lambda x, w, **more: (
+        xops.gather_reduce(x, [8, 3, 1, 8], "prod", segments=[1, 0, 0, 1], size=2, **more) * w[0]
+    ),
     "segments": lambda x, w, **more: xops.gather_reduce(
         x, [8, 0, 3, 1], "sum", weights=w, segments=[1, 9, 0, 1], size=3, mode="fill", **more
     ),

@@ -195,3 +195,25 @@ def test_webnn(backend, case):
     x, indices = webnn.array(case["inputs"]["input"]), webnn.array(case["inputs"]["indices"], "int64")
     result = op(backend.asarray(x), backend.asarray(indices), mode="clip", **case["options"])
     backend.check(result, webnn.array(case["expected"]))
+
+
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize("row", [(), (3,)])
+def test_one_odd_index_among_many_usual_ones(backend, row):
+    rng = draw.generator(0)
+    x, usual = draw.values(rng, (50, *row), "int32"), rng.integers(0, 50, 5000)
+    for place in (0, 7, 8, 511, 1030, 4999):
+        indices, added = usual.copy(), x.copy()
+        indices[place] = -2
+        np.add.at(added, indices, 1)
+        backend.check(xops.gather(x, indices), x[indices])
+        backend.check(xops.gather_reduce(x, indices, "min"), x[indices].min(0))
+        backend.check(xops.scatter(x, indices, 1, "sum"), added)
+        indices[place] = 50
+        for call in (
+            Call("gather", x, indices),
+            Call("gather_reduce", x, indices, "min"),
+            Call("scatter", x, indices, 1, "sum"),
+        ):
+            with refused(IndexError, f"position {place}"):
+                call.run(backend.asarray)

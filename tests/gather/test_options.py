@@ -37,7 +37,7 @@ def test_bags_against_the_oracle(backend, seeds, layout):
 
 def test_many_unsorted_edges(backend):
     rng = draw.generator(0)
-    x, (source, target) = draw.values(rng, (300, 17), "float32"), rng.integers(0, 300, (2, 5001))
+    x, (source, target) = draw.values(rng, (300, 37), "float32"), rng.integers(0, 300, (2, 5001))
     expected = np.zeros_like(x)
     np.add.at(expected, target, x[source])
     backend.check(

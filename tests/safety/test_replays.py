@@ -126,7 +126,7 @@ CALLS = {
     ),
     "scatter": (lambda m, n: [ones(m, n), ids(m + n) % m, ones(m + n, n)], xops.scatter),
     "segments": (
-        lambda m, n: [ones(m, 20), ids(m + n) % m],
+        lambda m, n: [ones(m, 40), ids(m + n) % m],
         lambda x, i: xops.gather_reduce(x, i, "mean", segments=i, size=len(x) + 1),
     ),
     "max": (

@@ -19,7 +19,7 @@ pytestmark = posix_only
 
 # The shape of x, its axis and the number of indices: rows, elements, private copies, and few places of many.
 SIZES = [
-    ((700, 19), 0, 3001),
+    ((700, 39), 0, 3001),
     ((90, 150), 0, 901),
     ((9, 5000), 1, 4001),
     ((37,), 0, 270_001),
@@ -72,9 +72,10 @@ def while_indices_change(seed):
     versions = [rng.integers(0, rows, count), wild(rng, count, rows, "int64"), rng.integers(0, rows, count)]
     _, indices = guards.guarded_like((count,), np.dtype("int64"), (8,), at_end)
     _, halves = guards.guarded_like((rows, 2), np.dtype("float16"), (4, 2), at_end)
-    table, halves[...] = guards.guarded_input(np.ones((rows, 17), "float32"), at_end), 1
+    table, halves[...] = guards.guarded_input(np.ones((rows, 33), "float32"), at_end), 1
     calls = [
         lambda: xops.scatter(table, indices, 1, "max"),
+        lambda: xops.scatter(table[:, 0], indices, 1, "max"),
         lambda: xops.scatter(halves, indices, 1, "prod", mode="drop", out=halves),
         lambda: xops.gather_reduce(
             table, indices, "max", segments=indices, size=rows, mode="fill", fill_value=1

@@ -26,6 +26,7 @@ from xops._ir.sums import SUM
 from xops._ir.symbols import assumed, surely
 
 _OPS = [name for name, reduction in REDUCTIONS.items() if reduction.works_on_bags]
+_LONGEST_SCATTERED_ROW = 32  # for longer ones it pays to sort the segments, and so fold in registers
 
 
 class GatherReduce(TakesQArray):
@@ -115,7 +116,7 @@ class GatherReduce(TakesQArray):
             raise ValueError("segments needs a size" if segments else f"size {size!r} needs segments")
         if not segments:
             return by_offsets(offsets, indices, has_end) if offsets else Layout(indices.shape[:-1])
-        sorts = REDUCTIONS[op].width > 1 or surely(math.prod(x.shape[1:]) > scatters.LONGEST_SCATTERED_ROW)
+        sorts = REDUCTIONS[op].width > 1 or surely(math.prod(x.shape[1:]) > _LONGEST_SCATTERED_ROW)
         return by_segments(segments, indices, arguments.size(size, "size", least=0), mode == "fill", sorts)
 
 

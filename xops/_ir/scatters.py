@@ -23,7 +23,6 @@ from xops._ir.sums import LONGEST_FLOAT32_SUM, SUM
 from xops._ir.symbols import surely
 
 NOWHERE = -1  # a position or a key whose entry is left out
-LONGEST_SCATTERED_ROW = 16  # for longer ones it pays to sort the entries, and so fold in registers
 NAMES: dict[Reducer, str] = {SUM: "sum", PLAIN_PRODUCT: "prod", MAX: "max", MIN: "min"}
 
 

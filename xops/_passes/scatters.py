@@ -34,8 +34,6 @@ def for_kernels(results: Sequence[Node], is_cpu: bool) -> Sequence[Node]:
         x, updates, *_ = node.args
         if is_cpu and (run := _private_run(node)) is not None:
             return _in_private_copies(node, run)
-        if is_cpu and _fills_long_rows(node) and not changes_little(node):
-            return _by_sorting(node)
         if is_cpu and _sets_rows_repeatedly(node):
             return _by_gathering(node)
         if is_cpu and x.dtype is updates.dtype:
@@ -51,14 +49,6 @@ def for_kernels(results: Sequence[Node], is_cpu: bool) -> Sequence[Node]:
 
 def changes_little(node: Node) -> bool:
     return math.prod(node.shape) > _ELEMENTS_PER_UPDATE * math.prod(node.args[1].shape)
-
-
-def _fills_long_rows(node: Node) -> bool:
-    """As the gradient of a look-up does. As bags, they are written just once."""
-    x, _, *positions = node.args
-    is_blank = type(x.op) is graph.View and type(x.args[0].op) is graph.Constant
-    is_of_rows = not node.op.axis and len(positions) == 1 and node.op.reducer is not None
-    return is_blank and is_of_rows and math.prod(x.shape[1:]) > scatters.LONGEST_SCATTERED_ROW
 
 
 def _sets_rows_repeatedly(node: Node) -> bool:
