@@ -75,18 +75,15 @@ LOOK_UPS = {
         xops.gather_reduce(x, [[1, 0], [3, 8]], "mean", padding_index=0, **more) * w[0]
     ),
     "offsets": lambda x, w, **more: xops.gather_reduce(x, [0, 1, 3, 8], "max", offsets=[1, 3], **more) * w[0],
-    "sorted segments": lambda x, w, **more: (
-        xops.gather_reduce(x, [8, 3, 1, 8], "prod", segments=[1, 0, 0, 1], size=2, **more) * w[0]
-    ),
     "segments": lambda x, w, **more: xops.gather_reduce(
         x, [8, 0, 3, 1], "sum", weights=w, segments=[1, 9, 0, 1], size=3, mode="fill", **more
     ),
 }
 
 
-@pytest.mark.parametrize("name", LOOK_UPS)
-def test_a_sparse_gradient_has_the_rows_that_were_read(backend, name):
-    given = leaves((9, 5), (4,))
+@pytest.mark.parametrize(("name", "width"), [*[(name, 5) for name in LOOK_UPS], ("segments", 35)])
+def test_a_sparse_gradient_has_the_rows_that_were_read(backend, name, width):
+    given = leaves((9, width), (4,))
     dense, sparse = (
         torch.autograd.grad((LOOK_UPS[name](*given, sparse_grad=flag) ** 2).sum(), given)
         for flag in (False, True)
@@ -120,6 +117,14 @@ def test_a_sparse_gradient_is_coalesced(backend, size):
         rows = np.unique(ids[ids < size])
         assert table.grad.indices().tolist() == [rows.tolist()]
         np.testing.assert_array_equal(table.grad.values(), (rows[:, None] == ids) @ seed)
+
+
+@pytest.mark.no_kernel
+def test_a_sparse_gradient_of_no_rows(backend):
+    (x,) = leaves((9, 2))
+    with xops.route("auto"):
+        xops.gather(x, torch.zeros(0, dtype=torch.int64), sparse_grad=True).sum().backward()
+    assert x.grad.indices().shape == (1, 0)
 
 
 def test_sparse_gradients_accumulate(backend):

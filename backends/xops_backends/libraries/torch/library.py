@@ -221,8 +221,11 @@ class Torch(CompiledLibrary[torch.Tensor]):
         return _needs_gradient(x) and self.is_concrete(x)
 
     def probe(self, x: torch.Tensor, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        has_kernels = x.is_cpu and current_route.get() != "portable" and not compiler.why_missing()
-        return probe_of(x, rows, _cpu_launcher() if has_kernels else None)
+        launcher = None
+        if rows.is_cpu and current_route.get() != "portable":
+            with contextlib.suppress(Unsupported):
+                launcher = self.kernels_for([rows], forced=False).launcher(rows)
+        return probe_of(x, rows, launcher)
 
     def own_plan(
         self,
