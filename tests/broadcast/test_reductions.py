@@ -84,3 +84,26 @@ def test_all_of_an_image_whose_channels_stay_apart(backend, height):
     args[0][-1, 5, 1] = args[0][-1, 9, 0] = 99
     for result, expected in zip(xops.broadcast(fn, *args), fn(*args)):
         backend.check(np.asarray(result), np.asarray(expected))
+
+
+@pytest.mark.parametrize("channels", [8, 20])
+def test_groups_of_channels_last_data(backend, channels):
+    def fn(x):
+        groups = x.reshape(len(x), 2, -1, *x.shape[2:])
+        return (groups - groups.mean((2, 3, 4), keepdims=True)).reshape(x.shape)
+
+    x = whole_numbers((3, 9, 11, channels), "float64").transpose(0, 3, 1, 2)
+    result = xops.broadcast(fn, x)
+    backend.check(result, fn(x), atol=1e-12)
+    assert result.strides == x.strides
+    assert kernels(fn, x) == ["windows", "map"]
+    assert kernels(fn, np.ascontiguousarray(x)) == ["rows"]
+
+
+def test_a_root_for_each_channel_is_taken_once(backend):
+    def fn(x, variance):
+        return x * (1 / np.sqrt(variance))[:, None, None]
+
+    args = whole_numbers((64, 64, 32), "float32").transpose(2, 0, 1), np.arange(1, 33, dtype="float32")
+    backend.check(xops.broadcast(fn, *args), fn(*args))
+    assert kernels(fn, *args) == ["map", "map"]

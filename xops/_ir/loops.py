@@ -15,6 +15,7 @@ from xops._ir.graph import Shape
 from xops._ir.sizes import is_one, plain
 
 FEW_CHANNELS = 4  # a last loop of so few is unrolled, so that one program has them all
+SHORT_ROW = 16  # a fold along so few elements should not give each run a vector of its own
 
 
 class Loop(NamedTuple):

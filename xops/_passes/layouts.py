@@ -49,13 +49,25 @@ def _is_row_major(load: Access) -> bool:
 
 
 def order_after_movement(node: Node, stored: Callable[[Node], Buffer]) -> tuple[int, ...]:
-    """Row-major, except that a mere join keeps the order of its first input."""
+    """Row-major, except that a mere join keeps the order of its first input, as does a norm of groups."""
     nodes, axes = graph.in_order([node]), range(node.ndim)
     inputs = [x for x in nodes if type(x.op) is graph.Input and x.ndim == node.ndim]
-    if not inputs or any(type(x.op) in (graph.Transpose, graph.Reshape) for x in nodes):
+    if not inputs or any(type(x.op) is graph.Transpose for x in nodes):
+        return tuple(axes)
+    reshapes = [x for x in nodes if type(x.op) is graph.Reshape]
+    if reshapes and not _only_groups(node, inputs[0], reshapes):
         return tuple(axes)
     terms = [Term(axis, 1, stride) for axis, stride in enumerate(stored(inputs[0]).strides)]
     return order_of([Access(0, 0, tuple(terms))], inputs[0].shape, axes)
+
+
+def _only_groups(result: Node, x: Node, reshapes: Sequence[Node]) -> bool:
+    """Whether `result` splits axes of `x`, folds, and merges them again."""
+    splits = [node for node in reshapes if movement.unmarked(node.args[0]) is x]
+    has_folds = any(type(node.op) is graph.Folded for node in graph.in_order([result]))
+    if not splits or not has_folds or result.shape != x.shape:
+        return False
+    return all(len(old) == 1 for node in splits for old, _ in movement.matched_axes(x.shape, node.shape))
 
 
 def reshaped(buffer: Buffer, old: Shape, new: Shape) -> Buffer | None:

@@ -16,6 +16,9 @@ _FEWEST_FOR_POLYNOMIALS = 1 << 13
 _FEWEST_FOR_DIVISIONS = 1 << 15
 _MOST_STEPS = 2
 _LONG_ROW = 16  # LLVM lifts a division out of the loop along a row, which is enough from here on
+# But memory may be in another order, as channels-last is. So one is stored anyway where that costs next to
+# nothing: from these reads on, in all and of each element.
+_FEWEST_IF_STEADY = (1 << 17, 128)
 _DIVISIONS = {FUNCTIONS[name] for name in ("divide", "reciprocal", "sqrt", "floor_divide", "remainder")}
 
 
@@ -37,13 +40,15 @@ def small_operands(readers: Sequence[Node], at_hand: Container[Node]) -> Iterato
             continue
         work = {node.element for node in behind([small], at_hand) if node.shape and node not in at_hand}
         if any(function and function.cost is not Cost.STEP for function in work):
-            fewest = _FEWEST_FOR_POLYNOMIALS
-        elif not _DIVISIONS.isdisjoint(work) and not _is_steady_along_rows(reader):
-            fewest = _FEWEST_FOR_DIVISIONS
-        else:
+            fewest, each = _FEWEST_FOR_POLYNOMIALS, _FEWEST_READS
+        elif _DIVISIONS.isdisjoint(work):
             continue
+        elif _is_steady_along_rows(reader):
+            fewest, each = _FEWEST_IF_STEADY
+        else:
+            fewest, each = _FEWEST_FOR_DIVISIONS, _FEWEST_READS
         reads = math.prod(reader.shape)
-        if reads >= fewest and reads >= _FEWEST_READS * math.prod(small.shape):
+        if reads >= fewest and reads >= each * math.prod(small.shape):
             yield small
 
 

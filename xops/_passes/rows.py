@@ -13,13 +13,12 @@ from typing import NamedTuple
 from xops._ir import graph, movement
 from xops._ir.emitter import Coordinate, Index
 from xops._ir.graph import Node, Shape
-from xops._ir.loops import FEW_CHANNELS, Loops
+from xops._ir.loops import FEW_CHANNELS, SHORT_ROW, Loops
 from xops._ir.program import Instruction
 from xops._passes.kinds import Steps, kind_of
 from xops._passes.lowering import Lowering, Stored
 from xops._passes.repeats import behind
 
-_SHORT_ROW = 16
 _MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
 _MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
 
@@ -47,6 +46,14 @@ class Rows(NamedTuple):
         if node.shape == tuple([self.shape[axis] for axis in kept]):
             return tuple([loops[axis] for axis in kept])
         return tuple(loops) if self.spans(node) else None
+
+    def are_interleaved(self, strides: Shape) -> bool:
+        """Whether a row lies in short runs among other rows, as a group of channels-last data does."""
+        long = [axis for axis, size in enumerate(self.shape) if size != 1 and strides[axis] != 0]
+        *outer, innermost = sorted(long, key=lambda axis: -abs(strides[axis])) or [0]
+        if len(outer) < 2 or innermost not in self.axes or outer[-1] in self.axes:
+            return False
+        return self.shape[innermost] <= SHORT_ROW and not set(outer).isdisjoint(self.axes)
 
     def suit(self, node: Node, own: Rows | None, at_hand: Container[Node]) -> bool:
         """Whether to compute `node` in these loops too. `own` are those that it would have alone."""
@@ -94,7 +101,7 @@ def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
         repeats = rows.spans(result) or any(x is not fold and _rows_of(x) == rows for x in others)
         # A pool's vectors would run along such a row, with most of their lanes empty.
         length = math.prod(rows.lengths)
-        is_short = is_dense and length <= (_SHORT_ROW if len(rows.axes) == 1 else FEW_CHANNELS)
+        is_short = is_dense and length <= (SHORT_ROW if len(rows.axes) == 1 else FEW_CHANNELS)
         gains = repeats or (is_short and len(rows.shape) > 1)
         if gains and length <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
             return rows

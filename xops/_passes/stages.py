@@ -201,10 +201,10 @@ class Stages:
     def _in_rows(self, nodes: Sequence[Node], outs: Sequence[Buffer | None]) -> dict[int, Buffer]:
         """Compute those of `nodes` that are best done row by row. Gives their buffers, by their numbers."""
         written: dict[int, Buffer] = {}
-        wishes = [rows_for(node, self._temporaries) for node in nodes]
+        wishes = list(map(self._rows_for, nodes))
         # Rows that are dense in memory go first, since others may then find their folds at hand.
         for first in sorted(range(len(nodes)), key=lambda n: -rows.axes[-1] if (rows := wishes[n]) else 0):
-            if wishes[first] and first not in written and (rows := rows_for(nodes[first], self._temporaries)):
+            if wishes[first] and first not in written and (rows := self._rows_for(nodes[first])):
                 numbers = [
                     number
                     for number, node in enumerate(nodes)
@@ -214,6 +214,13 @@ class Stages:
                 rest = [node for node in self._results if self._written_as.get(node, node) not in own]
                 written.update(zip(numbers, self._rows(rows, [(nodes[n], outs[n]) for n in numbers], rest)))
         return written
+
+    def _rows_for(self, result: Node) -> Rows | None:
+        rows = rows_for(result, self._temporaries)
+        for node in graph.in_order([result]) if rows and len(rows.axes) > 1 else ():
+            if rows and (node in self._temporaries or type(node.op) is graph.Input) and rows.spans(node):
+                return None if rows.are_interleaved(self._stored(node).strides) else rows
+        return rows
 
     def _rows(self, rows: Rows, wanted: Wanted, later: Sequence[Node]) -> list[Buffer]:
         def begin() -> RowLowering:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xops._ir.loops import FEW_CHANNELS
+from xops._ir.loops import FEW_CHANNELS, SHORT_ROW
 from xops._ir.program import Instruction, Program, Task, WindowTask
 from xops._ir.sizes import is_open, least
 from xops._ir.windows import Window
@@ -77,8 +77,9 @@ def _whole_axes(task: WindowTask, temporaries: Temporaries) -> list[Task]:
     first, *others = [axis for axis, window in enumerate(windows) if window]
     length, elements = shape[first], math.prod(shape[first:])
     blocks = least(least(elements // _LEAST_BLOCK_ELEMENTS, length // _LEAST_BLOCK_LENGTH), _MOST_BLOCKS)
-    # A few channels that do not merge with the pixels are folded last, so that vectors run along the pixels.
-    is_image = others and shape[-1] == 1 and shape[-2] <= FEW_CHANNELS and shape[-3] >= _LEAST_BLOCK_LENGTH
+    # A short last axis that does not merge with the others, such as an image's channels, is folded last.
+    is_short = others and shape[-1] == 1 and shape[-2] <= (FEW_CHANNELS if windows[-3] else SHORT_ROW)
+    is_image = is_short and math.prod([shape[axis] for axis in (first, *others[:-1])]) >= _LEAST_BLOCK_LENGTH
     later = others[-1:] if is_image else []
     cut = [None if axis in later else window for axis, window in enumerate(windows)]
     if blocks >= _LEAST_BLOCKS:
