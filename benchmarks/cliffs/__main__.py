@@ -14,7 +14,7 @@ from benchmarks.cliffs import fused, ops  # noqa: F401  (they enter their record
 from benchmarks.cliffs.draw import RECORDS, Call, Draw
 from benchmarks.cliffs.judge import Way, judge
 
-ELEMENTS = {"small": (1 << 10, 1 << 16), "medium": (1 << 16, 1 << 21), "large": (1 << 23, 1 << 25)}
+ELEMENTS = {"small": (1 << 10, 1 << 16), "medium": (1 << 16, 1 << 21), "large": (1 << 22, 1 << 24)}
 WITHOUT_OUT = ("argmax_pool", "calibrate", "peek", "unpool")
 
 

@@ -15,6 +15,7 @@ INTEGERS = ("uint8", "uint8", "int16", "int32", "int64")
 NUMBERS = FLOATS + INTEGERS
 LAYOUTS = ("C",) * 7 + ("Fortran", "Fortran", "channels-last", "strided", "cropped", "reversed", "broadcast")
 SHORT_SIDES = (1, 2, 3, 3, 4, 5, 7, 8, 10, 16, 17, 24, 32, 49, 64, 100)
+_MOST_DISTINCT = 1_000_003  # values of an array; drawing more would take most of a sweep's time
 
 
 class Array(NamedTuple):
@@ -45,12 +46,14 @@ class Array(NamedTuple):
         return self._values(rng, self.shape)
 
     def _values(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        even = rng.random(shape, np.float32)
+        even = rng.random(min(math.prod(shape), _MOST_DISTINCT), np.float32)
         if self.dtype == "bool":
-            return even < 0.5
-        if self.below:
-            return np.minimum(even * self.below, self.below - 1).astype(self.dtype)
-        return (even * 4 - 2 if "float" in self.dtype else even * 100 + 1).astype(self.dtype)
+            values = even < 0.5
+        elif self.below:
+            values = np.minimum(even * self.below, self.below - 1)
+        else:
+            values = even * 4 - 2 if "float" in self.dtype else even * 100 + 1
+        return np.resize(values.astype(self.dtype), shape)
 
 
 class Call(NamedTuple):

@@ -39,6 +39,7 @@ NORMS: list[Spelling] = [
     (None, "x.logsumexp({axes})"),
     (None, "F.layer_norm(x, x.shape[-1:])"),
     (None, "F.normalize(x, dim={axis})"),
+    (None, "F.group_norm(x, 1 if x.shape[1] % 4 else 4) if x.ndim > 2 else x.softmax(0)"),
 ]
 MOVEMENT: list[Spelling] = [
     *("xp.roll(x, 1, {axis})", "xp.flip(x, {axes}) + 1", "xp.diff(x, axis={axis})", "x.reshape(-1) * 2"),

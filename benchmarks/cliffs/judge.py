@@ -48,7 +48,7 @@ def runner(call: Call, text: str, library: str, extra: str) -> Run:
         return eval(f"lambda: {text[:-1]}, out=out)", scope)
     if extra == "backward":
         x = arrays["x"].requires_grad_()
-        slope = torch.rand(run().shape, generator=torch.Generator().manual_seed(0)).to(run().dtype)
+        slope = torch.empty_like(result := run()).copy_(torch.from_numpy(np.array(rng.random(result.shape))))
         return lambda: torch.autograd.grad(run(), x, slope)
     return run
 

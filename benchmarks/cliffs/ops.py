@@ -7,6 +7,7 @@ from benchmarks.cliffs.draw import FLOATS, NUMBERS, Array, Call, Draw, record, r
 WIDE_FLOATS = ("float32", "float32", "float64")
 QUANTIZED = ("int8", "int8", "uint8", "int4", "uint4", "float8_e4m3fn")
 NAMED = ("mxfp4", "mxfp8", "nvfp4", "nf4", "q8_0", "q4_0")
+LONGEST_RESIZED = 4096  # beyond it, torch's float32 positions give other values
 
 
 def along(d: Draw, x: Array) -> tuple[int, int]:
@@ -135,6 +136,7 @@ def unpool(d: Draw) -> Call:
 @record
 def resize(d: Draw) -> Call:
     x = images(d, WIDE_FLOATS)
+    x = x._replace(shape=tuple(min(side, LONGEST_RESIZED) for side in x.shape))
     size = tuple(d.between(side // 4, 2 * side) for side in x.shape[2:])
     ours, theirs = d.among(
         ("method='nearest'", "mode='nearest-exact'"),
