@@ -7,9 +7,7 @@ import xops
 
 
 def embed(table, tokens, starts):
-    packed = xops.cast(
-        table, xops.calibrate(table, "uint4", axis=0)
-    )  # an eighth of the bytes, and the scales
+    packed = xops.cast(table, xops.calibrate(table, "uint4", axis=0))  # its codes take an eighth of the bytes
     return xops.gather_reduce(packed, tokens, "mean", offsets=starts)
 
 
