@@ -209,6 +209,7 @@ def interrupt_first_calls(seed):
             time.sleep(delay)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # it would hang on a lock that was left held
         assert pool.submit(check, 1).result()
+    exec("")  # if its last `exec` was interrupted, CPython exits as if nothing had caught that
 
 
 def exit_during_calls():

@@ -17,6 +17,7 @@ from tests.safety.processes import isolated, posix_only
 from xops._ir import sizes
 from xops._runtime import dispatch, replays
 from xops._runtime.tapes import Tapes
+from xops_backends.cpu import launch
 
 on_the_cpu = pytest.mark.rows("numpy-kernel", "torch-kernel")
 TABLE = np.arange(5000 * 8, dtype="float32").reshape(5000, 8)
@@ -77,7 +78,11 @@ def replayed_recipes():
             recipes.append(run.__self__)
         return run
 
-    with mock.patch.object(replays.Family, "replayed", noted):
+    # A kernel that was evicted and compiled again would make equal recipes differ.
+    with (
+        mock.patch.object(replays.Family, "replayed", noted),
+        mock.patch.object(launch._kernels, "capacity", sys.maxsize),
+    ):
         yield recipes
 
 
