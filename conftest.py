@@ -1,6 +1,7 @@
 """One test matrix: a test that takes `backend` runs on every array library, on every route."""
 
 import functools
+import gc
 import random
 import re
 
@@ -40,6 +41,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(20_000)  # by default, walking the libraries' objects takes an eighth of the time
     config.addinivalue_line("markers", "no_kernel: launches nothing on a kernel row (errors, empty arrays)")
     config.addinivalue_line("markers", "rows(*names): runs on these libraries or rows only")
     config.addinivalue_line("markers", "slow: runs only with --slow")
@@ -65,6 +67,10 @@ def load(row):
         return failure
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests stay to the end
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("rows")
@@ -81,11 +87,13 @@ def pytest_collection_modifyitems(config, items):
 
 def is_wanted(config, item):
     row = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    fraction = config.getoption("fraction")
+    if item.get_closest_marker("system") and fraction < 1:
+        return True
     if row not in ROWS and config.getoption("rows_only"):
         return False
     if item.get_closest_marker("slow"):
         return config.getoption("slow")
-    fraction = 1 if item.get_closest_marker("system") else config.getoption("fraction")
     if row in ROWS and ROWS[row][0].is_slow and not item.get_closest_marker("rows"):
         fraction *= config.getoption("sample")
     return fraction == 1 or random.Random(f"{config.getoption('seed')} {item.nodeid}").random() < fraction

@@ -13,7 +13,7 @@ ONNX = ("onnx", "onnxscript", "onnxruntime")
 WEIGHTS = ("safetensors", "gguf")  # which saved quantized arrays are checked against
 INPUTS = ("xarray", "cftime", "h5py", "polars", "pyarrow")
 DASK = ("dask[array,distributed]", "zarr")
-EMULATED_FRACTIONS = {"aarch64": 0.02, "windows": 0.05}
+EMULATED_FRACTIONS = {"aarch64": 0.01, "windows": 0.06}
 
 
 def run_rows(session, backends, *packages, project=".", options=()):

@@ -38,6 +38,14 @@ def erf(x):
     return total * np.exp(-x * x) / np.sqrt(np.atan(x.dtype.type(1)))
 
 
+def logaddexp(x, y):
+    """NumPy's loses the rounding of the difference, which shows where long double is only float64."""
+    large, small = np.maximum(x, y), np.minimum(x, y)
+    gap = small - large
+    lost = (small - (gap - (part := gap - small))) - (large + part)
+    return np.where(gap > -1e3, large + np.log1p(np.exp(gap) * (1 + lost)), np.logaddexp(x, y))
+
+
 REFERENCES = {"erf": erf, "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x)))}
 
 
@@ -70,6 +78,8 @@ def check(backend, name, *args):
     """Asserts the limit, and gives the largest error."""
     result, dtype = compute(backend, name, *args), args[0].dtype.name
     reference = REFERENCES.get(name) or getattr(np, name)
+    if (name, dtype) == ("logaddexp", "float64"):
+        reference = logaddexp
     exact, *flushed = backend.answers(
         lambda *args: reference(*(x.astype(WIDER[dtype]) for x in args)), *args, result_dtype=dtype
     )

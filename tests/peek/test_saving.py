@@ -23,6 +23,7 @@ LABELS = {
     "b": [2**40, 5] * 20,
     "c": [1] * 40,
 }
+ON_WINDOWS = sys.platform == "win32"  # where a mapped file cannot be replaced or removed
 either_way = pytest.mark.parametrize("mmap", [False, True])
 
 
@@ -44,7 +45,7 @@ def test_round_trips(backend, seeds, path, mmap):
         rng = np.random.default_rng(seed)
         model = draw_model(rng, backend)
         model.tensor(backend).save(path)
-        Tensor.load(path, mmap=mmap).save(path)  # over the file that it reads
+        Tensor.load(path, mmap=mmap and not ON_WINDOWS).save(path)  # over the file that it reads
         tensor = Tensor.load(path, mmap=mmap, like=backend.asarray([0]))
         if model.mapped:
             check_look_ups(rng, backend, tensor, model)
@@ -55,6 +56,20 @@ def test_round_trips(backend, seeds, path, mmap):
         backend.check(
             peek(tensor.values, {0: [-1]}), np.zeros((1, *model.values.shape[1:]), model.values.dtype)
         )
+        del tensor
+
+
+@pytest.mark.system
+def test_saving_over_a_mapped_file_spares_its_readers(path):
+    sample().save(path)
+    mapped = Tensor.load(path, mmap=True)
+    with pytest.raises(PermissionError) if ON_WINDOWS else contextlib.nullcontext():
+        sample("a").save(path)
+    assert mapped.find(LABELS).tolist() == list(range(40)) and list(path.parent.iterdir()) == [path]
+    assert Tensor.load(path).type == (mapped if ON_WINDOWS else sample("a")).type
+    del mapped  # with no collection, this frees the file
+    sample("a").save(path)
+    assert Tensor.load(path).type == sample("a").type
 
 
 def test_loading_builds_nothing_and_numpy_reads_the_file(path, monkeypatch):
@@ -130,6 +145,7 @@ def test_a_cut_or_damaged_file_is_refused(seeds, path, mmap):
             refusals += 1
         else:  # only padding or a date changed
             assert str(loaded) == str(tensor) and loaded.find(LABELS).tolist() == list(range(40))
+            del loaded
     assert refusals > 7 * len(seeds)
 
 
@@ -168,6 +184,7 @@ def test_damage_that_mapping_cannot_see_is_never_followed(seeds, path, monkeypat
             continue
         opened += 1
         use(loaded, tensor.labels)
+        del loaded
     assert opened > len(seeds)
 
 

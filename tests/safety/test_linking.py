@@ -15,7 +15,6 @@ from tests.safety.processes import isolated, linux_only
 from xops_backends.codegen import targets
 from xops_backends.cpu import jit
 
-pytestmark = pytest.mark.system
 GAP = 5 << 30  # more than a 32-bit offset spans, on x86-64 and on aarch64
 MACH_O = b"\xcf\xfa\xed\xfe"
 LIBSYSTEM = ("calloc", "malloc", "free", "memcpy", "memmove", "memset", "bzero", "__bzero", "sched_yield")
@@ -110,6 +109,7 @@ def run_as_macos(seed):
 
 
 @linux_only
+@pytest.mark.system
 def test_the_objects_of_macos_link_and_run(seeds):
     isolated(run_as_macos, seeds[0])
 
@@ -123,11 +123,13 @@ def run_as_windows_on_arm(seed):
 
 @linux_only
 @pytest.mark.skipif(platform.machine() != "aarch64", reason="needs an Arm processor")
+@pytest.mark.system
 def test_the_objects_of_windows_on_arm_link_and_run(seeds):
     isolated(run_as_windows_on_arm, seeds[0])
 
 
 @pytest.mark.rows("numpy-kernel")
+@pytest.mark.system
 def test_a_kernel_with_several_sections_of_constants_loads(backend):
     """LLVM's loader for COFF ends the process on this one."""
     backend.check(xops.pool(np.ones((40, 41), "uint8"), "sum", (5, 5)), np.full((8, 8), 25, "uint64"))

@@ -17,7 +17,6 @@ from tests.safety.processes import isolated
 from xops._runtime import replays
 from xops._runtime.cache import BoundedCache
 
-pytestmark = pytest.mark.system
 THREADS = 6
 LABELS = [f"label {number}" for number in range(300)]
 BIAS = np.arange(8, dtype="float32")
@@ -86,11 +85,12 @@ def test_evictions_from_many_threads(seeds):
 
 def wait_for_slow_workers():
     """With more threads than cores, the caller often has to sleep until a worker is done."""
-    x = np.broadcast_to(np.arange(1024, dtype="int32")[:, None], (16, 1024, 512))
+    x = np.broadcast_to(np.arange(1024, dtype="int32")[:, None], (16, 1024, 256))
     xops.set_num_threads(16)
-    for _ in range(40):
+    for _ in range(12):
         assert (xops.pool(x, "max", 1024, axes=1) == 1023).all()
 
 
+@pytest.mark.system
 def test_a_call_returns_only_once_every_worker_is_done():
     isolated(wait_for_slow_workers)

@@ -69,7 +69,9 @@ def windows(folder: Path) -> Launcher:
         "WINEPATH": f"Z:{python}/Library/bin",
         "PYTHONPATH": ";".join(f"Z:{path}" for path in SOURCES),
     }
-    return Launcher([programs / "wine64", python / "python.exe"], environment)
+    # Under Wine, Python fails to start if a standard stream is a file.
+    piped = ["bash", "-o", "pipefail", "-c", '"$@" </dev/null 2>&1 | cat', "wine"]
+    return Launcher([*piped, programs / "wine64", python / "python.exe"], environment)
 
 
 def cpython(spec: str, folder: Path) -> Launcher:
