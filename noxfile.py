@@ -105,26 +105,33 @@ def free_threaded(session):
     run_on_platform(session, "free-threaded", "-n", "auto")
 
 
+def run_only_rows(session, *options):
+    """`python -m` puts the checkout on the path, where the plugins are."""
+    session.run(
+        "python", "-m", "pytest", "-n", "auto", "--dist=worksteal", "--rows-only", *options, *session.posargs
+    )
+
+
 def run_on_ptx_runner(session, *packages, host=(), cupy=()):
     """`host` and `cupy` are pytest's options for those rows."""
     toolkit = (f"nvidia-cuda-{part}-cu12" for part in ("nvcc", "nvrtc", "runtime"))
     # tests/cuda/emulated_cupy.py depends on how this version calls CUDA.
     session.install("-e", ".", "cupy-cuda12x==14.3.*", *toolkit, "pytest", "pytest-xdist", *packages)
-    pytest = ("pytest", "-n", "auto", "--dist=worksteal", "--rows-only", *session.posargs)
-    session.run(*pytest, "--backend=cuda-host", *host)
-    session.run("python", "-m", *pytest, "-p", "tests.cuda.emulated_cupy", "--backend=cupy", *cupy)
+    run_only_rows(session, "--backend=cuda-host", *host)
+    run_only_rows(session, "-p", "tests.cuda.emulated_cupy", "--backend=cupy", *cupy)
 
 
 @nox.session(name="cuda-host")
 def cuda_host(session):
     """Run the sample of `cuda-whole` that CI has time for."""
-    run_on_ptx_runner(session, host=["--sample=0.15"], cupy=["--fraction=0.03"])
+    run_on_ptx_runner(session, host=["--sample=0.3"], cupy=["--fraction=0.05"])
 
 
 @nox.session(name="cuda-whole")
 def cuda_whole(session):
     """Test the CUDA kernels, and CuPy on both routes, with no GPU. It needs Linux and a C compiler."""
     run_on_ptx_runner(session, "pandas", TORCH, *FILTERS)
+    run_only_rows(session, "-p", "tests.cuda.simulated_torch", "--backend=torch-cuda-kernel")
 
 
 @nox.session(name="torch-cuda")

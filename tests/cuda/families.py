@@ -116,8 +116,9 @@ def chain(image, gain):
 
 @xops.fuse
 def softmax(x):
-    powers = array_namespace(x).exp(x / 64 - (x / 64).max(-1)[..., None])
-    return powers / powers.sum(-1)[..., None]
+    xp = array_namespace(x)
+    powers = xp.exp(x / 64 - xp.max(x / 64, axis=-1, keepdims=True))
+    return powers / xp.sum(powers, axis=-1, keepdims=True)
 
 
 @xops.fuse

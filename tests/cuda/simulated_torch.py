@@ -1,4 +1,7 @@
-"""torch's CPU tensors as if they were on the stand-in's GPU, so that autograd runs the CUDA kernels."""
+"""torch's CPU tensors as if they were on the stand-in's GPU, so that autograd runs the CUDA kernels.
+
+``pytest -p tests.cuda.simulated_torch --backend=torch-cuda-kernel`` runs that whole row so.
+"""
 
 import contextlib
 from unittest import mock
@@ -6,6 +9,7 @@ from unittest import mock
 import torch
 
 from tests.cuda import simulator
+from tests.matrix import TorchCuda
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops_backends import cuda
 from xops_backends.cuda import launch
@@ -39,6 +43,9 @@ class _Simulated(library.Torch):
         return lambda *args: _on_device(library._allocate_on(like.device, *args))
 
 
+_SIMULATED = _Simulated("torch")
+
+
 @contextlib.contextmanager
 def installed():
     with (
@@ -50,4 +57,7 @@ def installed():
         yield
 
 
-_SIMULATED = _Simulated("torch")
+def pytest_configure():
+    TorchCuda.device, TorchCuda.context = "cpu", staticmethod(installed)
+    inapplicable = ("test_streams|test_gpu_page", "torch has no streams or graphs without a GPU")
+    TorchCuda.inapplicable = (*TorchCuda("kernel").inapplicable, inapplicable)
