@@ -17,6 +17,7 @@ from tests.safety.processes import isolated
 from xops._runtime import replays
 from xops._runtime.cache import BoundedCache
 
+HAS_NO_GIL = sysconfig.get_config_var("Py_GIL_DISABLED")
 THREADS = 6
 LABELS = [f"label {number}" for number in range(300)]
 BIAS = np.arange(8, dtype="float32")
@@ -70,7 +71,7 @@ def call_from_many_threads(seed, rounds, capacity=None):
 
     with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(work, range(THREADS)))
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if HAS_NO_GIL:
         assert not sys._is_gil_enabled(), "an import has switched the GIL on"
 
 
@@ -94,3 +95,23 @@ def wait_for_slow_workers():
 @pytest.mark.system
 def test_a_call_returns_only_once_every_worker_is_done():
     isolated(wait_for_slow_workers)
+
+
+def replace_labels_while_they_are_found():
+    """Only the list refers to its strings, so each is freed as it is replaced."""
+    labels = [f"label {number} " * 20 for number in range(2000)]
+    table = xops.Tensor.from_blocks("tensor<float>(a{})", {"a": labels}, np.arange(2000, dtype="float32"))
+    changing = labels.copy()
+
+    def replace():
+        changing[:] = [f"label {number} " * 20 for number in range(2000)]
+        [f"other {number} " * 20 for number in range(2000)]  # to overwrite them
+
+    with scenarios.in_background(replace):
+        for _ in range(1000):
+            assert_same(xops.peek(table, {"a": changing}), np.arange(2000, dtype="float32"))
+
+
+@pytest.mark.skipif(not HAS_NO_GIL, reason="a kernel reads a list with the GIL held")
+def test_a_list_of_labels_may_change_during_a_call():
+    isolated(replace_labels_while_they_are_found)

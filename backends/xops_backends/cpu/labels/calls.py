@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ from xops_backends.cpu.labels.memory import Addressing
 
 _WORK_PER_STRING = 160  # as `launch` measures work
 _MOST_FIXED_BYTES = 128  # of a block whose size is compiled in
+_HAS_NO_GIL = not getattr(sys, "_is_gil_enabled", lambda: True)()  # it can only be switched on later
 
 _inspect = library_for(np.zeros(0)).inspect
 _on_own_threads = launch.launcher(team.own_team)
@@ -109,6 +111,8 @@ class _Search:
     def run(self, strings: Strings, count: int, default: int, out: int) -> bool:
         """Whether the first `count` strings could be read."""
         if isinstance(strings, list):
+            if _HAS_NO_GIL:  # another thread could free a string while the kernel reads it
+                strings = list.copy(strings)
             counters.launches += 1
             words = self._words + _pack_for_list(default, out, id(strings))
             return not self._for_lists[1](words, None, ctypes.c_int64(count))  # with the GIL
