@@ -150,6 +150,9 @@ def _positions(k: Kernel, program: Program, site: Site, row_axis: int) -> dict[i
     varying = axes.varying_axes(program)
     read = {arg for step in program.instructions if step.kind in LOADS for arg in step.args}
     ruled = [n for n in sorted(read) if is_ruled(program, n) and row_axis not in varying[n]]
+    indices = {n for n in program.needed_by(ruled) if program.instructions[n].kind in LOADS}
+    if not indices.isdisjoint(program.needed_by(program.results, ruled)):
+        return {}  # it looks for padding or fills, so odd indices are to be expected
     values, are_right = as_written(k, program, ruled, site)
     positions = {number: Variable(value) for number, value in values.items()}
     with k.b.when(~are_right):

@@ -8,6 +8,7 @@ from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.vectors import Vectors
 
 LANES = 16
+_UNROLLED = 4
 
 
 def appended(xp: Vectors, columns: list[tuple[Memory, Vec]], count: Vec, wanted: Vec) -> Vec:
@@ -32,9 +33,10 @@ def appended(xp: Vectors, columns: list[tuple[Memory, Vec]], count: Vec, wanted:
     end = Variable(count + LANES)
     with b.when((~wanted).any()):
         end.set(count)
-        for lane in range(LANES):
-            for buffer, value in columns:
-                size = value.dtype.itemsize
-                buffer.store_run(end.get() * size, buffer.load_run((count + lane) * size, 1))
-            end.set(end.get() + (bits >> lane & 1))
+        with b.loop(0, LANES, _UNROLLED) as group:
+            for lane in [group + offset for offset in range(_UNROLLED)]:
+                for buffer, value in columns:
+                    size = value.dtype.itemsize
+                    buffer.store_run(end.get() * size, buffer.load_run((count + lane) * size, 1))
+                end.set(end.get() + (bits >> lane & 1))
     return end.get()
