@@ -109,6 +109,14 @@ def test_random_filters(seeds):
         kernels_agree_with_torch(Call("pool", data, op, **call.options))
 
 
+@pytest.mark.parametrize("pad_mode", [None, "wrap"])
+def test_windows_that_meet_only_through_their_padding(pad_mode):
+    x = draw.generator(0).random((4, 3, 4))
+    x[0, :, 0] = 2
+    options = {"pad_mode": pad_mode} if pad_mode else {}
+    kernels_agree_with_torch(Call("pool", x, "max", (3, 3), axes=(0, 2), padding=1, **options))
+
+
 def test_a_mean_that_skips_nan_shares_the_gradient_among_the_rest():
     slopes = gradient(lambda x: xops.pool(x, "mean", 3, skipna=True), [1, math.nan, 5], "kernel")
     assert slopes.tolist() == [1, 0, 1]
