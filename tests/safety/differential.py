@@ -153,7 +153,7 @@ def tolerance(case, expected):
 def compare(family, first_seed, count, paths=()):
     """Checks `count` cases, and then one for each of `paths` that they did not reach."""
     comparison, paths = Comparison(), set(paths)
-    if "avx512vbmi" not in jit.host().features:
+    if jit.host().is_x86 and "avx2" not in jit.host().features:
         paths.discard("lookup")
     if not jit.host().is_x86:
         paths.discard("uncached")

@@ -211,6 +211,18 @@ def concatenated(parts: Sequence[Vec]) -> Vec:
     return a._shuffled([*range(left.lanes), *range(lanes, lanes + right.lanes)], b)
 
 
+def across(operation: str, x: Vec) -> Vec:
+    """One of LLVM's reductions of all lanes."""
+    if x.lanes == 1:
+        return x
+    kind = scalar_type(x.dtype)
+    return Vec(
+        x.builder,
+        x.builder.call(f"llvm.vector.reduce.{operation}.{mangled(kind, x.lanes)}", kind, x),
+        x.dtype,
+    )
+
+
 class Variable:
     """A value that loops and branches may change. LLVM keeps it in registers."""
 

@@ -193,9 +193,17 @@ class Memory:
             return None
         return self._span_mask(Site((), lanes), range(lanes))
 
+    def _word_for(self, lanes: int) -> str | None:
+        """An integer type for a few bytes. As a vector, they would be taken apart just to be copied."""
+        nbytes = lanes * self.stored.itemsize
+        return f"i{8 * nbytes}" if lanes > 1 and nbytes < 8 and not self.b.machine.is_gpu else None
+
     def load_run(self, offset: Vec, lanes: int) -> Vec:
         if (mask := self._odd_run_mask(lanes)) is not None:
             return self.load_masked(offset, mask).shuffle(range(lanes))
+        if word := self._word_for(lanes):
+            bits = self.b.emit(f"load {word}, {self.address(offset)}, align 1{self._reading}")
+            return self.b.value(f"bitcast {word} {bits} to {self._type(lanes)}", self.stored, lanes)
         text = f"load {self._type(lanes)}, {self.address(offset)}, align 1{self._reading}"
         return self.b.value(text, self.stored, lanes)
 
@@ -203,7 +211,9 @@ class Memory:
         if (mask := self._odd_run_mask(value.lanes)) is not None:
             self._store_masked(offset, value, mask)
             return
-        self.b.do(f"store {value}, {self.address(offset)}, align 1{WRITTEN}")
+        word = self._word_for(value.lanes)
+        stored = f"{word} {self.b.emit(f'bitcast {value} to {word}')}" if word else value
+        self.b.do(f"store {stored}, {self.address(offset)}, align 1{WRITTEN}")
 
     def gather(self, where: Offsets, site: Site) -> Vec:
         if not self._affords(self._scattered_moves(site)):

@@ -5,7 +5,9 @@ AVX-512 permutes a whole register. NEON and AVX2 pick bytes within each *block* 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 
 from xops._ir import dtypes
 from xops._ir.dtypes import DType, bool_, int32, int64, uint8, uint64
@@ -16,8 +18,6 @@ from xops_backends.codegen.builder import (
     concatenated,
     fenced,
     from_table,
-    mangled,
-    scalar_type,
 )
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.memory import Memory
@@ -41,14 +41,6 @@ def span_blocks(machine: Machine, dtype: DType) -> bool:
 def pick_dtype(dtype: DType) -> DType:
     """That of the numbers of elements. A vector of them fits one register of AVX-512."""
     return int64 if dtype.itemsize == 8 else int32
-
-
-def across(operation: str, x: Vec) -> Vec:
-    """One of LLVM's reductions of all lanes."""
-    if x.lanes == 1:
-        return x
-    name = f"llvm.vector.reduce.{operation}.{mangled(scalar_type(x.dtype), x.lanes)}"
-    return Vec(x.builder, x.builder.call(name, scalar_type(x.dtype), x), x.dtype)
 
 
 def picked(
@@ -98,11 +90,49 @@ def from_blocks(xp: Vectors, blocks: Sequence[Vec], picks: Vec, skipped: Scalar)
         picks = block_picks(picks - xp.astype(skipped + (0 if b.machine.is_arm else _BIAS), uint8))
     if b.machine.is_arm:
         return concatenated([from_table([block], own) for block, own in zip(blocks, picks.split(BLOCK))])
+    return _shuffled_bytes(blocks, picks)
+
+
+def _shuffled_bytes(blocks: Sequence[Vec], picks: Vec) -> Vec:
+    b = picks.builder
     pairs = zip(concatenated(blocks).split(2 * BLOCK), picks.split(2 * BLOCK))
     found = [
         Vec(b, b.call("llvm.x86.avx2.pshuf.b", own.type, pair, own), uint8, 2 * BLOCK) for pair, own in pairs
     ]
     return concatenated(found).shuffle(range(picks.lanes))
+
+
+def byte_table(xp: Vectors, entries: Vec) -> Callable[[Vec], Vec]:
+    """A function that looks bytes up among the 256 `entries`."""
+    b = xp.builder
+    quarters, blocks = entries.split(_REGISTER), entries.split(BLOCK)
+
+    def by_registers(codes: Vec) -> Vec:
+        low, high = (
+            Vec(b, b.call("llvm.x86.avx512.vpermi2var.qi.512", codes.type, first, codes, second), uint8, 64)
+            for first, second in (quarters[:2], quarters[2:])
+        )
+        return xp.where(codes < 128, low, high)
+
+    def by_quarters(codes: Vec) -> Vec:
+        found = [
+            [from_table(x.split(BLOCK), own - _REGISTER * n) for own in codes.split(BLOCK)]
+            for n, x in enumerate(quarters)
+        ]
+        return functools.reduce(operator.or_, map(concatenated, found))
+
+    def by_blocks(codes: Vec) -> Vec:
+        """A code picks from each block of its half up to its own. They hold differences, which cancel."""
+        halves = []
+        for half, picks in ((blocks[:8], codes), (blocks[8:], codes ^ 0x80)):
+            steps = [half[0], *map(operator.xor, half, half[1:])]
+            found = [_shuffled_bytes([step] * 2, picks - BLOCK * n) for n, step in enumerate(steps)]
+            halves.append(functools.reduce(operator.xor, found))
+        return xp.where(codes < 128, *halves)
+
+    return (
+        by_registers if span_registers(b.machine, uint8) else by_quarters if b.machine.is_arm else by_blocks
+    )
 
 
 def widened(xp: Vectors, x: Vec) -> Vec:

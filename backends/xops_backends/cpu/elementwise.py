@@ -67,7 +67,7 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
         shape, program, style = axes.sizes_of(groups, shape), axes.regrouped(program, groups), "transposed"
         vector_axes.append(last - 1)
     elif not whole_rows and len(program.results) == 1 and lookup.applies(program, machine):
-        style, lanes = "lookup", Lanes(64)
+        style, lanes = "lookup", Lanes(lookup.width(machine))
     elif not lanes.channels and (staged := gathers.staging(program, len(shape))):
         vector_axes.append(staged.axis)
 

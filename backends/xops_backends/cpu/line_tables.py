@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xops._ir.dtypes import DType, bool_, int64, uint8
 from xops._ir.program import Program
 from xops_backends.codegen import permutes
-from xops_backends.codegen.builder import Scalar, Variable, Vec, concatenated
+from xops_backends.codegen.builder import Scalar, Variable, Vec, across, concatenated
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Site
 from xops_backends.cpu.kernel import Kernel
@@ -157,8 +157,8 @@ class _ByRegisters(_Group):
         super().fill(values, place, first_place)
         xp, size = self._k.xp, self._dtype.itemsize
         offsets = {column: values[column].splat(self._width) for column in self._offsets}
-        low = permutes.across("smin", functools.reduce(xp.minimum, offsets.values()))
-        span = permutes.across("smax", functools.reduce(xp.maximum, offsets.values())) - low + size
+        low = across("smin", functools.reduce(xp.minimum, offsets.values()))
+        span = across("smax", functools.reduce(xp.maximum, offsets.values())) - low + size
         for column, table in self._picks.items():
             distance = offsets[column] - low
             _put(table, place, xp.astype(distance >> size.bit_length() - 1, table.dtype))
@@ -210,7 +210,7 @@ class _ByBlocks(_Group):
             )
 
         low, end = of_parts(xp.minimum), of_parts(xp.maximum) + size
-        nbytes = permutes.across("smax", end - low) + (permutes.BLOCK - 1) & -permutes.BLOCK
+        nbytes = across("smax", end - low) + (permutes.BLOCK - 1) & -permutes.BLOCK
         known = _get(next(iter(self._offsets.values())), first_place, 1)
         starts = xp.minimum(low, xp.maximum(end, known + size) - nbytes)
         nbytes = xp.where((starts < xp.minimum(low, known)).any(), self._most + 1, nbytes)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from xops._ir import dtypes
-from xops._ir.dtypes import DType, bool_, int64, uint8
+from xops._ir.dtypes import DType, bool_, int16, int32, int64, uint8
 from xops._ir.ranks import UPPER, Tap
 from xops._ir.windows import Window, bounds
-from xops_backends.codegen.builder import Scalar, Variable, Vec, mangled, scalar_type
+from xops_backends.codegen.builder import Scalar, Variable, Vec, across, scalar_type
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.ranks.keys import Keyed, Picks
 from xops_backends.codegen.sites import Lanes, Site, sweep
+from xops_backends.codegen.vectors import Vectors
 
 Scan = Callable[[Callable[[Vec], None]], None]  # writes a loop over a window's keys, around its argument
 
@@ -82,8 +84,19 @@ def table_of(k: Frame, values: Sequence[int], dtype: DType) -> Memory:
     return Memory(k.xp, name, dtype)
 
 
-def how_many(mask: Vec) -> Vec:
+def how_many(*masks: Vec) -> Vec:
     """The number of true lanes, as int64."""
+    b, lanes = masks[0].builder, masks[0].lanes
+    if not b.machine.is_arm or lanes == 1:
+        return functools.reduce(operator.add, map(_set_bits, masks))
+    # NEON has no instruction that packs a mask into bits.
+    xp, dtype = Vectors(b), int16 if lanes > 4 else int32
+    return xp.astype(
+        across("add", functools.reduce(operator.add, [xp.astype(x, dtype) for x in masks])), int64
+    )
+
+
+def _set_bits(mask: Vec) -> Vec:
     b, kind = mask.builder, f"i{mask.lanes}"
     if mask.lanes == 1:
         return b.value(f"zext {mask} to i64", int64)
@@ -91,16 +104,6 @@ def how_many(mask: Vec) -> Vec:
     if mask.lanes != 64:
         count = b.emit(f"{'zext' if mask.lanes < 64 else 'trunc'} {kind} {count} to i64")
     return Vec(b, count, int64)
-
-
-def across(name: str, x: Vec) -> Vec:
-    """One of LLVM's reductions of the lanes."""
-    kind = scalar_type(x.dtype)
-    if x.lanes == 1:
-        return x
-    return Vec(
-        x.builder, x.builder.call(f"llvm.vector.reduce.{name}.{mangled(kind, x.lanes)}", kind, x), x.dtype
-    )
 
 
 def picks_by_scans(k: Frame, keyed: Keyed, scan: Scan, width: int, count: Vec) -> Picks:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 
 from xops._ir.dtypes import int8, int16
-from xops_backends.codegen.builder import Scalar, Variable, Vec
+from xops_backends.codegen.builder import Scalar, Variable, Vec, across
 from xops_backends.codegen.ranks.keys import Picks
-from xops_backends.codegen.ranks.scans import across, how_many
+from xops_backends.codegen.ranks.scans import how_many
 from xops_backends.codegen.sites import loops
 from xops_backends.cpu.kernel import Kernel
 from xops_backends.cpu.ranks.arrays import allocated
@@ -81,6 +81,6 @@ def _picks(k: Kernel, s: RankSchedule, bins: list[Vec], taps: Scalar) -> Picks:
     else:
         count = bins[-1].shuffle([lanes - 1]) if s.is_ragged else count
         ranks = [xp.astype(rank, int16) for rank in s.keyed.ranking.ranks_of(xp, count)]
-        found = [sum([how_many(part <= rank) for part in bins], k.b.constant(0)) for rank in ranks]
+        found = [how_many(*[part <= rank for part in bins]) for rank in ranks]
     lower, upper = (xp.astype(number + dtype.min, dtype) for number in found)
     return Picks(lower, upper, count)
