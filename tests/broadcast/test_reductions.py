@@ -107,3 +107,9 @@ def test_a_root_for_each_channel_is_taken_once(backend):
     args = whole_numbers((64, 64, 32), "float32").transpose(2, 0, 1), np.arange(1, 33, dtype="float32")
     backend.check(xops.broadcast(fn, *args), fn(*args))
     assert kernels(fn, *args) == ["map", "map"]
+
+
+def test_all_of_a_few_long_rows(backend):
+    x = whole_numbers((37, 9001), "float64")[:, 1:]
+    x[35, 7] = x[36, 2] = 99
+    assert xops.broadcast(lambda x: (x.sum(), x.argmax()), x) == (x.sum(), x.argmax())

@@ -22,6 +22,7 @@ from xops_backends.cpu.pool.schedule import BlockedTask
 
 _LEAST_BLOCK_ELEMENTS = 1 << 16
 _LEAST_BLOCK_LENGTH = 64  # along the axis, so that the second pass is a small part of the work
+_LEAST_BLOCK_ROWS = 8  # that is enough where the rows are folded too
 _LEAST_BLOCKS, _MOST_BLOCKS = 4, 256
 # Of a sliding window: the outputs in a group, whose suffixes should fit the cache and repay its set-up,
 # and how many such blocks a window must span to repay their kernel. A line's suffixes take less room.
@@ -76,14 +77,15 @@ def _whole_axes(task: WindowTask, temporaries: Temporaries) -> list[Task]:
     shape, windows, folding, load, store = axes.simplify_windows(task)
     first, *others = [axis for axis, window in enumerate(windows) if window]
     length, elements = shape[first], math.prod(shape[first:])
-    blocks = least(least(elements // _LEAST_BLOCK_ELEMENTS, length // _LEAST_BLOCK_LENGTH), _MOST_BLOCKS)
     # A short last axis that does not merge with the others, such as an image's channels, is folded last.
     is_short = others and shape[-1] == 1 and shape[-2] <= (FEW_CHANNELS if windows[-3] else SHORT_ROW)
     is_image = is_short and math.prod([shape[axis] for axis in (first, *others[:-1])]) >= _LEAST_BLOCK_LENGTH
     later = others[-1:] if is_image else []
     cut = [None if axis in later else window for axis, window in enumerate(windows)]
+    shortest = _LEAST_BLOCK_ROWS if others and not is_short else _LEAST_BLOCK_LENGTH
+    blocks = least(least(elements // _LEAST_BLOCK_ELEMENTS, length // shortest), _MOST_BLOCKS)
     if blocks >= _LEAST_BLOCKS:
-        size = length // (blocks * _LEAST_BLOCK_LENGTH) * _LEAST_BLOCK_LENGTH
+        size = length // (blocks * shortest) * shortest
         cut[first] = Window(length, -(-length // size), size, size)
         later.append(first)
     if not later:
