@@ -46,6 +46,7 @@ MOVEMENT: list[Spelling] = [
     *("xp.concatenate([x, x * 2], axis={axis})", "xp.stack([x, x + 1, x * 2], axis={axis})", "x[::2] + 1"),
     *("xp.stack([x, x + 1], axis=-1)", "xp.tile(x, (2,))", "x[..., ::2] * 2", "x[..., 0] + x[..., -1]"),
     ("xp.ascontiguousarray(x.swapaxes({axis}, -1) + 1)", "(x.swapaxes({axis}, -1) + 1).contiguous()"),
+    ("xp.ascontiguousarray(xp.flip(x.swapaxes({axis}, 0), 0) + 1)", None),
     ("xp.repeat(x, 2, {axis})", "x.repeat_interleave(2, {axis})"),
     ("xp.pad(x, [(0, 0)] * (x.ndim - 1) + [(1, 2)])", "F.pad(x, (1, 2))"),
     ("xp.pad(x, 1, mode='edge')", None),

@@ -221,8 +221,11 @@ def gathered_axes(program: Program) -> set[int]:
     }
 
 
-def transposed_axis(program: Program, shape: Shape) -> int | None:
-    """An outer axis along which an input is contiguous, if it is far from that along the last."""
+def transposed_axis(program: Program, shape: Shape, most_apart: int = 1) -> int | None:
+    """An outer axis along which an input is dense, if it is far from that along the last of `shape`.
+
+    Dense elements are at most `most_apart` apart, in either direction.
+    """
     for step, access in zip(program.instructions, program.data):
         if step.kind not in LOADS or step.args:
             continue
@@ -231,7 +234,8 @@ def transposed_axis(program: Program, shape: Shape) -> int | None:
         if (is_open(far) and far <= size) or is_short(far, 4 * size):
             continue
         for axis, repeat, near in access.terms:
-            if axis != last and near == size and repeat == 1 and not is_short(shape[axis], 7):
+            is_dense = abs(near) == size or (most_apart > 1 and is_short(abs(near), most_apart * size))
+            if axis < last and is_dense and repeat == 1 and not is_short(shape[axis], 7):
                 return axis
     return None
 

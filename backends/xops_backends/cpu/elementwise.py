@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
 from xops._ir.graph import Shape
-from xops._ir.program import MapTask, Program
+from xops._ir.loops import FEW_CHANNELS
+from xops._ir.program import LOADS, MapTask, Program
 from xops._ir.sizes import greatest, is_open, is_short, least, plain
 from xops_backends.codegen import axes, maths
 from xops_backends.codegen.arguments import Arguments
-from xops_backends.codegen.builder import Vec
+from xops_backends.codegen.builder import Scalar, Vec
 from xops_backends.codegen.machine import Machine
-from xops_backends.codegen.sites import Lanes, Range, Site, loops, single, sweep
+from xops_backends.codegen.sites import Lanes, Range, Site, loops, sweep
 from xops_backends.cpu import gathers, line_gathers, lookup, pair_gathers
 from xops_backends.cpu.kernel import (
     Kernel,
@@ -28,6 +30,8 @@ from xops_backends.cpu.kernel import (
 _TILE_BYTES = 64 << 10
 _WORTH_SPECIALISING = 4096  # elements; below it, one kernel serves every short last axis and transposition
 _BLOCK = 8  # the side of the square that a transposition moves at once
+_MOST_PIXEL_BYTES = 16  # in such a square; larger pixels are worth moving one by one
+_WIDEST_STEP = 7  # elements; up to it, shuffling whole vectors beats a gather
 
 
 class MapSchedule(NamedTuple):
@@ -58,14 +62,10 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
     style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
     if large and last and last in gathered and is_short(shape[last], gathers.MOST_UNROLLED):
         style, whole_rows = "unrolled", True
-    elif (
-        large
-        and not (whole_rows or gathered)
-        and (across := axes.transposed_axis(program, shape)) is not None
-    ):
-        groups = [[axis] for axis in (*(a for a in range(last) if a != across), across, last)]
-        shape, program, style = axes.sizes_of(groups, shape), axes.regrouped(program, groups), "transposed"
-        vector_axes.append(last - 1)
+    elif large and not gathered and (moved := _transposed(task, pixel := _pixel(shape))):
+        (shape, program), style, whole_rows = moved, "transposed", bool(pixel)
+        lanes = Lanes(1, pixel, overlaps=not _may_be_in_place(program))
+        vector_axes = [last - 2, last - 1, last] if whole_rows else [last - 1, last]
     elif not whole_rows and len(program.results) == 1 and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(lookup.width(machine))
     elif not lanes.channels and (staged := gathers.staging(program, len(shape))):
@@ -73,7 +73,7 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
 
     work = bytes_per_element(program)
     if style == "transposed":
-        extents = [1] * (last - 1) + [least(size, 16 * _BLOCK) for size in shape[-2:]]
+        extents = [least(size, 16 * _BLOCK) if axis in vector_axes else 1 for axis, size in enumerate(shape)]
     else:
         multiples = [1] * last + [shape[last] if whole_rows else 16 * lanes.width]
         if lanes.channels:
@@ -85,10 +85,31 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
     bypass = machine.is_x86 and style != "transposed" and _is_past_the_caches(program, shape)
     rows = staged.axis if staged and staged.axis != last else None
     stores = axes.interleaved_stores(program, len(shape) - 1)
-    channels = max(plain(shape[last] * whole_rows), *map(len, stores))
+    channels = max(
+        plain(shape[last] * whole_rows), *map(len, stores), _WIDEST_STEP * (large and style == "plain")
+    )
     program = arguments.program(program, fixed_steps(vector_axes, channels, rows))
     bound = MapSchedule(program, tiled, lanes, style, staged, bypass, stores)
     return Scheduled(write, bound, tiles, count * work)
+
+
+def _pixel(shape: Shape) -> int:
+    """The size of the last axis if that is so short that blocks take all of it, and else 0."""
+    return plain(shape[-1]) if len(shape) > 1 and is_short(shape[-1], _BLOCK - 1) else 0
+
+
+def _transposed(task: MapTask, pixel: int) -> MapTask | None:
+    """With the axis along which an input is dense just before the result's own, or that of its pixels."""
+    shape, program = task
+    own = len(shape) - 1 - bool(pixel)
+    if is_short(shape[own], _BLOCK - 1):
+        return None
+    if pixel and (pixel * max(axes.itemsizes(program, [own])) > _MOST_PIXEL_BYTES or maths.calls_in(program)):
+        return None
+    if (across := axes.transposed_axis(program, shape[: own + 1], max(pixel, FEW_CHANNELS))) is None:
+        return None
+    groups = [[axis] for axis in (*(a for a in range(own) if a != across), across, *range(own, len(shape)))]
+    return MapTask(axes.sizes_of(groups, shape), axes.regrouped(program, groups))
 
 
 def _is_past_the_caches(program: Program, shape: Shape) -> bool:
@@ -97,6 +118,11 @@ def _is_past_the_caches(program: Program, shape: Shape) -> bool:
     if not overflows_caches(program, shape):
         return False
     return len(shape) == 1 or shape[-1] * itemsize % 64 == 0 or shape[-1] < 16
+
+
+def _may_be_in_place(program: Program) -> bool:
+    loads = [access for step, access in zip(program.instructions, program.data) if step.kind in LOADS]
+    return any(load.terms == program.data[program.results[0]].terms for load in loads)
 
 
 def _choose_lanes(program: Program, shape: Shape, large: bool, gathered: set[int], machine: Machine) -> Lanes:
@@ -167,14 +193,29 @@ def write(k: Kernel, s: MapSchedule) -> None:
 
 
 def _write_transposed(k: Kernel, s: MapSchedule, ranges: list[Range]) -> None:
-    """Square blocks, whose rows one operand holds contiguously and whose columns another does."""
-    b, last = k.b, len(ranges) - 1
-    (top, bottom), (left, right) = ranges[-2:]
-    down, along = zip(*[divmod(lane, _BLOCK) for lane in range(_BLOCK**2)])
-    with loops(b, ranges[:-2]) as outer, b.loop(top, bottom, _BLOCK) as row:
-        end = k.xp.minimum(row + _BLOCK, bottom)
-        blocked = k.xp.where(end - row == _BLOCK, right - ((right - left) & _BLOCK - 1), left)
-        with b.loop(left, blocked, _BLOCK) as column:
-            k.run(s.program, Site((*outer, row, column), _BLOCK**2, {last - 1: down, last: along}))
-        edge = [*map(single, outer), (row, end), (blocked, right)]
-        sweep(b, edge, Lanes(1), lambda site: k.run(s.program, site))
+    """Square blocks, whose rows one operand holds contiguously and whose columns another does.
+
+    If the lanes may overlap, so does the last block with the one before. What is left goes pixel by pixel.
+    """
+    b, xp, channels = k.b, k.xp, s.lanes.channels
+    first, pixel = len(ranges) - 2 - bool(channels), [0] * bool(channels)
+    (top, bottom), (left, right) = ranges[first : first + 2]
+
+    def run(at: list[Scalar], side: int) -> None:
+        lanes = list(itertools.product(range(side), range(side), *[range(channels)] * bool(channels)))
+        k.run(s.program, Site((*at, *pixel), len(lanes), dict(enumerate(zip(*lanes), first))))
+
+    with loops(b, ranges[:first]) as outer, b.loop(top, bottom, _BLOCK) as row:
+        end = xp.minimum(row + _BLOCK, bottom)
+        whole = right - ((right - left) & _BLOCK - 1)
+        if s.lanes.overlaps:
+            blocked = xp.where(xp.minimum(bottom - top, right - left) >= _BLOCK, right, left)
+        else:
+            blocked = xp.where(end - row == _BLOCK, whole, left)
+        # The last block has a turn of its own, so that the others' addresses advance by constants.
+        with b.loop(left, blocked, xp.maximum(whole - left, 1)) as turn:
+            start, stop = xp.minimum(turn, right - _BLOCK), xp.where(turn < whole, whole, right)
+            with b.loop(start, stop, _BLOCK) as column:
+                run([*outer, end - _BLOCK, column], _BLOCK)
+        with loops(b, [(row, end), (blocked, right)]) as edge:
+            run([*outer, *edge], 1)

@@ -1,0 +1,36 @@
+"""Maps that move square blocks, at sizes whose last blocks overlap or are slivers of a tile."""
+
+import numpy as np
+import pytest
+
+import xops
+from tests import draw
+from tests.safety import guards
+
+pytestmark = pytest.mark.rows("numpy-kernel")
+
+TURNS = {
+    "a quarter turn": ((131, 45), "uint8", np.rot90),
+    "pixels": ((45, 131, 3), "uint8", np.rot90),
+    "planes to pixels": ((3, 133, 21), "float32", np.transpose),
+    "pixels to planes": ((133, 21, 3), "int16", np.transpose),
+    "few rows": ((13, 1001), "float64", np.transpose),
+    "every second": ((203, 141), "float32", lambda x: x[::2, ::-2].T),
+    "every seventh": ((30_003,), "uint8", lambda x: x[::7]),
+}
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_turns(backend, name):
+    shape, dtype, turn = TURNS[name]
+    values = draw.generator(0, name).integers(0, 100, shape).astype(dtype)
+    for at_end in (False, True):
+        x = guards.guarded_input(values, at_end)
+        backend.check(xops.broadcast(lambda x: turn(x) + 1, x), turn(values) + 1)
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_in_place_no_element_is_computed_twice(backend, channels):
+    x, y = np.ones((75, 77, *channels), "int32"), np.ones((77, 75, *channels), "int32")
+    xops.broadcast(np.add, x, y.swapaxes(0, 1), out=x)
+    assert (x == 2).all()
