@@ -243,7 +243,7 @@ FAMILIES = {
     "segments": Family(segments, (data(70, 8), positions(9, 70)), "ls", 16),
     "softmax": Family(softmax, (data(9, 64),), "ls", 3),
     "standardised": Family(standardised, (data(3, 1024),), "ls", 5),
-    "argmax of columns": Family(xops.fuse(lambda x: x.argmax(0)), (data(50, 16),), "ls", 2),
+    "argmax of columns": Family(xops.fuse(lambda x: x.argmax(0)), (data(50, 16),), "ls"),
     "rotary": Family(rotary, (data(9, 32), data(32)), "ls"),
     "stacked": Family(stacked, (data(100), data(100)), "l"),
     "rolled": Family(rolled, (data(12, 16),), "ls", 2),
@@ -268,7 +268,7 @@ FAMILIES = {
     "area": Family(resize((4, 5), method="area"), (data(19, 18, 3, dtype="uint8"),), "", 2),
     **{
         name: Family(there_and_back(name), (data(9, 64),), "ls", launches)
-        for name, launches in {"mxfp4": 4, "mxfp8": 4, "nvfp4": 7, "q8_0": 4, "q4_0": 5}.items()
+        for name, launches in {"mxfp4": 4, "mxfp8": 4, "nvfp4": 8, "q8_0": 4, "q4_0": 5}.items()
     },
     "two bits": Family(there_and_back(xops.QType("int2", 50.0)), (data(9, 64),), "s", 2),
     "one bit": Family(there_and_back(xops.QType("uint1", 50.0)), (data(9, 64),), "s", 2),

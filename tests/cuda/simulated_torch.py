@@ -6,6 +6,7 @@
 import contextlib
 from unittest import mock
 
+import pytest
 import torch
 
 from tests.cuda import simulator
@@ -57,6 +58,7 @@ def installed():
         yield
 
 
+@pytest.hookimpl(tryfirst=True)  # before the row is loaded
 def pytest_configure():
     TorchCuda.device, TorchCuda.context = "cpu", staticmethod(installed)
     inapplicable = ("test_streams|test_gpu_page", "torch has no streams or graphs without a GPU")
