@@ -156,3 +156,10 @@ def test_where_no_sparse_gradient_can_be_had(backend):
     with refused(TypeError, "sparse_grad", "fused"):
         xops.fuse(lambda x: xops.gather(x, [1], sparse_grad=True))(x)
     np.testing.assert_array_equal(xops.gather(np.arange(3), [1], sparse_grad=True), [1])
+
+
+@pytest.mark.no_kernel
+def test_a_gather_of_nothing_has_a_gradient_of_zeros(backend):
+    table = torch.ones(4, 3, requires_grad=True)
+    xops.gather(table, torch.zeros(0, dtype=torch.int64)).sum().backward()
+    assert torch.equal(table.grad, torch.zeros(4, 3))

@@ -91,7 +91,7 @@ class PortablePlan:
 
     def fall_back(self, obstacle: str, route: str) -> None:
         """Run in place of kernels, which `obstacle` rules out, unless `route` insists on them."""
-        if route == "kernel":
+        if route == "kernel" and not self.is_empty:  # which needs none
             raise TypeError(f'route("kernel") is not possible: {obstacle}') from None
         self.reason = obstacle
 
