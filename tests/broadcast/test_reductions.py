@@ -113,3 +113,12 @@ def test_all_of_a_few_long_rows(backend):
     x = whole_numbers((37, 9001), "float64")[:, 1:]
     x[35, 7] = x[36, 2] = 99
     assert xops.broadcast(lambda x: (x.sum(), x.argmax()), x) == (x.sum(), x.argmax())
+
+
+@pytest.mark.parametrize("length", [12, 80])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("pair", [(0.25, -4), (2.0**1000, 2.0**-1000), (2.0**-600, 2.0**600), (0, 2.0**1000)])
+def test_a_product_may_leave_the_range_in_some_lanes(backend, length, axis, pair):
+    x = np.tile(np.array(pair, "float64"), (9, length // 2))
+    result = xops.broadcast(lambda x: x.prod(axis), x if axis else x.T.copy())
+    backend.check(result, np.full(9, abs(pair[0] * pair[1])))

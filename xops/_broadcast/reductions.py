@@ -10,15 +10,19 @@ from collections.abc import Sequence
 
 from xops._ir import graph, sums, symbols
 from xops._ir.conversions import comparable, constant, convert
-from xops._ir.dtypes import DType, int64
+from xops._ir.dtypes import DType, bool_, float64, int64
+from xops._ir.element import element, flat
 from xops._ir.extremes import ARGMAX
 from xops._ir.folds import Folding, Groups
 from xops._ir.functions import call
 from xops._ir.graph import Along, Node
-from xops._ir.reducers import REDUCTIONS, reduced
+from xops._ir.namespace import Namespace, Value
+from xops._ir.reducers import PLAIN_PRODUCT, REDUCTIONS, is_plain_product, reduced
 from xops._ir.sums import SUM
 from xops._ir.windows import Window, dividing
 from xops._runtime.definitions import Op
+
+_SMALLEST_PLAIN_PRODUCT = 2.0**-500  # a smaller one may well have lost digits on the way
 
 
 def without_axes(x: Node, axes: Sequence[int]) -> Node:
@@ -105,7 +109,13 @@ class Product(_OverAxes):
     dtype: DType
 
     def reduced(self, x: Node) -> Node:
-        return _as(reduced(_as(x, self.dtype), REDUCTIONS["prod"], self._groups(x)), self.dtype)
+        x, groups = _as(x, self.dtype), self._groups(x)
+        careful = _as(reduced(x, REDUCTIONS["prod"], groups), self.dtype)
+        if not self.dtype.is_float or is_plain_product(x.dtype, groups):
+            return careful
+        (quick,) = groups.of((PLAIN_PRODUCT, convert(x, float64)))
+        op, check = graph.Shortcut("if checked", is_linear=False), graph.apply(_stayed_in_range, bool_, quick)
+        return graph.shortcut(op, convert(quick, self.dtype), careful, check)
 
     def of_nothing(self, x: Node) -> Node:
         return constant(1, self.dtype)
@@ -140,6 +150,11 @@ class Position(_OverAxes):
             keys = call("negative" if keys.dtype.is_float else "bitwise_invert", keys.dtype, keys)
         folding = Folding((ARGMAX,), (keys.dtype, positions.dtype))
         return convert(folding.over_windows([keys, positions], self._windows(x))[1], int64)
+
+
+@element(flat)
+def _stayed_in_range(xp: Namespace, product: Value) -> Value:
+    return (xp.abs(product) > _SMALLEST_PLAIN_PRODUCT) & xp.isfinite(product)
 
 
 def _as(x: Node, dtype: DType) -> Node:

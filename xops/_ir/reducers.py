@@ -60,12 +60,12 @@ class Product(Reduction):
         return graph.apply(_saturated, widest, wrapped, *estimates, options=(widest,))
 
     def _as_float(self, x: Node, groups: Groups, skipna: bool) -> Node:
-        is_wide, x = x.dtype is float64, convert(x, float64)
+        steps, is_plain = _UNITS_IN_FLOAT64 if x.dtype is float64 else 1, is_plain_product(x.dtype, groups)
+        x = convert(x, float64)
         if skipna:
             x = where(call("isnan", bool_, x), graph.constant(1.0, float64), x)
-        if groups.most <= (2 if is_wide else _MOST_PLAIN_FACTORS):
+        if is_plain:
             return groups.of((PLAIN_PRODUCT, x))[0]
-        steps = _UNITS_IN_FLOAT64 if is_wide else 1
         state = [
             graph.apply(_split, dtype, x, options=(steps, i)) for i, dtype in enumerate((float64, int64))
         ]
@@ -88,6 +88,11 @@ class _PlainProduct(Reducer):
 
 
 PLAIN_PRODUCT = _PlainProduct()
+
+
+def is_plain_product(dtype: DType, groups: Groups) -> bool:
+    """Whether no order of the factors can leave the range of float64 before the last."""
+    return groups.most <= (2 if dtype is float64 else _MOST_PLAIN_FACTORS)
 
 
 def _scaled(xp: Namespace, fraction: Value, exponent: Value, up: Value, down: Value) -> State:
