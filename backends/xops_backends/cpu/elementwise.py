@@ -31,7 +31,7 @@ _TILE_BYTES = 64 << 10
 _WORTH_SPECIALISING = 4096  # elements; below it, one kernel serves every short last axis and transposition
 _BLOCK = 8  # the side of the square that a transposition moves at once
 _MOST_PIXEL_BYTES = 16  # in such a square; larger pixels are worth moving one by one
-_WIDEST_STEP = 7  # elements; up to it, shuffling whole vectors beats a gather
+_WIDEST_STEP = 8  # elements; up to it, shuffling whole vectors beats a gather
 
 
 class MapSchedule(NamedTuple):
