@@ -157,8 +157,8 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
     is_brief = len(program.instructions) < 24
     most = max((4 if is_brief else 2) * machine.vector_bytes // max(sizes), 1)
     # A polynomial is one long chain of steps, so several run side by side where the registers allow.
-    if is_brief and machine.vector_bytes == 64 and 0 < maths.calls_in(program) <= 2:
-        return most
+    if is_brief and 0 < maths.calls_in(program) <= 2:
+        return most if machine.vector_bytes == 64 else max(most // 2, 1)
     return min(machine.lanes(min(sizes)), most)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from xops._ir import boxes, graph, scatters
 from xops._ir.boxes import Box, Cuts
+from xops._ir.dtypes import int8
 from xops._ir.element import by_library, element
 from xops._ir.emitter import Coordinate, Emitter, Index
 from xops._ir.graph import Node
@@ -126,7 +127,8 @@ def _selected(emitter: Emitter, source: Node, outer: Index, position: int) -> St
 
 @element(by_library)
 def _if_at(xp: Namespace, position: Value, chosen: Value, otherwise: Value, channel: int) -> Value:
-    return xp.where(position == channel, chosen, otherwise)
+    # In bytes, since a kernel repeats the comparison for each vector.
+    return xp.where(xp.rounded(xp.astype(position, int8)) == channel, chosen, otherwise)
 
 
 @element(by_library)
