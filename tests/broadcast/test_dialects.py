@@ -137,3 +137,14 @@ def test_an_unknown_promotion_is_refused():
         xops.fuse(promotion="torch")
     with refused(ValueError, "broadcast", "promotion", "torch"):
         xops.broadcast(abs, np.ones(1), promotion="torch")
+
+
+@pytest.mark.rows("torch-kernel")
+def test_a_stand_in_is_a_tensor_under_torch_compile(backend):
+    import torch
+
+    def doubled(y, other):
+        return y * 2 if torch.is_tensor(y) and not torch.is_tensor(other) else y
+
+    x = torch.arange(4.0)
+    assert torch.equal(torch.compile(xops.fuse(doubled), backend="eager", fullgraph=True)(x, 3), x * 2)

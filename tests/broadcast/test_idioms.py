@@ -167,6 +167,8 @@ REFUSED = {
     "np.linalg.norm(x[0], 2)": "vector_norm",
     "x.view(np.uint8)": "keep the width",
     "x.float()": "outside",
+    "z = x * 2; z.shape = (-1,); z": "reshape",
+    "z = x * 2; z.real = y; z": "make a new array",
     "np.std(x, mean=0.0)": "mean=",
     "np.prod(x, initial=0.0)": "initial=",
     "np.clip(x, 0, 1, out=x * 1, where=False)": "where=",

@@ -39,7 +39,7 @@ from xops._broadcast.api import broadcast
 from xops._broadcast.reads import ARRAY, BY_EQUALITY, BY_IDENTITY, BY_TYPE, BY_VALUE, ROOTS, Check, Read
 from xops._broadcast.stand_in import Traced, spellings
 from xops._cast.qarray import QArray, unflattened
-from xops._cast.qtype import QType, assembled
+from xops._cast.qtype import QType, assembled, numbers_of
 from xops._runtime.adapters import library_of_plain
 from xops._runtime.library import Library
 
@@ -197,8 +197,7 @@ class Sandbox:
 
     def _qtype(self, number: int) -> QType:
         form = self._values[self._note(number, getattr, "_form", BY_EQUALITY)]
-        numbers = [self.read(number, getattr, name) for name in ("_scale", "_zero")]
-        numbers += [self.read(number, _in_more, place) for place in range(len(form.numbers) - 2)]
+        numbers = [self.read(number, _number_of, place) for place in range(len(form.numbers))]
         if not {Traced, int, float}.issuperset(map(type, numbers)):  # they are learned, or came as a list
             self.escape()
         return assembled(form, *numbers)
@@ -240,8 +239,8 @@ def _in_cell(fn: Any, place: int) -> object:
     return fn.__closure__[place].cell_contents
 
 
-def _in_more(qtype: Any, place: int) -> object:
-    return qtype._more[place]
+def _number_of(qtype: QType, place: int) -> object:
+    return numbers_of(qtype)[place]
 
 
 def _keys(container: Any, _: None) -> tuple[object, ...] | range:

@@ -75,9 +75,15 @@ def _attribute(name: str) -> property:
             raise refusals.unknown(f"the array attribute {name!r}", name)
         return found
 
-    return property(get)
+    return property(get, _refuse_assignment)
 
 
+def _refuse_assignment(x: Traced, value: object) -> None:
+    raise NotTraceable("assigning to an array's attribute", "make a new array, as reshape or view does")
+
+
+for _name in ("shape", "dtype"):
+    setattr(Traced, _name, getattr(Traced, _name).setter(_refuse_assignment))
 for _place, _name in TABLE:
     if _place in ("ndarray", "Tensor"):
         setattr(Traced, _name, _attribute(_name))

@@ -152,21 +152,25 @@ def find_within_tuples(kind: type) -> None:
 
 
 def pass_for_tensor(kind: type) -> None:
-    """Have Dynamo say that one of `kind` is a tensor, when an `isinstance` outside xops asks."""
-    with contextlib.suppress(AttributeError):
+    """Have Dynamo say that one of `kind` is a tensor, when `isinstance` or `is_tensor` asks outside xops."""
+    with contextlib.suppress(AttributeError, KeyError):
         variables = torch._dynamo.variables
-        honest = variables.BuiltinVariable.call_isinstance
+        handlers = variables.TorchInGraphFunctionVariable._get_handlers()
+        is_instance, is_tensor = variables.BuiltinVariable.call_isinstance, handlers[torch.is_tensor]
+
+        def passes(tx: Any, x: Any) -> bool:
+            is_ours = tx.f_globals.get("__name__", "").partition(".")[0] in ("xops", "xops_backends")
+            return type(x) is variables.UserDefinedObjectVariable and x.python_type() is kind and not is_ours
 
         def call_isinstance(self: Any, tx: Any, x: Any, kinds: Any) -> Any:
-            if type(x) is variables.UserDefinedObjectVariable and x.python_type() is kind:
-                package = tx.f_globals.get("__name__", "").partition(".")[0]
-                if package not in ("xops", "xops_backends") and issubclass(
-                    torch.Tensor, kinds.as_python_constant()
-                ):
-                    return variables.ConstantVariable.create(True)
-            return honest(self, tx, x, kinds)
+            if passes(tx, x) and issubclass(torch.Tensor, kinds.as_python_constant()):
+                return variables.ConstantVariable.create(True)
+            return is_instance(self, tx, x, kinds)
 
-        variables.BuiltinVariable.call_isinstance = call_isinstance
+        def call_is_tensor(self: Any, tx: Any, x: Any) -> Any:
+            return variables.ConstantVariable.create(True) if passes(tx, x) else is_tensor(self, tx, x)
+
+        variables.BuiltinVariable.call_isinstance, handlers[torch.is_tensor] = call_isinstance, call_is_tensor
         variables.BuiltinVariable.call_function_handler_cache.clear()
 
 
