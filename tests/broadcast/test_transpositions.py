@@ -1,4 +1,4 @@
-"""Maps that move square blocks, at sizes whose last blocks overlap or are slivers of a tile."""
+"""Maps whose vectors span several axes, at sizes that leave partial vectors and slivers of tiles."""
 
 import numpy as np
 import pytest
@@ -16,6 +16,10 @@ TURNS = {
     "pixels to planes": ((133, 21, 3), "int16", np.transpose),
     "few rows": ((13, 1001), "float64", np.transpose),
     "every second": ((203, 141), "float32", lambda x: x[::2, ::-2].T),
+    "repeated pixels": ((37, 41, 3), "uint8", lambda x: np.repeat(x, 2, 1)),
+    "small matrices": ((1003, 3, 3), "float32", lambda x: x.swapaxes(1, 2)[:, ::-1]),
+    "corners": ((1003, 12, 12), "int16", lambda x: x[:, -5:, -3:]),
+    "stacked corners": ((1003, 4, 4), "float64", lambda x: np.stack([x[:, :2, :3], x[:, 2:, 1:]], -1)),
     "every seventh": ((30_003,), "uint8", lambda x: x[::7]),
 }
 

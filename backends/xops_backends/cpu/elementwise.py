@@ -31,6 +31,7 @@ _TILE_BYTES = 64 << 10
 _WORTH_SPECIALISING = 4096  # elements; below it, one kernel serves every short last axis and transposition
 _BLOCK = 8  # the side of the square that a transposition moves at once
 _MOST_PIXEL_BYTES = 16  # in such a square; larger pixels are worth moving one by one
+_MOST_JOINED = 32
 _WIDEST_STEP = 8  # elements; up to it, shuffling whole vectors beats a gather
 
 
@@ -42,6 +43,7 @@ class MapSchedule(NamedTuple):
     staged: gathers.Staging | None
     bypasses_caches: bool
     stores: tuple[tuple[int, ...], ...]  # in groups that are written as one
+    joined: int  # if the last two axes are one loop, the size of the second; else 0
 
 
 def schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Scheduled[Any]:
@@ -59,13 +61,20 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
     large = is_open(count := math.prod(shape)) or count >= _WORTH_SPECIALISING
     lanes = _choose_lanes(program, shape, large, gathered, machine)
     whole_rows = bool(lanes.channels) or not lanes.ragged
-    style, staged, vector_axes = "plain", None, [last - 1, last] if whole_rows else [last]
+    style, staged, joined, vector_axes = "plain", None, 0, [last - 1, last] if whole_rows else [last]
     if large and last and last in gathered and is_short(shape[last], gathers.MOST_UNROLLED):
         style, whole_rows = "unrolled", True
     elif large and not gathered and (moved := _transposed(task, pixel := _pixel(shape))):
         (shape, program), style, whole_rows = moved, "transposed", bool(pixel)
         lanes = Lanes(1, pixel, overlaps=not _may_be_in_place(program))
         vector_axes = [last - 2, last - 1, last] if whole_rows else [last - 1, last]
+    elif large and not gathered and (joined := _joined(shape)):
+        shape, last, vector_axes = (
+            (*shape[:-2], plain(shape[-2]) * joined),
+            last - 1,
+            [last - 2, *vector_axes],
+        )
+        lanes = _choose_lanes(program, shape, large, gathered, machine)
     elif not whole_rows and len(program.results) == 1 and lookup.applies(program, machine):
         style, lanes = "lookup", Lanes(lookup.width(machine))
     elif not lanes.channels and (staged := gathers.staging(program, len(shape))):
@@ -84,13 +93,28 @@ def _schedule(task: MapTask, arguments: Arguments, machine: Machine) -> Schedule
     tiled, tiles = tiling(arguments, shape, extents, fixed_last=whole_rows)
     bypass = machine.is_x86 and style != "transposed" and _is_past_the_caches(program, shape)
     rows = staged.axis if staged and staged.axis != last else None
-    stores = axes.interleaved_stores(program, len(shape) - 1)
+    stores = axes.interleaved_stores(program, len(task.shape) - 1)
     channels = max(
         plain(shape[last] * whole_rows), *map(len, stores), _WIDEST_STEP * (large and style == "plain")
     )
     program = arguments.program(program, fixed_steps(vector_axes, channels, rows))
-    bound = MapSchedule(program, tiled, lanes, style, staged, bypass, stores)
+    bound = MapSchedule(program, tiled, lanes, style, staged, bypass, stores, joined)
     return Scheduled(write, bound, tiles, count * work)
+
+
+def _joined(shape: Shape) -> int:
+    """The size of the last axis, if it is short even with the one before, as a repeated pixel is. Else 0."""
+    if len(shape) < 3 or not is_short(shape[-1], _MOST_JOINED // 2):
+        return 0
+    return plain(shape[-1]) if is_short(shape[-2], _MOST_JOINED // plain(shape[-1])) else 0
+
+
+def _parted(site: Site, inner: int) -> Site:
+    """`site` spans all of its last axis. Here that is two, of which the second has size `inner`."""
+    last = len(site.at) - 1
+    middle, within = zip(*[divmod(delta, inner) for delta in site.deltas[last]])
+    deltas = {**site.deltas, last: middle, last + 1: within}
+    return site._replace(at=(*site.at, 0), deltas=deltas, multiples={**site.multiples, last: 0, last + 1: 0})
 
 
 def _pixel(shape: Shape) -> int:
@@ -164,7 +188,7 @@ def _width(program: Program, along: list[int], machine: Machine) -> int:
 
 def write(k: Kernel, s: MapSchedule) -> None:
     def compute(site: Site) -> None:
-        values: dict[int, Vec] = {}
+        site, values = _parted(site, s.joined) if s.joined else site, dict[int, Vec]()
         for group in s.stores:
             if len(group) == 1:
                 values = k.evaluate(s.program, group, site, values)
