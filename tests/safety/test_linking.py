@@ -117,7 +117,14 @@ def test_the_objects_of_macos_link_and_run(seeds):
 def run_as_windows_on_arm(seed):
     jit.llvm.get_process_triple = lambda: "aarch64-pc-windows-msvc"
     jit.llvm.get_host_cpu_name = lambda: "oryon-1"
-    jit.llvm.add_symbol("SwitchToThread", address_in_libc("sched_yield"))
+
+    class Library(jit.llvm.JITLibraryBuilder):
+        def add_current_process(self):
+            return (
+                super().add_current_process().import_symbol("SwitchToThread", address_in_libc("sched_yield"))
+            )
+
+    jit.llvm.JITLibraryBuilder = Library
     run_every_family(seed)
 
 
