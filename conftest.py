@@ -45,7 +45,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "no_kernel: launches nothing on a kernel row (errors, empty arrays)")
     config.addinivalue_line("markers", "rows(*names): runs on these libraries or rows only")
     config.addinivalue_line("markers", "slow: runs only with --slow")
-    config.addinivalue_line("markers", "system: a quick test of the processor or the OS, in every --fraction")
+    config.addinivalue_line("markers", "system: of the processor or OS; in any sample of numpy-kernel")
     if names := config.getoption("backend"):
         for row in rows_named(names):
             if isinstance(failure := load(row), Exception):
@@ -87,13 +87,13 @@ def pytest_collection_modifyitems(config, items):
 
 def is_wanted(config, item):
     row = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
-    fraction = config.getoption("fraction")
-    if item.get_closest_marker("system") and fraction < 1:
+    if item.get_closest_marker("system") and "numpy-kernel" in rows_named(config.getoption("backend")):
         return True
     if row not in ROWS and config.getoption("rows_only"):
         return False
     if item.get_closest_marker("slow"):
         return config.getoption("slow")
+    fraction = config.getoption("fraction")
     if row in ROWS and ROWS[row][0].is_slow and not item.get_closest_marker("rows"):
         fraction *= config.getoption("sample")
     return fraction == 1 or random.Random(f"{config.getoption('seed')} {item.nodeid}").random() < fraction

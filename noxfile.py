@@ -77,7 +77,7 @@ def oldest(session):
 @nox.session
 def aarch64(session):
     """Test NumPy's kernels on Arm, under QEMU. It needs Debian."""
-    run_on_platform(session, "aarch64", "-n", "auto")
+    run_on_platform(session, "aarch64", "-n", "auto", "--rows-only")
 
 
 @nox.session
