@@ -35,7 +35,10 @@ def write(k: Kernel, s: RankSchedule) -> None:
         with loops(b, outputs[: max(tile.line - 1, 0)]) as outer, b.loop(first, stop, s.depth) as row:
             corner = tile.corner([*outer, row])
             with b.loop(0, tile.length * tile.channels, width) as i:
-                key, weight = (_reader(tile, plane, corner + i, phases, width) for plane in (keys, weights))
+                # With open channels each tap has an address of its own. If those grew in plain steps, LLVM
+                # would spend most of a second on giving each a counter.
+                start = corner + i if type(tile.channels) is int else k.xp.maximum(corner + i, 0)
+                key, weight = (_reader(tile, plane, start, phases, width) for plane in (keys, weights))
                 network = Network(k, s.keyed.ranking, key, weight if s.is_ragged else None)
                 for number, picks in enumerate(network.picks(places)):
                     tile.keep(kept, i + tile.pitch * number, picks)
