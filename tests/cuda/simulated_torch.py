@@ -34,6 +34,12 @@ class _Simulated(library.Torch):
             _on_device(x)
         return kind, sizes, pointer
 
+    def copies_at_once(self, x):
+        return False
+
+    def share_host(self, values, like):
+        return None
+
     def compile(self, tasks, slots, like):
         return launch.compiled(tasks, slots, 0)
 
