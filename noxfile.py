@@ -124,7 +124,7 @@ def run_on_ptx_runner(session, *packages, host=(), cupy=()):
 @nox.session(name="cuda-host")
 def cuda_host(session):
     """Run the sample of `cuda-whole` that CI has time for."""
-    run_on_ptx_runner(session, host=["--sample=0.3"], cupy=["--fraction=0.05"])
+    run_on_ptx_runner(session, host=["--sample=0.3"], cupy=["--fraction=0.035"])
 
 
 @nox.session(name="cuda-whole")

@@ -88,7 +88,7 @@ def peek(cells, labels):
     return xops.peek(tensor, {"id": labels})
 
 
-@xops.fuse
+@xops.fuse(promotion="numpy")  # it is compared with NumPy on mixed dtypes
 def affine(x, gain, bias):
     return (x - bias) * gain + bias
 

@@ -15,6 +15,7 @@ from tests.cuda.test_schedules import placed_at_random
 from tests.safety.test_replays import replayed_recipes
 from xops._runtime import dispatch, replays
 from xops_backends import counters
+from xops_backends.cuda import driver
 
 pytestmark = pytest.mark.rows("cuda-host", "cupy-kernel", "torch-cuda-kernel")
 ROWS = 50
@@ -98,6 +99,7 @@ def test_random_sizes_and_strides_give_the_bits_of_exact_plans(backend, name, se
 @every_call
 def test_a_stream_of_new_sizes_is_hardly_planned_or_compiled(backend, name, monkeypatch):
     monkeypatch.setattr(replays, "SECONDS_TO_SPECIALISE", 1e9)
+    monkeypatch.setattr(driver.system_driver(), "_kernels", {})  # or earlier tests would have compiled some
     arrays, call = CALLS[name]
     sizes = np.random.default_rng(0).integers(10, 90, (60, 2)).tolist()
     before = counters.compilations
@@ -105,7 +107,8 @@ def test_a_stream_of_new_sizes_is_hardly_planned_or_compiled(backend, name, monk
         for m, n in sizes:
             call(*map(backend.asarray, arrays(m, n)))
     assert planned.call_count <= 16
-    assert counters.compilations - before <= 10
+    methods = 2 if name == "scatter" else 1  # few updates get other kernels than many
+    assert counters.compilations - before <= 10 * methods
 
 
 @pytest.mark.parametrize("op", ["max", "sum", "prod", "lp"])
