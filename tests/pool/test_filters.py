@@ -93,13 +93,14 @@ def test_weights(backend, seeds):
     check_all(backend, [random_filter(seed, ("sum", "mean")[seed % 2], "weights") for seed in seeds[::5]])
 
 
-@pytest.mark.parametrize("line", [(1, 2, 1), (1, 4, 6, 4, 1)])
-def test_a_binomial_blur_of_bright_bytes(backend, line):
-    """Its sums fill 16 bits, and many of its means are ties."""
-    x = draw.generator(0, "bright").choice(np.uint8([0, 127, 255, 255, 255]), (9, 23, 3))
-    x[:5, :9] = 255
+@pytest.mark.parametrize(("line", "dtype"), [((1, 4, 6, 4, 1), "uint8"), ((1, 2, 1), "int16")])
+def test_a_binomial_blur_of_extremes(backend, line, dtype):
+    """The sums of bytes fill 16 bits, and some of the means are ties."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = draw.generator(0, "extremes").choice(np.array([low, 127, high, high], dtype), (9, 23, 3))
+    x[:5, :9] = high
     borders = {"pad_mode": "reflect"}, {"pad_mode": "constant", "pad_value": 255}, {}
-    options = {"weights": (line, line), "axes": (0, 1), "stride": 1, "padding": "same", "dtype": "uint8"}
+    options = {"weights": (line, line), "axes": (0, 1), "stride": 1, "padding": "same", "dtype": dtype}
     check_all(backend, [Call("pool", x, "mean", **options, **border) for border in borders])
 
 

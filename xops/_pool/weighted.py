@@ -53,13 +53,8 @@ def weighted(
     if are_integers and dtype and dtype.is_integer and not is_mean:  # it saturates, however large the sum
         groups = Groups(around.fold, [], int(gain), int(gain), graph.constant(1))
         return reduced(values, SUM, groups, dtype), None
-    if (
-        are_integers
-        and is_mean
-        and target.is_integer
-        and not present
-        and _fits_16_bits(x, around, include_pad)
-    ):
+    is_whole_mean = are_integers and is_mean and target.is_integer and not present
+    if is_whole_mean and reach + gain <= int32.max and _is_binomial(around, int(gain), include_pad):
         return convert(_shifted_mean(values, around, int(gain)), target), None
     if are_integers and (reach < 2**63 or not (dtype or is_mean)):
         adding = next((exact for exact in (int16, int32) if reach <= exact.max), int64)
@@ -89,24 +84,20 @@ def weighted(
     return convert(result, target, "half_even" if target.is_integer else None), divisor if tells else None
 
 
-def _fits_16_bits(x: Node, around: Neighbourhoods, include_pad: bool) -> bool:
-    """Whether the weights of bytes always add up to one small power of two, as a binomial filter's do."""
+def _is_binomial(around: Neighbourhoods, gain: int, include_pad: bool) -> bool:
+    """Whether the weights of every window add up to `gain`, a power of two, as a binomial filter's do."""
     assert around.taps
-    factors = around.taps.factors
-    if x.dtype is not uint8 or any(
-        factor.min() < 0 or factor.max() > _MOST_16_BIT_GAIN for factor in factors
-    ):
-        return False
-    gain = math.prod([int(factor.sum()) for factor in factors])
-    return (
-        1 < gain <= _MOST_16_BIT_GAIN and gain.bit_count() == 1 and are_whole(around.over_padded, include_pad)
-    )
+    total = math.prod([int(factor.sum()) for factor in around.taps.factors])
+    return total == gain > 1 and gain.bit_count() == 1 and are_whole(around.over_padded, include_pad)
 
 
 def _shifted_mean(x: Node, around: Neighbourhoods, gain: int) -> Node:
-    """Twice as many lanes as int32 gives, and no division."""
-    (total,) = _sums(around, convert(x, int16))
-    return graph.apply(_wrapped_quotient, int16, total, options=(gain,))
+    """It needs no division, and bytes get twice the lanes of int32."""
+    is_small = x.dtype is uint8 and gain <= _MOST_16_BIT_GAIN
+    (total,) = _sums(around, convert(x, int16 if is_small else int32))
+    return graph.apply(
+        _wrapped_quotient if is_small else shifted_quotient, total.dtype, total, options=(gain,)
+    )
 
 
 @element(flat)
