@@ -122,3 +122,20 @@ def test_a_product_may_leave_the_range_in_some_lanes(backend, length, axis, pair
     x = np.tile(np.array(pair, "float64"), (9, length // 2))
     result = xops.broadcast(lambda x: x.prod(axis), x if axis else x.T.copy())
     backend.check(result, np.full(9, abs(pair[0] * pair[1])))
+
+
+def test_centring_clouds_of_points(backend):
+    def fn(x):
+        return x - x.mean(1, keepdims=True)
+
+    x = whole_numbers((30, 128, 3), "float32")
+    backend.check(xops.broadcast(fn, x), fn(x))
+    assert kernels(fn, x) == ["windows", "map"]
+
+
+@pytest.mark.parametrize("length", [3, 8])
+def test_a_mean_of_short_rows_keeps_the_order_in_memory(backend, length):
+    x = np.asfortranarray(whole_numbers((6, 7, length), "float32"))
+    result = xops.adaptive_pool(x, "mean", 1, axes=2)
+    backend.check(result, x.mean(2, keepdims=True), rtol=1e-6)
+    assert result.flags.f_contiguous

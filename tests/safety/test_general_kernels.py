@@ -83,6 +83,7 @@ CALLS = {
     "weighted": ("abc ab1", xops.fuse(lambda x, w: whole("sum", 1)(w * x))),
     "softmax": ("ab", xops.fuse(lambda x: (e := np.exp(x / 1000)) / e.sum(1, keepdims=True))),
     "fused sums": ("abc", xops.fuse(lambda x: (x.sum(2) * 3, x.sum(1)))),
+    "centred": ("abc", xops.fuse(lambda x: x - x.mean(1, keepdims=True) - x.mean((0, 2), keepdims=True))),
     "small planes": ("abc", sliding("mean", 3, (1, 2))),
     "long windows": ("abc", sliding("sum", 9, (1,))),
     "strided": ("ab", sliding("sum", 6, (1,), stride=2)),

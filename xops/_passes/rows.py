@@ -19,6 +19,7 @@ from xops._passes.kinds import Steps, kind_of
 from xops._passes.lowering import Lowering, Stored
 from xops._passes.repeats import behind
 
+_WORTH_KERNELS = 1 << 13  # elements; fewer take less time than a second kernel
 _MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
 _MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
 
@@ -48,12 +49,18 @@ class Rows(NamedTuple):
         return tuple(loops) if self.spans(node) else None
 
     def are_interleaved(self, strides: Shape) -> bool:
-        """Whether a row lies in short runs among other rows, as a group of channels-last data does."""
+        """Whether a row lies in runs so short, among a few others, that most lanes would be empty.
+
+        So do the groups of channels-last data, and the coordinates of a cloud of points.
+        """
         long = [axis for axis, size in enumerate(self.shape) if size != 1 and strides[axis] != 0]
         *outer, innermost = sorted(long, key=lambda axis: -abs(strides[axis])) or [0]
-        if len(outer) < 2 or innermost not in self.axes or outer[-1] in self.axes:
+        if not outer or (innermost in self.axes) == (outer[-1] in self.axes):
             return False
-        return self.shape[innermost] <= SHORT_ROW and not set(outer).isdisjoint(self.axes)
+        if innermost in self.axes:
+            return self.shape[innermost] <= SHORT_ROW and not set(outer).isdisjoint(self.axes)
+        is_narrow = self.shape[innermost] <= FEW_CHANNELS
+        return is_narrow and self.shape[outer[-1]] > SHORT_ROW and math.prod(self.shape) >= _WORTH_KERNELS
 
     def suit(self, node: Node, own: Rows | None, at_hand: Container[Node]) -> bool:
         """Whether to compute `node` in these loops too. `own` are those that it would have alone."""

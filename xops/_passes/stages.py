@@ -217,8 +217,10 @@ class Stages:
 
     def _rows_for(self, result: Node) -> Rows | None:
         rows = rows_for(result, self._temporaries)
-        for node in graph.in_order([result]) if rows and len(rows.axes) > 1 else ():
-            if rows and (node in self._temporaries or type(node.op) is graph.Input) and rows.spans(node):
+        if rows is None or rows.axes == (len(rows.shape) - 1,):
+            return rows
+        for node in graph.in_order([result]):
+            if (node in self._temporaries or type(node.op) is graph.Input) and rows.spans(node):
                 return None if rows.are_interleaved(self._stored(node).strides) else rows
         return rows
 
@@ -236,6 +238,8 @@ class Stages:
             index = lowering.index_of(node)
             value = lowering.value(node, index)
             loads = lowering.emitter.loads(value) if node.ndim == len(rows.shape) else []
+            if not rows.spans(node):  # a mean also gathers its row's last element, which says nothing
+                loads = [load for load in loads if not load.indexed]
             buffer = out or self._allocate(node, order_of(loads, node.shape, range(node.ndim)))
             stores.append(lowering.emitter.store(value, buffer, index))
             return buffer
