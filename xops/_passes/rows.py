@@ -97,7 +97,10 @@ def _folds_behind(nodes: Sequence[Node], at_hand: Container[Node]) -> list[Node]
 def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
     """The loops that compute `result`, if it passes over some rows more than once, or over short ones."""
     folds = _folds_behind([result], at_hand)
-    joins = [node for node in behind([result], at_hand) if type(node.op) is graph.Concat] if folds else []
+    after = behind([result], at_hand) if folds else []
+    joins = [node for node in after if type(node.op) is graph.Concat]
+    # Only a pool's kernel tells an overflow from a NaN in the data, without running again.
+    is_checked = any(type(node.op) is graph.Require for node in after)
     stored = _folds_behind([arg for join in joins for arg in join.args], at_hand)  # rows cannot be cut
     for fold in folds:
         rows = _rows_of(fold)
@@ -108,7 +111,9 @@ def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
         repeats = rows.spans(result) or any(x is not fold and _rows_of(x) == rows for x in others)
         # A pool's vectors would run along such a row, with most of their lanes empty.
         length = math.prod(rows.lengths)
-        is_short = is_dense and length <= (SHORT_ROW if len(rows.axes) == 1 else FEW_CHANNELS)
+        is_short = is_dense and length <= (
+            SHORT_ROW if len(rows.axes) == 1 and not is_checked else FEW_CHANNELS
+        )
         gains = repeats or (is_short and len(rows.shape) > 1)
         if gains and length <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
             return rows
