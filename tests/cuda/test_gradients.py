@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -29,8 +30,8 @@ USES = {
 def on_gpu(backend):
     with contextlib.ExitStack() as stack:
         if backend.device == "cpu":
-            if not shutil.which("cc"):
-                pytest.skip("the PTX runner needs a C compiler")
+            if sys.platform != "linux" or not shutil.which("cc"):
+                pytest.skip("the PTX runner needs Linux and a C compiler")
             from tests.cuda import simulated_torch
 
             stack.enter_context(simulated_torch.installed())

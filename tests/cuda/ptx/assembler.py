@@ -35,9 +35,8 @@ class Program:
     def place(self, variable):
         """A register that holds its address."""
         if variable.space in ("global", "const"):
-            self.tables.append(
-                np.frombuffer(bytearray(variable.initial.ljust(variable.nbytes, b"\0")), "uint8")
-            )
+            content = bytearray(variable.initial.ljust(variable.nbytes, b"\0"))
+            self.tables.append(np.frombuffer(content, "uint8"))
             return self.register(self.tables[-1].ctypes.data)
         start = -(-self.sizes[variable.space] // _ALIGNMENT) * _ALIGNMENT
         self.sizes[variable.space] = start + variable.nbytes
@@ -49,9 +48,10 @@ class _Scope(dict):
 
     def __init__(self, program, parameters, local=()):
         super().__init__(program.names | parameters)
-        self.program, self.declared = program, {"_", "(end)", "(scratch)"}
+        self.program = program
+        self.declared = {"_", "(end)", "(scratch)"}  # an unused result, the label of `ret`, and a temporary
         self.local = set(local)  # the parameters of calls, which live in local memory
-        self.guard, self.text = "1", ""
+        self.guard, self.text = "1", ""  # of the statement at hand; one with no guard has a constant
 
     def __missing__(self, name):
         if isinstance(name, int) or name[0] in "-0123456789":
