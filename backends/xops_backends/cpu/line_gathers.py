@@ -2,7 +2,7 @@
 
 A *line* is the last axis, with the channels if there are a few. All that changes only along it goes into
 tables, once for a tile of many rows. Where the lanes of a vector then lie close together, the bytes that
-span them are read a register at a time and permuted. Otherwise they are read one by one.
+span them are read a register or a block at a time, and permuted. Otherwise they are read one by one.
 """
 
 from __future__ import annotations
