@@ -15,7 +15,7 @@ from benchmarks.cliffs.draw import RECORDS, Call, Draw
 from benchmarks.cliffs.judge import Way, judge
 
 ELEMENTS = {"small": (1 << 10, 1 << 16), "medium": (1 << 16, 1 << 21), "large": (1 << 22, 1 << 24)}
-WITHOUT_OUT = ("argmax_pool", "calibrate", "peek", "unpool")
+WITHOUT_OUT = ("argmax_pool", "calibrate", "erf_and_sigmoid", "peek", "unpool")
 
 
 def drawn(key: str) -> tuple[Call, Way]:
@@ -29,12 +29,8 @@ def drawn(key: str) -> tuple[Call, Way]:
         call = call._replace(arrays=call.arrays | flipped)
     extras = ["", "", ""] + ["out="] * (name not in WITHOUT_OUT)
     if library == "torch" and call.has_gradient and "float" in x.dtype:
-        extras += ["backward"] * 2 * not_discrete(call)
+        extras += ["backward"] * 2
     return call, Way(library, d.choice(extras))
-
-
-def not_discrete(call: Call) -> bool:
-    return not any(word in (call.torch or "") for word in (">", "==", "//", "argm", "isnan"))
 
 
 def described(call: Call, way: Way) -> str:

@@ -63,7 +63,7 @@ class Call(NamedTuple):
     ours: str
     numpy: str | None = None
     torch: str | None = None
-    setup: str = ""  # a statement that runs once, before `ours`
+    setup: str = ""  # a statement that runs once, first; "{plain}" in it is the library's own spelling
     has_gradient: bool = True
 
 

@@ -1,6 +1,10 @@
 """Fused functions as people write them. A pair is NumPy's spelling and torch's."""
 
+import re
+
 from benchmarks.cliffs.draw import FLOATS, INTEGERS, NUMBERS, Array, Call, Draw, record, resized
+
+DISCRETE = re.compile(">|==|//|argm|isnan")  # these have no gradient
 
 Spelling = str | tuple[str | None, str | None]
 
@@ -63,7 +67,8 @@ def fused(d: Draw, spellings: list[Spelling], dtypes: tuple[str, ...]) -> Call:
         broadcast = Array(d.among(resized(x.shape, d.axis(x), 1), x.shape[-1:]), x.dtype)
         arrays["y"] = d.among(x, x, d.array([x.dtype], x.shape), broadcast)
     names = ", ".join(arrays)
-    return Call(arrays, f"fused({names})", numpy, torch, f"fused = xops.fuse(lambda {names}: {{plain}})")
+    setup, is_smooth = f"fused = xops.fuse(lambda {names}: {{plain}})", not DISCRETE.search(torch or "")
+    return Call(arrays, f"fused({names})", numpy, torch, setup, has_gradient=is_smooth)
 
 
 @record

@@ -1,4 +1,4 @@
-"""A record for each public function but `fuse`."""
+"""A record for each public function but `fuse`, which stands for `broadcast` too."""
 
 import math
 
@@ -182,6 +182,12 @@ def quantize(d: Draw) -> Call:
     ours = d.among("cast(x, qtype)", "cast(q, 'float32')", "gather(q, i)", "gather_reduce(q, i[None], 'sum')")
     arrays = {"x": x} | ({"i": d.indices(x.shape[:1], x.shape[0])} if "gather" in ours else {})
     return Call(arrays, f"xops.{ours}", setup=f"qtype = {qtype}; q = xops.cast(x, qtype)", has_gradient=False)
+
+
+@record
+def erf_and_sigmoid(d: Draw) -> Call:
+    name = d.among("erf", "sigmoid")
+    return Call({"x": d.array(FLOATS)}, f"xops.{name}(x)", None, f"x.{name}()")
 
 
 @record
