@@ -1,6 +1,7 @@
 """The scatters, against the oracle, NumPy, torch and the examples of ONNX's definitions."""
 
 import functools
+import os
 import tracemalloc
 
 import numpy as np
@@ -83,7 +84,9 @@ def test_in_place_does_not_touch_the_rest(backend, tmp_path, op):
     xops.scatter(x, [7, -1], 2.0, op, out=x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1 << 20 and (tmp_path / "table").stat().st_blocks < 1 << 16
+    assert peak < 1 << 20
+    if os.name == "posix":  # where the file is sparse
+        assert (tmp_path / "table").stat().st_blocks < 1 << 16
     assert x[[5, 6, 7, -1], 0].tolist() == [2, 0, 2, 4 if op == "sum" else 2]
 
 
