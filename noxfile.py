@@ -179,6 +179,13 @@ def bench(session):
 
 
 @nox.session
+def cliffs(session):
+    """Time random calls of every function, and list the slow ones."""
+    session.install("-e", ".", TORCH, "scipy")
+    session.run("python", "-m", "benchmarks.cliffs", *session.posargs)
+
+
+@nox.session
 def docs(session):
     """Build the manual as a site, in build/site."""
     session.install("-e", ".", "sphinx", "myst-parser", "furo")
