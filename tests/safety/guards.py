@@ -2,17 +2,22 @@
 
 import ctypes
 import mmap
+import os
 import re
 
 import numpy as np
 
 from tests.matrix import GAP_BYTE
 
-_NO_ACCESS = 0
+_NO_ACCESS, _READ_ONLY = (1, 2) if os.name == "nt" else (0, mmap.PROT_READ)
 
 
 def _protect(address, size, access):
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), access) == 0
+    arguments = ctypes.c_void_p(address), ctypes.c_size_t(size), access
+    if os.name == "nt":
+        assert size == 0 or ctypes.windll.kernel32.VirtualProtect(*arguments, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*arguments) == 0
 
 
 class Guarded:
@@ -30,7 +35,7 @@ class Guarded:
         self.bytes = self.pages[size - nbytes :] if at_end else self.pages[:nbytes]
 
     def freeze(self):
-        _protect(self.pages.ctypes.data, self.pages.size, mmap.PROT_READ)
+        _protect(self.pages.ctypes.data, self.pages.size, _READ_ONLY)
 
 
 def guarded_like(shape, dtype, strides, at_end):
