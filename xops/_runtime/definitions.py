@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, dataclass_transform, runtime_checkable
 
 from xops._ir import graph, sizes, symbols
 from xops._ir.graph import Node
@@ -28,6 +28,15 @@ class Definition(Protocol):
         """It takes a node for each operand, or None where the operand is None."""
 
     def __hash__(self) -> int: ...
+
+
+@runtime_checkable
+class Linear(Protocol):
+    """A definition whose one result is linear in its first operand, and smooth in no other."""
+
+    @property
+    def transposed(self) -> Callable[..., Node | None]:
+        """That operand's gradient, from the result's and the operands. None leaves it to the graph."""
 
 
 @dataclass_transform(eq_default=False)

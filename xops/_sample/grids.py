@@ -14,7 +14,7 @@ import numpy as np
 
 from xops._cast.definitions import QuantizedResult, TakesQArray
 from xops._cast.quantized import Form, Quantized
-from xops._ir import arguments, graph, movement
+from xops._ir import arguments, graph, movement, scatters
 from xops._ir.conversions import constant, convert
 from xops._ir.dtypes import DType, float32, float64, int32, int64
 from xops._ir.element import Element, element, flat
@@ -33,6 +33,7 @@ from xops._sample.blends import blend, result_dtype, rounded, rounded_blend, wor
 
 _LARGEST_PRODUCT = 1 << 59  # of the sizes before and after, so that no position overflows
 _LONGEST_IN_FLOAT32 = 1 << 16
+_MOST_UNROLLED_READERS = 16
 
 
 class _Axis(NamedTuple):
@@ -92,6 +93,24 @@ class Resize(TakesQArray):
         is_exact = not x.dtype.is_float and x.dtype.bits <= 16
         means = _exact_means(x, filters) if is_exact else _float_means(x, filters, working)
         return rounded_blend(means, x.dtype, target)
+
+    def transposed(self, gradient: Node, x: Node, like: Node | None = None) -> Node | None:
+        """Each element gathers from the cells that read it, which is quicker than their scattering."""
+        if like:
+            return dataclasses.replace(self, size=like.shape).transposed(gradient, x)
+        method, axes = self._method(), [axis for axis in self._axes(x.shape) if not axis.is_kept]
+        if not axes or not all(node.dtype.is_float and node.dtype.bits >= 16 for node in (x, gradient)):
+            return None
+        if method == "area" and all(axis.has_blocks for axis in axes):
+            return None
+        method = "antialias" if method == "linear" and self.antialias else method
+        # The inner axes cost most, so they come where the array is smallest.
+        enlarged = [axis for axis in axes if axis.cells > axis.length]
+        reduced = [axis for axis in axes if axis.cells <= axis.length]
+        gradient = convert(gradient, working_dtype(x.dtype, gradient.dtype))
+        for axis in (*enlarged, *reversed(reduced)):
+            gradient = _from_readers(gradient, axis, method)
+        return scatters.narrowed(gradient, x.dtype)
 
     def quantized_result(self, form: Form, shape: Shape) -> QuantizedResult | None:
         cells = {axis.number: axis.cells for axis in self._axes(shape)}
@@ -288,3 +307,64 @@ def _total(xp: Namespace, j: Value, n: Value, m: Value, is_box: bool, dtype: DTy
 def _weighted(xp: Namespace, x: Value, weight: Value, dtype: DType) -> Value:
     """A tap past the end of its cell has no weight, and must not leak a NaN."""
     return xp.where(weight == 0, xp.constant(0, dtype), x) * weight
+
+
+def _from_readers(gradient: Node, axis: _Axis, method: str) -> Node:
+    """For each element along `axis`, the weighted sum of the `gradient` of the cells that read it."""
+    (number, n, m), readers, dtype = axis, _most_readers(axis, method), gradient.dtype
+
+    def terms(i: Node, reader: Node, dtype: DType) -> Node:
+        args = i, graph.constant(n), graph.constant(m), reader
+        taken = graph.take(gradient, number, [graph.apply(_reading_cell, int64, *args, options=(method,))])
+        shares = graph.apply(_share_in_cell, dtype, *args, options=(method, dtype))
+        shares = graph.spread(shares, range(number, number + i.ndim), taken.shape)
+        return graph.apply(_weighted, dtype, convert(taken, dtype), shares, options=(dtype,))
+
+    if readers <= _MOST_UNROLLED_READERS:
+        parts = [terms(graph.ramp((n,), (1,)), graph.constant(reader), dtype) for reader in range(readers)]
+        return functools.reduce(functools.partial(call, "add", dtype), parts)
+    grid, wide = (n, readers), float64 if readers > LONGEST_FLOAT32_SUM else dtype
+    bags = graph.Bags(Folding((SUM,), (wide,)), number + 1, ragged=False)
+    every = terms(graph.coordinate(grid, 0), graph.coordinate(grid, 1), wide)
+    return graph.fold(bags, [every], movement.with_size(gradient.shape, number, n))[0]
+
+
+def _most_readers(axis: _Axis, method: str) -> int:
+    """A bound on the cells that read one element."""
+    _, n, m = axis
+    if method == "area":
+        return _Filter(axis._replace(length=m, cells=n), is_box=True).taps
+    if method == "nearest":  # rounding moves the centre of a cell by less than a 32nd of its width
+        return m // n if m % n == 0 else (m + n // 32) // n + 1
+    return least((2 * (greatest(n, m) if method == "antialias" else m) + n - 1) // n, m)
+
+
+def _first_reader(xp: Namespace, i: Value, n: Value, m: Value, method: str) -> Value:
+    if method == "area":
+        return _span(xp, i, m, n, is_box=True)[0]
+    if method == "nearest":
+        j = xp.floor_divide(i * m, n)
+        return j + xp.astype(_under_centre(xp, j, n, m) < i, int64)
+    reach = (xp.maximum(n, m) if method == "antialias" else m) * 2
+    return xp.floor_divide(xp.maximum((i * 2 + 1) * m - reach + n, xp.constant(0, int64)), n * 2)
+
+
+@element(flat)
+def _reading_cell(xp: Namespace, i: Value, n: Value, m: Value, reader: Value, method: str) -> Value:
+    return xp.minimum(_first_reader(xp, i, n, m, method) + reader, m - 1)
+
+
+@element(flat)
+def _share_in_cell(
+    xp: Namespace, i: Value, n: Value, m: Value, reader: Value, method: str, dtype: DType
+) -> Value:
+    wanted, nothing = _first_reader(xp, i, n, m, method) + reader, xp.constant(0, dtype)
+    j, is_box = xp.minimum(wanted, m - 1), method == "area"
+    if method == "nearest":
+        share = xp.astype(_under_centre(xp, j, n, m) == i, dtype)
+    elif method == "linear":
+        low, high = _two_taps(xp, j, n, m, is_box)[0], _share(xp, j, n, m, is_box, dtype)
+        share = xp.where(low == i, 1 - high, xp.where(low + 1 == i, high, nothing))
+    else:
+        share = _weight(xp, j, n, m, i - _span(xp, j, n, m, is_box)[0], is_box, dtype, True)
+    return xp.where(wanted < m, share, nothing)

@@ -68,8 +68,23 @@ def collected(windows: Windows, gradient: Node, contest: Contest | None = None) 
     return functools.reduce(functools.partial(call, "add", gradient.dtype), terms)
 
 
+def are_coarse_cells(windows: Windows) -> bool:
+    """Whether some are adaptive, and no more than two of those hold an element along any axis."""
+    adaptive = [w for w in windows if w and w.adaptive]
+    return bool(adaptive) and all(w.outputs <= w.length for w in adaptive)
+
+
+def axis_by_axis(windows: Windows, gradient: Node) -> Node:
+    """For `are_coarse_cells`. The inner axes cost most, so they come while the array is small."""
+    for axis, window in reversed(list(enumerate(windows))):
+        if window:
+            alone = [window if other == axis else None for other in range(len(windows))]
+            gradient = (collected if window.adaptive else by_transposed_sum)(alone, scatters.stored(gradient))
+    return gradient
+
+
 def _overlap(window: Window) -> int:
-    return -(-window.size // window.stride)
+    return 2 if window.adaptive else -(-window.size // window.stride)
 
 
 def _at(x: Node, window: Sequence[_Reader]) -> Node:
@@ -82,7 +97,12 @@ def _at(x: Node, window: Sequence[_Reader]) -> Node:
 def _reader(axis: int, window: Window, back: int) -> _Reader:
     """The window that is `back` before the last one to start at or before each element."""
     elements, before = graph.ramp((window.length,), (1,)), graph.constant(window.before)
-    number = graph.apply(_window_number, int64, elements, before, options=(window.stride, window.size, back))
+    if window.adaptive:
+        sizes = map(graph.constant, (window.length, window.outputs))
+        number = graph.apply(_cell_number, int64, elements, *sizes, options=(back,))
+    else:
+        options = window.stride, window.size, back
+        number = graph.apply(_window_number, int64, elements, before, options=options)
     holds = graph.apply(below, bool_, number, graph.constant(window.outputs))
     return _Reader(axis, where(holds, number, graph.constant(0)), holds)
 
@@ -91,6 +111,12 @@ def _reader(axis: int, window: Window, back: int) -> _Reader:
 def _window_number(xp: Namespace, position: Value, before: Value, stride: int, size: int, back: int) -> Value:
     number = (position + before) // stride - back
     return xp.where(position + before - number * stride < size, number, xp.constant(-1, int64))
+
+
+@element(flat)
+def _cell_number(xp: Namespace, position: Value, length: Value, cells: Value, back: int) -> Value:
+    number = xp.floor_divide((position + 1) * cells - 1, length) - back
+    return xp.where((number + 1) * length > position * cells, number, xp.constant(-1, int64))
 
 
 class _Transposed(NamedTuple):

@@ -39,6 +39,8 @@ class Windows(Fold):
         windows = fold.op.windows
         if fold.op.is_global:
             return _for_each_element(fold, gradient)
+        if window_gradients.are_coarse_cells(windows):
+            return window_gradients.axis_by_axis(windows, gradient)
         if 1 < window_gradients.readers(windows, backward.innermost) <= window_gradients.MOST_READERS:
             return window_gradients.collected(windows, gradient)
         return window_gradients.by_transposed_sum(windows, gradient)

@@ -13,7 +13,7 @@ from xops._ir.graph import Node, NodeOp, Shape
 from xops._ir.rewriting import as_input, is_fold
 from xops._passes.differentiable import differentiable, on_the_way
 from xops._passes.gradients import gradients, varying
-from xops._runtime.definitions import Definition
+from xops._runtime.definitions import Definition, Linear
 
 
 class Outline(NamedTuple):
@@ -84,7 +84,7 @@ class Training:
         winners = tuple(_add_winners(results, fold) for fold in argmaxes)
         count = len(given) + len(seeds)
         saved = [as_input(results[number], count + i) for i, number in enumerate(winners)]
-        found = gradients(
+        found = self._by_own_rule(seeds, given) or gradients(
             [results[i] for i in smooth], seeds, self._slots, dict(zip(argmaxes, saved)), self._innermost
         )
         values = list(found.values())
@@ -93,6 +93,12 @@ class Training:
         kept = tuple(slot for slot in range(len(given)) if slot in read)
         outline = Outline(len(exact), smooth, winners, tuple(found), sources, kept)
         return _Graphs(outline, results, [node for node in values if type(node.op) is not graph.Input])
+
+    def _by_own_rule(self, seeds: Sequence[Node], given: Sequence[Node | None]) -> dict[int, Node]:
+        if not (seeds and isinstance(self.definition, Linear)):
+            return {}
+        gradient = self.definition.transposed(*seeds, *given)
+        return {0: gradient} if gradient else {}
 
 
 def check_gain(results: Sequence[Node], slots: Sequence[int]) -> None:
