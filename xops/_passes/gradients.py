@@ -14,9 +14,12 @@ from xops._ir.dtypes import float32
 from xops._ir.element import Unsupported
 from xops._ir.functions import call
 from xops._ir.graph import Node
-from xops._ir.rewriting import is_fold, rewritten
+from xops._ir.rewriting import is_fold, rewritten, with_args
+from xops._ir.sums import SUM
 from xops._passes.factoring import factored
 from xops._passes.kinds import Backward, kind_of
+
+_MOST_SUMS_IN_A_ROW = 8  # each is planned within the next, by recursion
 
 
 def gradients(
@@ -77,5 +80,16 @@ def varying(nodes: Sequence[Node], slots: Container[int]) -> set[Node]:
 def _plus(total: Node | None, part: Node) -> Node:
     if total is None:
         return part
+    if _sums_in_a_row(part) == 1 and 0 < _sums_in_a_row(total) < _MOST_SUMS_IN_A_ROW:
+        return with_args(part, (total, *part.args[1:]))  # they fill one array
     total, wide = widened(total), widened(part)  # small floats have no arithmetic
     return convert(call("add", wide.dtype, total, wide), part.dtype)
+
+
+def _sums_in_a_row(node: Node) -> int:
+    """How many scatters, one after another, make `node` by adding to zeros. 0 if it is anything else."""
+    count = 0
+    while type(node.op) is graph.Scatter and node.op.reducer is SUM and node.args[1].dtype is node.dtype:
+        node, count = node.args[0], count + 1
+    start = node.args[0] if type(node.op) is graph.View else node
+    return count if type(start.op) is graph.Constant and start.op.value == 0 else 0

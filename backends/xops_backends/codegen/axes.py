@@ -24,6 +24,7 @@ from xops._ir.windows import Window
 
 MOST_LOOPS = 12
 _MOST_INTERLEAVED = 16
+_FEW_ENTRIES = 8  # a scatter spends longer on starting such a loop than in it
 
 # The old axes that make up each new one, outermost first. An empty group is an axis of size 1.
 Groups = list[list[int]]
@@ -87,20 +88,47 @@ def simplify_map(task: MapTask) -> MapTask:
 
 
 def simplify_scatter(task: ScatterTask) -> ScatterTask:
-    """At least one axis is ordered. Those keep their order, and the others go by that of the updates."""
+    """At least one axis is ordered. Those keep their order, and the others go by the arrays' layouts."""
     shape, program, ordered, addressed, is_in_place = task
     accesses, gathered = program.accesses, gathered_axes(program)
     order = [axis for axis, size in enumerate(shape) if not is_short(size, 1)]
     dense = [access for access in accesses if access.slot is not None and len(access.terms) >= len(order)]
     if dense and gathered >= set(order):
         in_turn = iter([axis for axis in order if axis in ordered])
-        order = [next(in_turn) if axis in ordered else axis for axis in _in_memory_order(order, dense[0])]
+        orders = [_in_memory_order(order, access) for access in dense]
+        # With an ordered axis innermost, the stores stay within one line of the array.
+        best = max(orders, key=lambda axes: not set(axes[-1:]).isdisjoint(ordered))
+        order = [next(in_turn) if axis in ordered else axis for axis in best]
+    elif len(gathered) > 1:  # channels that lie last are a row, whose position is then found once
+        order.sort(key=lambda axis: axis not in (*gathered, *ordered) and _is_within_places(program, axis))
     groups = _merged(
         order, lambda a, b: (a in ordered) == (b in ordered) and is_contiguous(accesses, a, b, shape[b])
     )
+    if len(groups) > 1 and _is_better_inside(task, dense, *groups[-2:]):
+        groups[-2:] = reversed(groups[-2:])
     groups = groups if set(order) & set(ordered) else [[], *groups]
     ordered = tuple([axis for axis, group in enumerate(groups) if not group or group[0] in ordered])
     return ScatterTask(sizes_of(groups, shape), regrouped(program, groups), ordered, addressed, is_in_place)
+
+
+def _is_better_inside(task: ScatterTask, dense: list[Access], outer: list[int], inner: list[int]) -> bool:
+    """Whether `outer` would make the better innermost loop: a longer one, or one along dense rows."""
+    if outer[0] in task.ordered:
+        return False
+    (length, count), program = sizes_of([outer, inner], task.shape), task.program
+    is_longer, gathered = count <= _FEW_ENTRIES < length, gathered_axes(program)
+    if not gathered.isdisjoint(outer):
+        return is_longer and inner[0] not in task.ordered
+    if inner[0] not in task.ordered or not _is_within_places(program, outer[-1]):
+        return False
+    are_rows = all(abs(access.step(outer[-1])) < abs(access.step(inner[-1])) for access in dense)
+    return is_longer or (are_rows and length > _FEW_ENTRIES)
+
+
+def _is_within_places(program: Program, axis: int) -> bool:
+    """Whether a scatter's stores along `axis` are no further apart than its places."""
+    store = program.data[program.results[0]]
+    return all(abs(store.step(axis)) <= abs(term.step) for term in store.indexed)
 
 
 def simplify_windows(task: WindowTask) -> WindowTask:

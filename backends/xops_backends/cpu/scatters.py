@@ -38,6 +38,7 @@ _MOST_REGISTERS = 8  # of a row that is moved as one vector
 _SHORT_ROW = 16  # bytes; such a row is moved like a single element
 _ROWS_AHEAD, _MOST_PREFETCHED = 24, 512  # bytes of a row; by then the processor has seen the pattern
 _ENTRY_WORK = 16
+_MOST_SCALAR_STEPS = 16  # for each entry, the index rule included; more are quicker in vectors
 _NUMBER = -1  # stands for an instruction that gives the number of an entry within its block
 
 
@@ -112,7 +113,7 @@ def write(k: Kernel, s: ScatterSchedule) -> None:
         with loops(b, ranges[: s.axis]) as outer, b.loop(*ranges[s.axis], _BLOCK) as start:
             end = xp.minimum(start + _BLOCK, ranges[s.axis][1])
             block, rest = _Block(k, s, (*outer, start), ranges[s.axis + 1 :], fixed), Variable(start)
-            if s.has_short_rows:
+            if s.has_short_rows and block.is_plain:
                 with b.when(own[1] == places):
                     rest.set(block.move_at_once(end))
             entries = [*map(single, outer), (rest.get(), end)]
@@ -150,6 +151,8 @@ class _Block:
         self._streams = [
             n for n in s.program.needed_by(early) if steps[n].kind in LOADS and not steps[n].args
         ]
+        work = [n for n in s.program.needed_by(self._staged) if s.axis in varying[n]]
+        self.is_plain = sum(steps[n].kind == "Apply" for n in work) <= _MOST_SCALAR_STEPS
         self._buffers = {n: self._buffer(steps[n].dtype) for n in self._staged}
         if any(term.axis == s.axis for n in late if type(data[n]) is Access for term in data[n].terms):
             self._buffers[_NUMBER] = self._buffer(int32)
