@@ -75,6 +75,45 @@ def test_a_long_row_keeps_its_digits_in_float32(backend):
     backend.check(xops.broadcast(lambda x: x.mean(1), x), x[:, 0], rtol=1e-5)
 
 
+LONG_SUMS = {
+    "all": lambda x: x.sum(),
+    "columns": lambda x: x.sum(0),
+    "every other": lambda x: x.ravel()[::2].mean(),
+    "two at once": lambda x: x.sum(0) + (x * x).mean(0),
+    "two axes apart": lambda x: x[:, 1:].sum(),
+}
+
+
+@pytest.mark.parametrize("name", LONG_SUMS)
+@pytest.mark.parametrize("shape", [(9001, 3), (1031, 37), (2111, 300)])
+def test_long_float32_sums_keep_their_digits(backend, name, shape):
+    fn, x = LONG_SUMS[name], draw.generator(0, str(shape)).random(shape, "float32")
+    expected = np.asarray(fn(x.astype("float64")), "float32")
+    backend.check(np.asarray(xops.broadcast(fn, x)), expected, rtol=2.5e-7)
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_sum_that_asks_for_float64_adds_every_term_in_it(backend, axis):
+    x = np.ones((2000, 20), "float32")
+    x[::3] = 2**30
+    result = xops.broadcast(lambda x: x.sum(axis, dtype="float64"), x)
+    backend.check(np.asarray(result), np.asarray(x.sum(axis, dtype="float64")))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", "int64", "bool"])
+@pytest.mark.parametrize("length", [5003, 300_007])
+def test_the_first_extreme_of_a_long_row(backend, dtype, length):
+    rng = draw.generator(0, dtype)
+    x = np.ones((12, length), dtype)
+    x[0] = -np.inf if x.dtype.kind == "f" else 0
+    x[1, -1], x[2, -1] = 2, 0
+    for number, row in enumerate(x[3:]):
+        for value in (0, 2, *[np.nan] * (x.dtype.kind == "f" and number % 2)):
+            row[rng.integers(0, length, 3)] = value
+    for fn in (lambda x: x.argmax(1), lambda x: x.argmin(1), lambda x: x[3:].argmax()):
+        backend.check(np.asarray(xops.broadcast(fn, x)), np.asarray(fn(x)))
+
+
 @pytest.mark.parametrize("height", [3, 700])
 def test_all_of_an_image_whose_channels_stay_apart(backend, height):
     def fn(image, gain):

@@ -161,6 +161,19 @@ def test_a_short_sum_has_the_same_bits_in_any_batch_and_plan(backend, name):
         assert general[0][2].startswith(bits(call, [x[:1]], math.inf)[0][2])
 
 
+@pytest.mark.parametrize("axes", [None, 0, 1, (0, 2), (0, 1)])
+@pytest.mark.rows("numpy-kernel")
+def test_a_long_float32_sum_has_the_same_bits_in_any_plan(backend, axes):
+    call, rng = xops.fuse(lambda x: x[:, :, 1:].sum(axes)), draw.generator(0)
+    for size in (20, 21):
+        bits(call, [np.ones((size, size + 2, size + 4), "float32")], math.inf)
+    for shape in [(1100, 5, 21), (3, 1100, 21), (1, 2, 9001), (70, 70, 80)]:
+        x = rng.standard_normal(shape, "float32")
+        general = bits(call, [x], math.inf)
+        with mock.patch.object(replays, "family_of", lambda *args: None):
+            assert bits(call, [x], 0) == general
+
+
 @pytest.mark.rows("numpy-kernel")
 def test_tiles_do_not_change_the_order_of_a_sum(backend):
     (shapes, call), rng = CALLS["small planes"], draw.generator(0)

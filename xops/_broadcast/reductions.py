@@ -162,4 +162,4 @@ def _as(x: Node, dtype: DType) -> Node:
 
 
 def _float_total(x: Node, groups: Groups) -> Node:
-    return groups.of((SUM, convert(x, sums.accumulator(x.dtype, x.dtype, groups))))[0]
+    return groups.of((SUM, sums.widened_for_total(x, sums.accumulator(x.dtype, x.dtype, groups))))[0]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xops._ir import graph
+from xops._ir import cast_rules, graph
 from xops._ir.conversions import constant, convert
 from xops._ir.dtypes import DType, bool_, float32, float64, int16, int32, int64, uint64
 from xops._ir.element import by_library, element, flat
@@ -27,6 +27,7 @@ _MOST_FLOAT32_COUNT = 1 << 24
 _MOST_EXACT_TERMS = 1 << 30  # whose halves of 32 bits add up within 64
 # No group has more than 2**62 elements, so a sum that is scaled by this cannot overflow.
 SCALED_DOWN = 2.0**-64
+_DEFERRABLE = "deferrable"  # as the rounding of a widening, which has no other use for one
 
 
 class Sum(Reduction):
@@ -102,6 +103,15 @@ def accumulator(source: DType, target: DType, groups: Groups) -> DType:
     is_wide = float64 in (source, target) or target.is_integer or (source.is_integer and source.bits >= 32)
     is_long = groups.typical > LONGEST_FLOAT32_SUM or groups.most > _MOST_FLOAT32_TERMS
     return float64 if is_wide or is_long else float32
+
+
+def widened_for_total(x: Node, working: DType) -> Node:
+    """Terms of which a kernel may add up a few in float32 first, and so overflow as a plain sum would."""
+    return convert(x, working, _DEFERRABLE if working is float64 else None)
+
+
+def is_deferrable(op: graph.Apply) -> bool:
+    return op.function is cast_rules.convert and op.options[1:3] == (float64, _DEFERRABLE)
 
 
 def float_total(terms: Callable[[DType], Node], largest: float, working: DType, groups: Groups) -> Node:

@@ -26,8 +26,10 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from xops._ir.dtypes import float32
 from xops._ir.program import WindowTask
-from xops._ir.sizes import is_open, is_short, least, plain
+from xops._ir.sizes import is_long, is_open, is_short, least, plain
+from xops._ir.sums import SUM, is_deferrable
 from xops._ir.windows import Window
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.sites import Lanes
@@ -52,6 +54,8 @@ _HALF_VECTOR_BYTES = 32  # such a row that fits half of an AVX-512 vector gets v
 # A load program with more operations is run once into scratch, if an element would be read more often.
 _MOST_CHEAP_OPERATIONS, _MOST_COSTLY_READS = 3, 2
 _MOST_LIGHT_VALUES = 3  # in a fold's state; more fill the registers with one vector each
+_MOST_FLOAT32_SUMS = 2  # side by side; each has totals of both widths in registers
+_LEAST_FLOAT32_TERMS = 64  # a shorter window may get another method once its size is known
 _MOST_REREADS = 32  # of an element, by vectors that run along each window
 
 
@@ -69,6 +73,8 @@ def choose(
     are_few = line == len(shape) - 2 and (
         _are_narrow_columns(task, line) or _are_few(channels, itemsize, task.folding.rounds)
     )
+    if _may_start_in_float32(task) and (not are_few or channels == 1):
+        width = machine.lanes(float32.itemsize)
     lanes = Lanes(width, plain(channels) if are_few else 0, overlaps=True)
     methods = _methods(task, windows, lanes, block)
     if isinstance(methods[-1], AlongWindow) and _is_reread_often(windows[line]):
@@ -90,6 +96,16 @@ def choose(
         if (narrower := _methods(task, windows, half, block)) == methods or not task.folding.rounds:
             return half, narrower
     return lanes, methods
+
+
+def _may_start_in_float32(task: WindowTask) -> bool:
+    """Whether a float64 fold is one of sums whose terms need not be widened one by one."""
+    terms = [task.load.instructions[number] for number in task.load.results]
+    return (
+        len(terms) <= _MOST_FLOAT32_SUMS
+        and all(reducer == SUM for reducer in task.folding.reducers)
+        and all(term.kind == "Apply" and is_deferrable(term.detail) for term in terms)
+    )
 
 
 def _is_reread_often(window: Window) -> bool:
@@ -140,10 +156,19 @@ def _methods(task: WindowTask, windows: dict[int, Window], lanes: Lanes, block: 
     rereads = first.unrolls and window.size > _MOST_COSTLY_READS * window.stride
     if isinstance(first, FromPaddedLine) or (is_costly and rereads):
         methods.insert(0, COPY)
+    elif (
+        _may_start_in_float32(task)
+        and window.size >= _LEAST_FLOAT32_TERMS
+        and isinstance(first, (Within, Accumulate))
+    ):
+        methods[0] = dataclasses.replace(first, starts_in_float32=True)
     elif isinstance(first, (Taps, Shared, Within)):
         methods[0] = _with_order(first, task)
     elif isinstance(first, Sliding):
         methods[0] = dataclasses.replace(first, block=block)
+    if type(lead := methods[0]) is Accumulate and not is_costly and task.folding.reducers == (SUM,):
+        is_tall = lead.starts_in_float32 or is_long(window.size, _LONG_COLUMN)
+        methods[0] = dataclasses.replace(lead, writes_rows_out=is_tall)
     if methods[-1].reads_own_results:
         methods.append(COPY)
     return methods

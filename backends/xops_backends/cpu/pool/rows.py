@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from xops._ir.dtypes import float32, float64
 from xops._ir.windows import Window
 from xops_backends.codegen.builder import Variable, Vec
 from xops_backends.codegen.sites import Range, Site, loops
@@ -30,6 +31,9 @@ COPY = Copy(axes=(), whole=True)
 class Accumulate(Method):
     """Folds a window's rows into scratch, a few at a time. It suits any window, so it is the last resort."""
 
+    starts_in_float32: bool = False  # only the sums of those few rows are widened
+    writes_rows_out: bool = False  # they take no loop, unless fewer are left
+
     reads_own_results = True
 
     def write(self, tile: Tile, step: Pass) -> None:
@@ -41,12 +45,34 @@ class Accumulate(Method):
             with tile.b.loop(first, end, _ROWS_AT_ONCE * dilation) as start:
                 stop = tile.xp.minimum(start + _ROWS_AT_ONCE * dilation, end)
 
-                def body(site: Site) -> None:
-                    seed = tile.only_if(start > first, step.kept(site))
-                    step.keep(site, _with_rows(tile, step.read, site, axis, (start, stop), seed))
+                def sweep(is_full: bool = False) -> None:
+                    def body(site: Site) -> None:
+                        seed = tile.only_if(start > first, step.kept(site))
+                        step.keep(site, self._added(step, site, (start, stop), seed, is_full))
 
-                with tile.fetching_rows(axis, _ROWS_AT_ONCE * dilation):
-                    step.sweep(step.box(at), body, repeatable=False)
+                    with tile.fetching_rows(axis, _ROWS_AT_ONCE * dilation):
+                        step.sweep(step.box(at), body, repeatable=False)
+
+                if self.writes_rows_out:
+                    tile.b.either(stop - start == _ROWS_AT_ONCE * dilation, lambda: sweep(True), sweep)
+                else:
+                    sweep()
+
+    def _added(self, step: Pass, site: Site, rows: Range, seed: Values, is_full: bool) -> Values:
+        tile, (axis,) = step.tile, self.axes
+
+        def read(at: Site) -> Values:
+            return tile.as_dtype(step.read(at), float32) if self.starts_in_float32 else step.read(at)
+
+        total = tile.as_dtype(tile.identities, float32) if self.starts_in_float32 else seed
+        if is_full:
+            for row in range(_ROWS_AT_ONCE):
+                total = tile.fold(
+                    [total, read(site.moved(axis, rows[0] + row * tile.windows[axis].dilation))]
+                )
+        else:
+            total = _with_rows(tile, read, site, axis, rows, total)
+        return tile.fold([seed, tile.as_dtype(total, float64)]) if self.starts_in_float32 else total
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from xops._ir.dtypes import DType
 from xops._ir.folds import Folding
 from xops._ir.program import Program
 from xops._ir.windows import bounds
@@ -111,6 +112,10 @@ class Tile:
         half = (len(parts) + 1) // 2
         earlier, later = self.fold(parts[:half], in_order), self.fold(parts[half:], in_order)
         return self.pool.folding.combine(self.xp, earlier, later, in_order)
+
+    def as_dtype(self, values: Values, dtype: DType) -> Values:
+        """LLVM drops a narrowing together with the widening that came before it."""
+        return [self.xp.astype(value, dtype) for value in values]
 
     def only_if(self, condition: Vec | None, values: Values) -> Values:
         """`values`, or the fold's identity where `condition` is false."""
