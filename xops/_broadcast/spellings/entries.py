@@ -50,7 +50,16 @@ _HARMLESS |= {"_stacklevel", "cudnn_enable", "cudnn_enabled"}
 # No operation has these options, so they may only be off: False or 0. Any other must be None, since a
 # zero may mean something, as in ``np.std(x, mean=0.0)``.
 _OFF = frozenset(
-    ["copy", "label_smoothing", "pin_memory", "requires_grad", "returned", "sparse", "sparse_grad"]
+    [
+        "copy",
+        "label_smoothing",
+        "pin_memory",
+        "requires_grad",
+        "return_indices",
+        "returned",
+        "sparse",
+        "sparse_grad",
+    ]
 )
 
 
