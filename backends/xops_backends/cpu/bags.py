@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from xops._ir.dtypes import bool_, int64
+from xops._ir.dtypes import int64
 from xops._ir.folds import Folding
 from xops._ir.program import LOADS, BagTask, Program
 from xops._ir.sizes import greatest, is_short, plain
@@ -94,7 +94,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
     length = k.size(s.tiled.axes[last][0])
     fewest, most = _ENTRIES_AHEAD
     entries_ahead = min(max(_ELEMENTS_AHEAD // sum(s.widths), fewest), most)
-    are_usual = Variable(b.constant(True, bool_))
+    trusted = Variable(b.constant(-1))
 
     def add(totals: list[Variable], site: Site, positions: dict[int, Vec]) -> None:
         values = k.evaluate(s.load, s.load.results, site, positions)
@@ -119,7 +119,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
                 else:
                     ahead = Site((*at, entry)).moved(s.bag_axis, later_bag)
                 _prefetch(k, s.load, ahead, last, length if type(length) is int else sites[0].width)
-                positions = _positions(k, s.load, Site((*at, entry)), last, are_usual)
+                positions = _positions(k, s.load, Site((*at, entry)), last, trusted)
                 for site, variables in zip(sites, totals):
                     add(variables, site._replace(at=(*site.at, entry)), positions)
 
@@ -146,7 +146,7 @@ def write(k: Kernel, s: BagSchedule) -> None:
             fold_bag(sites)
 
 
-def _positions(k: Kernel, program: Program, site: Site, row_axis: int, are_usual: Variable) -> dict[int, Vec]:
+def _positions(k: Kernel, program: Program, site: Site, row_axis: int, trusted: Variable) -> dict[int, Vec]:
     """Those of the rows at `site`. A branch around the index rule is quicker than its steps.
 
     Once an index needs the rule, all the later ones get it, since the branch might be hard to predict.
@@ -157,10 +157,10 @@ def _positions(k: Kernel, program: Program, site: Site, row_axis: int, are_usual
     indices = {n for n in program.needed_by(ruled) if program.instructions[n].kind in LOADS}
     if not indices.isdisjoint(program.needed_by(program.results, ruled)):
         return {}  # it looks for padding or fills, so odd indices are to be expected
-    values, are_right = as_written(k, program, ruled, site)
+    values, are_right = as_written(k, program, ruled, site, trusted.get())
     positions = {number: Variable(value) for number, value in values.items()}
-    with k.b.when(~(are_right & are_usual.get())):
-        are_usual.set(k.b.constant(False, bool_))
+    with k.b.when(~are_right):
+        trusted.set(k.b.constant(0))
         values = k.evaluate(program, ruled, site)
         for number, position in positions.items():
             position.set(values[number])

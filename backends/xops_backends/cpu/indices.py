@@ -13,15 +13,18 @@ from xops_backends.codegen.sites import Site
 
 
 def as_written(
-    k: Frame, program: Program, positions: Iterable[int], site: Site
+    k: Frame, program: Program, positions: Iterable[int], site: Site, trusted: Vec | int = -1
 ) -> tuple[dict[int, Vec], Vec]:
-    """Values for the instructions `positions`, and for each lane whether they are the right ones."""
+    """Values for the instructions `positions`, and for each lane whether they are the right ones.
+
+    `trusted` is a mask. Where it is 0, no index counts as right.
+    """
     values, are_right = {}, k.b.constant(True, bool_)
     for position in positions:
         if args := _index_and_size(program, position):
             index, size = map(k.evaluate(program, args, site).__getitem__, args)
             values[position] = k.xp.astype(index, int64)
-            are_right &= k.xp.below(values[position], size)
+            are_right &= k.xp.below(values[position], size & trusted)
         else:
             values[position] = k.evaluate(program, [position], site)[position]
     return values, are_right
