@@ -181,7 +181,7 @@ def bench(session):
 @nox.session
 def cliffs(session):
     """Time random calls of every function, and list the slow ones."""
-    session.install("-e", ".", TORCH, "scipy")
+    session.install("-e", ".", TORCH)
     session.run("python", "-m", "benchmarks.cliffs", *session.posargs)
 
 

@@ -52,7 +52,6 @@ _HARMLESS |= {"_stacklevel", "cudnn_enable", "cudnn_enabled"}
 _OFF = frozenset(
     [
         "copy",
-        "label_smoothing",
         "pin_memory",
         "requires_grad",
         "return_indices",
