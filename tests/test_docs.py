@@ -74,3 +74,17 @@ def test_the_demo(tmp_path, capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"`.*?`", "", page.read_text("utf-8")))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_figures_are_those_of_the_data_file():
+    from benchmarks.page import data, groups, tables
+
+    page, measured = (
+        (ROOT / "docs/performance.md").read_text("utf-8"),
+        data.read(ROOT / "docs/performance.csv"),
+    )
+    assert tables.filled_in(page, measured) == page, "run python -m benchmarks page --suites --into docs"
+    jobs = groups.jobs(measured, groups.WHOLE_JOBS) + groups.jobs(measured, groups.OTHER_JOBS)
+    assert sum(len(job.rows) for job in jobs) == sum(len(measured[suite]) for suite in groups.SUITES)
+    headline = groups.mean_speeds(groups.jobs(measured, groups.WHOLE_JOBS))[0]
+    assert f"{headline:.1f} times" in (ROOT / "README.md").read_text("utf-8")
