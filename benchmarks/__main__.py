@@ -21,7 +21,7 @@ from benchmarks.workload import SIZES, Workload
 
 COMMANDS = {
     "compare": "(the default) each single op beside the peers",
-    "page": "everything that docs/performance.md reports, which takes half an hour",
+    "page": "everything that docs/performance.md reports, which takes 15 minutes",
     "streams": "serving jobs whose sizes never repeat",
     "jobs": "imaging, time series, scatters, tables and quantizing, beside those fields' libraries",
     "models": "the fused functions of a transformer, beside eager torch and torch.compile",

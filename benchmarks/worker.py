@@ -76,6 +76,7 @@ class Session:
 
     def mean(self, seconds: float, before: str) -> float:
         """The mean time of a call that follows one of BEFORE."""
+        gc.collect(0)  # or one that the set-up has made due could walk all that the library imported
         BEFORE[before]()
         self.call()  # the other peers' turns have emptied the caches
         samples, end = [], perf_counter() + seconds

@@ -114,4 +114,18 @@ def test_a_pool_that_a_later_pool_reads_runs_once(backend, op):
     backend.check(xops.broadcast(fn, x), distance > oracle.pool(distance, op, (3,), stride=1, padding=1))
     if backend.route == "kernel":
         text = xops.explain(xops.broadcast, fn, x)
-        assert sum(line.startswith("kernel ") for line in text.splitlines()) == 2, text
+        assert text.count("\nStore ") == 2, text  # one for each kernel
+
+
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize(
+    "fold", [lambda x: x.sum(1), lambda x: xops.pool(x, "max", (2, 2))], ids=["sum", "max"]
+)
+def test_a_fold_runs_once_when_its_result_is_normalised(backend, fold):
+    def normalised(x):
+        y = fold(x) / 2
+        return y / (y * y).sum(0, keepdims=True) ** 0.5
+
+    x = np.arange(1, 1 + 6 * 40 * 50, dtype="float32").reshape(6, 40, 50)
+    np.testing.assert_allclose(xops.broadcast(normalised, x), normalised(x), rtol=1e-5)
+    assert xops.explain(xops.fuse(normalised), x).count("over (6, 40, 50)") == 1

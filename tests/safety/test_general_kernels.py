@@ -204,6 +204,15 @@ def test_the_serving_streams_hardly_stall(backend, name):
     assert stalls(getattr(Xops(), STREAMS[name].job)(*constants), requests) <= 0.01
 
 
+@pytest.mark.rows("numpy-kernel")
+def test_a_batch_of_short_sentences_needs_no_kernels_of_its_own(backend, only_general_kernels):
+    serve, compilations = Xops().sentence_vectors(), []
+    for shape in [(28, 109), (31, 190), (10, 9), (19, 16), (12, 17)]:
+        serve(np.ones((*shape, 384), "float32"), np.ones(shape, "float32"))
+        compilations.append(counters.compilations)
+    assert compilations[-1] == compilations[1]
+
+
 @pytest.mark.parametrize(
     "name", ["bias", "rows", "elements", "ragged", "row sums", "row maxima", "calibrate"]
 )

@@ -20,6 +20,7 @@ from xops._passes.lowering import Lowering, Stored
 from xops._passes.repeats import behind
 
 _WORTH_KERNELS = 1 << 13  # elements; fewer take less time than a second kernel
+_MANY_SHORT_ROWS = 256  # fewer gain too little for another kernel whenever a length that varies is short
 _MOST_ELEMENTS = 1 << 18  # of a row; a longer one would leave the cache, and is worth sharing among threads
 _MOST_ELEMENTS_APART = 1 << 11  # if it runs across memory, so that each element brings a cache line
 
@@ -111,9 +112,8 @@ def rows_for(result: Node, at_hand: Container[Node]) -> Rows | None:
         repeats = rows.spans(result) or any(x is not fold and _rows_of(x) == rows for x in others)
         # A pool's vectors would run along such a row, with most of their lanes empty.
         length = math.prod(rows.lengths)
-        is_short = is_dense and length <= (
-            SHORT_ROW if len(rows.axes) == 1 and not is_checked else FEW_CHANNELS
-        )
+        are_many = len(rows.axes) == 1 and not is_checked and math.prod(rows.shape[:-1]) >= _MANY_SHORT_ROWS
+        is_short = is_dense and length <= (SHORT_ROW if are_many else FEW_CHANNELS)
         gains = repeats or (is_short and len(rows.shape) > 1)
         if gains and length <= (_MOST_ELEMENTS if is_dense else _MOST_ELEMENTS_APART):
             return rows

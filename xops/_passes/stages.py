@@ -366,7 +366,7 @@ class Stages:
 def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
     """The scatter or sort that `result` is, or the first fold that it follows element for element.
 
-    A fold that another of those reads is passed over: it has to be stored anyway, and would run twice.
+    A fold that any other fold reads is passed over: it has to be stored anyway, and would run twice.
     """
     if type(result.op) in (graph.Scatter, graph.Sorted) and result not in at_hand:
         return result
@@ -381,6 +381,8 @@ def _producer(result: Node, at_hand: Container[Node]) -> Node | None:
             fresh = [arg for arg in node.args if arg.shape == result.shape and arg not in seen]
             seen.update(fresh)
             pending += reversed(fresh)
-    operands = [arg for fold in folds for arg in fold.args] if len(set(folds)) > 1 else []
+    earlier = graph.in_order([result], lambda node: node in at_hand) if folds else []
+    every = {node.args[0] for node in earlier if type(node.op) is graph.Folded and node not in at_hand}
+    operands = [arg for fold in every for arg in fold.args] if len(every) > 1 else []
     read = set(graph.in_order(operands, lambda node: node in at_hand))
     return next((fold for fold in folds if fold not in read), None)
