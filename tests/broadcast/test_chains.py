@@ -114,7 +114,7 @@ def test_a_pool_that_a_later_pool_reads_runs_once(backend, op):
     backend.check(xops.broadcast(fn, x), distance > oracle.pool(distance, op, (3,), stride=1, padding=1))
     if backend.route == "kernel":
         text = xops.explain(xops.broadcast, fn, x)
-        assert text.count("\nStore ") == 2, text  # one for each kernel
+        assert text.count("\nprogram") == 4, text  # two folds, each with its terms and its result
 
 
 @pytest.mark.rows("numpy-kernel")
