@@ -57,6 +57,7 @@ CASES = [
     (Call("pool", BYTES, "max", 2, pad_mode="constant", pad_value=-1), ValueError, "pad_value", -1),
     (Call("pool", BYTES, "max", 2, nodata=-9999), ValueError, "nodata", -9999, "uint8"),
     (Call("pool", BYTES, "max", 2, nodata=0.5), ValueError, "nodata", 0.5, "uint8"),
+    (Call("pool", ROW.astype("float16"), "max", 2, nodata=-99999.9), ValueError, "nodata", "float16"),
     (Call("pool", ROW, "max", 2, nodata=1e39), ValueError, "nodata", "float32"),
     (Call("pool", ROW, "mean", 2, nodata=-1, dtype="uint8"), ValueError, "nodata", "fill_value"),
     (Call("pool", BYTES, "max", 2, fill_value=np.nan), ValueError, "fill_value", "uint8"),

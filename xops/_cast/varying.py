@@ -23,6 +23,7 @@ NO_FILL = 0  # the default
 _LEAST = [-(2**63), -(2**31), -(2**15), -(2**7)]
 _GREATEST = [1, 2**7 - 1, 2**8 - 1, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1, 2**63 - 1]
 
+_LARGE_FRACTION = 2**32  # too large for float16, and small enough to have a half
 _refused: BoundedCache[TakesQArray, bool] = BoundedCache(256)  # they failed where the plain options did not
 
 
@@ -55,13 +56,13 @@ def _is_ordinary(x: Any) -> bool:
 def _like_element(value: Any) -> float | None:
     if value is NO_FILL or not _is_ordinary(value):
         return None
-    if value % 1:
-        return 0.5
-    return (
-        _LEAST[bisect.bisect(_LEAST, value) - 1]
-        if value < 0
-        else _GREATEST[bisect.bisect_left(_GREATEST, value)]
-    )
+    is_whole = not value % 1
+    if value < 0:
+        end = _LEAST[bisect.bisect(_LEAST, value) - 1]
+    else:
+        end = _GREATEST[bisect.bisect_left(_GREATEST, value)]
+    # A fraction suits no integer dtype, but may still be too large for a small float.
+    return end if is_whole else math.copysign(min(abs(end), _LARGE_FRACTION) - 0.5, end)
 
 
 def _like_limits(limits: Any) -> tuple[float | None, float | None] | None:
