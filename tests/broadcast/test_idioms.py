@@ -96,6 +96,27 @@ def test_an_axis_that_is_too_short_for_torch(backend, idiom):
         xops.broadcast(function_of(idiom), *map(backend.asarray, inputs((4, 6, 1))))
 
 
+@on_torch
+@pytest.mark.no_kernel
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        "F.one_hot(n - 1, 5)",
+        "F.embedding(n - 1, x[0])",
+        "x.gather(2, n - 1)",
+        "x.index_select(1, n.flatten() - 1)",
+        "F.nll_loss(x, n[:, 0] - 1)",
+    ],
+)
+def test_an_index_of_minus_one_is_refused_where_torch_refuses_it(backend, idiom):
+    """It often marks a missing label, which must not become the last class."""
+    fn, arrays = function_of(idiom), list(map(backend.asarray, inputs()))
+    with pytest.raises((IndexError, RuntimeError)):
+        fn(*arrays)
+    with refused(IndexError, -1):
+        xops.broadcast(fn, *arrays)
+
+
 @on_numpy
 @pytest.mark.parametrize("idiom", idioms.NUMPY)
 def test_numpy_idioms(backend, idiom):

@@ -256,18 +256,18 @@ def _set_positions(x: Traced, items: Items, value: Traced) -> None:
         set_item(x, tuple(full), _part(values, along(axis, number)))
 
 
-def take(x: Given, indices: Given, axis: Given = None, mode: Given = None) -> Traced:
+def take(x: Given, indices: Given, axis: Given = None, mode: Given = None, wraps: bool = True) -> Traced:
+    """Unless it `wraps`, a negative index is an error, as in most of torch's look-ups."""
     x = shaping.ravel(x) if axis is None else array(x)
     axis, indices = axis_of(axis or 0, x.ndim), array(indices)
     if not dtype_of(indices).is_integer:
         raise TypeError(f"broadcast: indices must be integers, not {dtype_of(indices)}")
-    if mode == "clip":  # unlike xops, NumPy does not count from the end first
-        indices = call("maximum", indices, 0)
-    return basics.scalar_if_0d(gather(x, indices, axis=axis, mode=mode or "raise"))
+    wraps = wraps and mode != "clip"  # NumPy does not count from the end before it clips
+    return basics.scalar_if_0d(gather(x, indices, axis=axis, mode=mode or "raise", wrap_negative=wraps))
 
 
 def index_select(x: Given, axis: Given, indices: Given) -> Traced:
-    return take(x, shaping.at_least(indices, 1), axis)
+    return take(x, shaping.at_least(indices, 1), axis, wraps=False)
 
 
 def embedding(
@@ -282,7 +282,7 @@ def embedding(
     if max_norm is not None or scale_grad_by_freq or sparse:
         raise NotTraceable("an embedding with max_norm, scale_grad_by_freq or sparse")
     indices = array(indices)
-    rows = gather(weight, indices)
+    rows = gather(weight, indices, wrap_negative=False)
     if padding_idx is None:
         return rows
     is_padding = (indices == padding_idx % weight.shape[0])[..., None]
@@ -291,15 +291,15 @@ def embedding(
 
 def gather_along(x: Given, axis: Given, indices: Given) -> Traced:
     """torch's `gather`."""
-    return gather_elements(x, array(indices), axis=axis)
+    return gather_elements(x, array(indices), axis=axis, wrap_negative=False)
 
 
 def take_along(x: Given, indices: Given, axis: Given = -1) -> Traced:
-    """Unlike `gather_along`, it broadcasts the two along the other axes."""
+    """Unlike `gather_along`, it counts from the end, and broadcasts the two along the other axes."""
     x, indices = (shaping.ravel(y) if axis is None else array(y) for y in (x, indices))
     axis = axis_of(axis or 0, x.ndim)
     if x.ndim != indices.ndim:
         raise ValueError(f"broadcast: indices of shape {indices.shape} must have the rank of {x.shape}")
     common = graph.broadcast_shapes([(*y.shape[:axis], 1, *y.shape[axis + 1 :]) for y in (x, indices)])
     x, indices = (shaping.expand(y, (*common[:axis], -1, *common[axis + 1 :])) for y in (x, indices))
-    return gather_along(x, axis, indices)
+    return gather_elements(x, indices, axis=axis)

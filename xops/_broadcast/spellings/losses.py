@@ -59,8 +59,7 @@ def likelihood(x: Given, target: Given, ignore_index: Given = -100, reduction: s
     if not dtype_of(target).is_integer or x.ndim < 2:
         raise NotTraceable("this loss without a batch of class numbers", "write it with log_softmax and sum")
     counts = target != ignore_index
-    classes = call("where", target < 0, x.shape[1], target)  # out of range, rather than from the end
-    chosen = indexing.gather_along(x, 1, call("where", counts, classes, 0)[:, None])[:, 0]
+    chosen = indexing.gather_along(x, 1, call("where", counts, target, 0)[:, None])[:, 0]
     errors = call("where", counts, -chosen, 0)
     return reducing.mean(errors, where=counts) if reduction == "mean" else _reduced(errors, reduction)
 

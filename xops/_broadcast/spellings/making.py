@@ -203,7 +203,8 @@ def one_hot(x: Given, num_classes: Given = -1) -> Traced:
     if num_classes < 0:
         raise NotTraceable("one_hot whose shape depends on values", "give num_classes")
     classes = positions(num_classes)
-    return cast(indexing.take(classes, x)[..., None] == classes, dtypes.int64)  # the gather checks the range
+    checked = indexing.take(classes, x, wraps=False)
+    return cast(checked[..., None] == classes, dtypes.int64)
 
 
 def real(x: Given) -> Any:
