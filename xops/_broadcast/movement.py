@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from xops._broadcast.definitions import GetItem, Key
 from xops._ir import arguments, boundaries, graph, movement, symbols
-from xops._ir.conversions import convert
+from xops._ir.conversions import astype, convert
 from xops._ir.dtypes import DType, float64, int64
 from xops._ir.functions import call
 from xops._ir.graph import Along, Node
@@ -25,10 +25,6 @@ def _count(option: object, argument: str) -> int:
 
 def _axis(axis: int, x: Node) -> int:
     return arguments.axis(axis, x.ndim)
-
-
-def _as_dtype(value: Node, dtype: DType) -> Node:
-    return convert(value, dtype, overflow="wrap" if value.dtype.is_integer and dtype.is_integer else None)
 
 
 class Permute(Op):
@@ -125,7 +121,7 @@ class Pad(Op):
             raise ValueError(f"widths {self.widths} must have a pair for each axis of shape {x.shape}")
         if value and value.shape:
             raise ValueError(f"the value to pad with must be one number, not of shape {value.shape}")
-        fill = _as_dtype(value, x.dtype) if value else graph.constant(0, x.dtype)
+        fill = astype(value, x.dtype) if value else graph.constant(0, x.dtype)
         for axis, pair in reversed(list(enumerate(self.widths))):  # so that the first is cut first
             before, after = (_count(width, "a width") for width in pair)
             if symbols.surely(before + after == 0):
@@ -175,7 +171,7 @@ class Arange(Op):
         wide = float64 if start.dtype.is_float or step.dtype.is_float else int64
         steps = convert(graph.ramp((_count(self.count, "count"),), (1,)), wide)
         values = call("add", wide, convert(start, wide), call("multiply", wide, steps, convert(step, wide)))
-        return _as_dtype(values, self.dtype)
+        return astype(values, self.dtype)
 
 
 class Repeat(Op):
@@ -229,5 +225,5 @@ class SetItem(Op):
             value = reshaped(value, value.shape[1:])
         if not graph.broadcasts_to(value.shape, part.shape):
             raise ValueError(f"a value of shape {given} does not broadcast to {part.shape}")
-        value = graph.broadcast(_as_dtype(value, x.dtype), part.shape)
+        value = graph.broadcast(astype(value, x.dtype), part.shape)
         return movement.overwritten(x, part.op.coordinates, value)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from xops._ir import graph, sums, symbols
-from xops._ir.conversions import comparable, constant, convert
+from xops._ir.conversions import astype, comparable, constant, convert
 from xops._ir.dtypes import DType, bool_, float64, int64
 from xops._ir.element import element, flat
 from xops._ir.extremes import ARGMAX
@@ -75,10 +75,10 @@ class Total(_OverAxes):
         groups = self._groups(x)
         if not self.dtype.is_float:
             is_exact = not x.dtype.is_float and sums.reach(x.dtype, groups) <= int64.max
-            x = comparable(x if is_exact else _as(x, self.dtype))
-            total = sums.integer_total(x, groups) if is_exact else groups.of((SUM, _as(x, int64)))[0]
-            return _as(total, self.dtype)
-        return convert(_float_total(_as(x, self.dtype), groups), self.dtype)
+            x = comparable(x if is_exact else astype(x, self.dtype))
+            total = sums.integer_total(x, groups) if is_exact else groups.of((SUM, astype(x, int64)))[0]
+            return astype(total, self.dtype)
+        return convert(_float_total(astype(x, self.dtype), groups), self.dtype)
 
     def of_nothing(self, x: Node) -> Node:
         return constant(0, self.dtype)
@@ -93,7 +93,7 @@ class Average(_OverAxes):
 
     def reduced(self, x: Node) -> Node:
         groups = self._groups(x)
-        total = _float_total(_as(x, self.dtype), groups)
+        total = _float_total(astype(x, self.dtype), groups)
         count = groups.size(total.dtype)
         if self.correction:
             count = call("subtract", total.dtype, count, constant(self.correction, total.dtype))
@@ -109,8 +109,8 @@ class Product(_OverAxes):
     dtype: DType
 
     def reduced(self, x: Node) -> Node:
-        x, groups = _as(x, self.dtype), self._groups(x)
-        careful = _as(reduced(x, REDUCTIONS["prod"], groups), self.dtype)
+        x, groups = astype(x, self.dtype), self._groups(x)
+        careful = astype(reduced(x, REDUCTIONS["prod"], groups), self.dtype)
         if not self.dtype.is_float or is_plain_product(x.dtype, groups):
             return careful
         (quick,) = groups.of((PLAIN_PRODUCT, convert(x, float64)))
@@ -155,10 +155,6 @@ class Position(_OverAxes):
 @element(flat)
 def _stayed_in_range(xp: Namespace, product: Value) -> Value:
     return (xp.abs(product) > _SMALLEST_PLAIN_PRODUCT) & xp.isfinite(product)
-
-
-def _as(x: Node, dtype: DType) -> Node:
-    return convert(x, dtype, overflow="wrap" if x.dtype.is_integer and dtype.is_integer else None)
 
 
 def _float_total(x: Node, groups: Groups) -> Node:

@@ -56,6 +56,11 @@ def convert(
     )
 
 
+def astype(x: Node, target: DType) -> Node:
+    """`convert`, except that integers wrap, as they do in an array library."""
+    return convert(x, target, overflow="wrap" if x.dtype.is_integer and target.is_integer else None)
+
+
 def with_nan_as(nan: object, target: DType, x: Node, converted: Callable[[Node], Node]) -> Node:
     """``converted(x)``, whose values are of dtype `target`, with the user's `nan` wherever `x` is NaN."""
     if nan is None:

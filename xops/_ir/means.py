@@ -21,7 +21,7 @@ from xops._ir.sums import SCALED_DOWN, SUM, Sum, Tallied
 from xops._ir.symbols import is_symbol
 
 # Below these totals, a float quotient is never rounded onto a tie, or off one.
-_EXACT_IN_FLOAT32, _TIES_IN_FLOAT32, _TIES_IN_FLOAT64 = 1 << 24, 1 << 22, 1 << 51
+_EXACT_IN_FLOAT32, TIES_IN_FLOAT32, _TIES_IN_FLOAT64 = 1 << 24, 1 << 22, 1 << 51
 _SHIFTED_COUNTS = (2, 4, 8, 16, 64)  # those of common blocks; each takes a kernel
 _SCALED_COUNTS = (9, 25, 27, 49)  # likewise, of the boxes that blur bytes
 
@@ -29,6 +29,12 @@ _SCALED_COUNTS = (9, 25, 27, 49)  # likewise, of the boxes that blur bytes
 def float_for(source: DType) -> DType:
     """The dtype of a result that lies between the elements."""
     return source if source.is_float else float64 if source.bits >= 32 else float32
+
+
+def working_float(source: DType, target: DType) -> DType:
+    """For weighing elements. Beside a result of 8 bits, the roundings of float32 show only at a tie."""
+    is_wide = float64 in (float_for(source), target) or (target.is_integer and target.bits > 8)
+    return float64 if is_wide else float32
 
 
 class Mean(Sum):
@@ -55,7 +61,7 @@ class Mean(Sum):
             return graph.apply(shifted_quotient, total.dtype, total, options=(count,))
         if not target.is_float and x.dtype is uint8 and (count := _count_among(groups, _SCALED_COUNTS)):
             return graph.apply(_scaled_quotient, int16, sums.integer_total(x, groups), options=(count,))
-        is_small = reach < (_EXACT_IN_FLOAT32 if target is float32 else _TIES_IN_FLOAT32)
+        is_small = reach < (_EXACT_IN_FLOAT32 if target is float32 else TIES_IN_FLOAT32)
         working = float32 if is_small and target is not float64 else float64
         return call("divide", working, convert(sums.integer_total(x, groups), working), groups.size(working))
 

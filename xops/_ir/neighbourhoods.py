@@ -14,7 +14,7 @@ from xops._ir.graph import Node, Shape
 from xops._ir.movement import joined, with_size
 from xops._ir.symbols import is_symbol, maybe
 from xops._ir.taps import Taps
-from xops._ir.windows import Window
+from xops._ir.windows import Window, including_padding
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
@@ -57,10 +57,6 @@ class Neighbourhoods(NamedTuple):
         values = list(map(self.outside, channels)) if self.outside else []
         op = graph.Stencil(folding, self.windows, taps, self.pad_mode)
         return graph.fold(op, [*channels, *values], self.result_shape(channels[0].shape))
-
-
-def including_padding(window: Window) -> Window:
-    return window._replace(length=window.before + window.length + window.after, before=0, after=0)
 
 
 def with_padding(x: Node, windows: Sequence[Window | None], mode: str, value: Node | None) -> Node:

@@ -71,6 +71,10 @@ class Window(NamedTuple):
         return least(self.size, -(-self.length // self.dilation))
 
 
+def including_padding(window: Window) -> Window:
+    return window._replace(length=window.before + window.length + window.after, before=0, after=0)
+
+
 def bounds(xp: NamespaceOf[Own], i: Own, window: Window, dtype: DType = int64) -> tuple[Own, Own]:
     """Where the first element of window `i` is, and how many it has.
 
@@ -122,7 +126,7 @@ def counts(windows: Sequence[Window | None], shape: Shape, include_padding: bool
     factors, fixed = [], 1
     for axis, window in enumerate(windows):
         if window and include_padding:
-            window = window._replace(length=window.before + window.length + window.after, before=0)
+            window = including_padding(window)
         if window and window.is_whole:
             fixed *= window.size
         elif window:

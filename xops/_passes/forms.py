@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xops._ir.graph import Node
+from xops._ir.rewriting import with_args
 
 # Given a node, another with the same value and gradient, or None if the form does not apply.
 # It sees the graph as the op built it, and is asked once for each plan.
@@ -40,7 +41,5 @@ def with_forms(results: Sequence[Node], forms: Sequence[Form]) -> list[Node]:
         if missing := [arg for arg in ([other] if other else node.args) if arg not in new]:
             pending += missing
         elif pending.pop() not in new:
-            args = () if other else tuple([new[arg] for arg in node.args])
-            same = node if args == node.args else Node(node.op, args, node.shape, node.dtype)
-            new[node] = new[other] if other else same
+            new[node] = new[other] if other else with_args(node, tuple([new[arg] for arg in node.args]))
     return [new[node] for node in results]

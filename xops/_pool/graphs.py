@@ -14,10 +14,10 @@ from xops._ir.extremes import ARGMAX
 from xops._ir.folds import Folding, Groups, Reduction
 from xops._ir.functions import call
 from xops._ir.graph import Along, Node, Shape
-from xops._ir.neighbourhoods import Neighbourhoods, including_padding
+from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.sums import COUNT
 from xops._ir.symbols import assumed, is_symbol
-from xops._ir.windows import Window, counts, last_elements
+from xops._ir.windows import Window, counts, including_padding, last_elements
 
 Windows = Sequence[Window | None]
 _CHEAP_STEPS = 2  # of element logic, for each element of the input

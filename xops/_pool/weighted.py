@@ -13,7 +13,7 @@ from xops._ir.element import element, flat
 from xops._ir.folds import Folding, Groups
 from xops._ir.functions import call, where
 from xops._ir.graph import Node
-from xops._ir.means import float_for, shifted_quotient, snapped_quotient
+from xops._ir.means import TIES_IN_FLOAT32, float_for, shifted_quotient, snapped_quotient, working_float
 from xops._ir.namespace import Namespace, Value
 from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.reducers import reduced
@@ -23,7 +23,6 @@ from xops._ir.taps import Taps
 from xops._pool.graphs import are_whole, counting_padding, steady_element
 from xops._pool.stencils import separated
 
-_TIES_IN_FLOAT32 = 1 << 22  # below this total, a quotient is never rounded onto a tie or off one
 _MOST_16_BIT_GAIN = 256
 _LEAST_SEEN = 2.0**-100  # a weight from here on is not lost in a sum of nothing else
 _FLOAT32_WEIGHTS = 2.0**40  # within this factor of 1, products of a few stay far inside its range
@@ -59,7 +58,7 @@ def weighted(
     if are_integers and (reach < 2**63 or not (dtype or is_mean)):
         adding = next((exact for exact in (int16, int32) if reach <= exact.max), int64)
         result = _sums(around, convert(values, adding, overflow="wrap"))[0]
-        working = float32 if reach < _TIES_IN_FLOAT32 and target is not float64 else float64
+        working = float32 if reach < TIES_IN_FLOAT32 and target is not float64 else float64
     else:
         adding = working
         most = math.prod([factor.size for factor in taps.factors])
@@ -107,13 +106,12 @@ def _wrapped_quotient(xp: Namespace, total: Value, count: int) -> Value:
 
 
 def _accumulator(source: DType, target: DType, taps: Taps) -> DType:
-    """Beside a result of 8 bits, the roundings of float32 are too small to see but at a tie."""
+    """float64 too where the weights are too large or too small for float32."""
     sizes = np.abs(np.concatenate([factor.ravel() for factor in taps.factors]).astype(float))
     peaks = [float(np.abs(factor).max()) for factor in taps.factors]
     fits = all(1 / _FLOAT32_WEIGHTS < peak < _FLOAT32_WEIGHTS for peak in peaks)
     fits = fits and not (source.is_float and sizes[sizes > 0].min(initial=1) < np.finfo(np.float32).tiny)
-    is_wide = float64 in (float_for(source), target) or (target.is_integer and target.bits > 8)
-    return float32 if fits and not is_wide else float64
+    return working_float(source, target) if fits else float64
 
 
 def _sums(around: Neighbourhoods, x: Node) -> list[Node]:

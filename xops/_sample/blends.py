@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xops._ir import graph
 from xops._ir.conversions import convert
-from xops._ir.dtypes import DType, float32, float64
+from xops._ir.dtypes import DType
 from xops._ir.element import element, flat
 from xops._ir.functions import by_formulas
 from xops._ir.graph import Node
@@ -18,12 +18,6 @@ def result_dtype(source: DType, dtype: DType | None, method: str) -> DType:
     if dtype is not None and dtype.kind == "c":
         raise TypeError(f"dtype must be real, not {dtype}")
     return dtype or (source if method == "nearest" else float_for(source))
-
-
-def working_dtype(source: DType, target: DType) -> DType:
-    """Beside a result of 8 bits, the roundings of float32 are too small to see but at a tie."""
-    is_wide = float64 in (float_for(source), target) or (target.is_integer and target.bits > 8)
-    return float64 if is_wide else float32
 
 
 def rounded(x: Node, target: DType) -> Node:

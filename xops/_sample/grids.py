@@ -21,7 +21,7 @@ from xops._ir.element import Element, element, flat
 from xops._ir.folds import Folding
 from xops._ir.functions import by_formulas, call
 from xops._ir.graph import Node, Shape
-from xops._ir.means import snapped_quotient
+from xops._ir.means import snapped_quotient, working_float
 from xops._ir.namespace import Namespace, Value
 from xops._ir.sizes import greatest, is_short, least
 from xops._ir.slopes import zero
@@ -29,7 +29,7 @@ from xops._ir.sums import LONGEST_FLOAT32_SUM, SUM
 from xops._ir.symbols import surely
 from xops._pool.definitions import AdaptivePool
 from xops._pool.geometry import per_axis, pooled_axes
-from xops._sample.blends import blend, result_dtype, rounded, rounded_blend, working_dtype
+from xops._sample.blends import blend, result_dtype, rounded, rounded_blend
 
 _LARGEST_PRODUCT = 1 << 59  # of the sizes before and after, so that no position overflows
 _LONGEST_IN_FLOAT32 = 1 << 16
@@ -83,7 +83,7 @@ class Resize(TakesQArray):
         target = result_dtype(x.dtype, self.dtype, method)
         if method == "nearest" or not axes:
             return rounded(_nearest(x, axes), target)
-        is_box, working = method == "area", working_dtype(x.dtype, target)
+        is_box, working = method == "area", working_float(x.dtype, target)
         if all(axis.has_blocks for axis in axes) if is_box else self._halves_bytes(x, axes):
             numbers, _, cells = zip(*axes)
             return AdaptivePool("mean", self.dtype, False, False, 2, None, cells, numbers).define(x)
@@ -107,7 +107,7 @@ class Resize(TakesQArray):
         # The inner axes cost most, so they come where the array is smallest.
         enlarged = [axis for axis in axes if axis.cells > axis.length]
         reduced = [axis for axis in axes if axis.cells <= axis.length]
-        gradient = convert(gradient, working_dtype(x.dtype, gradient.dtype))
+        gradient = convert(gradient, working_float(x.dtype, gradient.dtype))
         for axis in (*enlarged, *reversed(reduced)):
             gradient = _from_readers(gradient, axis, method)
         return scatters.narrowed(gradient, x.dtype)

@@ -15,11 +15,12 @@ from xops._ir.dtypes import DType, bool_, float32, float64, int32, int64
 from xops._ir.element import element, flat
 from xops._ir.functions import by_formulas, call, where
 from xops._ir.graph import Along, Node, Shape
+from xops._ir.means import working_float
 from xops._ir.namespace import Namespace, Value
 from xops._ir.sizes import greatest
 from xops._ir.slopes import unchanged
 from xops._ir.symbols import surely
-from xops._sample.blends import blend, result_dtype, rounded, rounded_blend, working_dtype
+from xops._sample.blends import blend, result_dtype, rounded, rounded_blend
 
 # Coordinates are clipped to this, so that their positions and the next ones fit the dtype.
 _FARTHEST = {int32: 2.0**30, int64: 2.0**62}
@@ -56,7 +57,7 @@ class Sample(TakesQArray):
             raise ValueError(
                 f"method 'linear' takes at most {_MOST_LINEAR_AXES} axes, not {len(points.coordinates)}"
             )
-        working = working_dtype(x.dtype, target)
+        working = working_float(x.dtype, target)
         are_small = (
             not x.dtype.is_float and abs(arguments.real(likeness(self.pad_value), "pad_value")) < 2**64
         )

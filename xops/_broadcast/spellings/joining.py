@@ -10,10 +10,10 @@ from xops._broadcast.sharing import perhaps_viewed
 from xops._broadcast.spellings import basics, shaping
 from xops._broadcast.spellings.basics import Given, along, array, axis_of, cast, dtype_of
 from xops._broadcast.stand_in import Traced
-from xops._ir import symbols
+from xops._ir import boundaries, symbols
 from xops._ir.dtypes import bool_
 
-_NUMPY_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_NUMPY_MODES = ("constant", *boundaries.MODES)
 _TORCH_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
 

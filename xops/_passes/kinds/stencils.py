@@ -15,10 +15,10 @@ from xops._ir.folds import Folding
 from xops._ir.functions import call
 from xops._ir.graph import Node
 from xops._ir.namespace import Value
-from xops._ir.neighbourhoods import Neighbourhoods, including_padding
+from xops._ir.neighbourhoods import Neighbourhoods
 from xops._ir.symbols import is_symbol
 from xops._ir.taps import Factor, runs_in
-from xops._ir.windows import Window
+from xops._ir.windows import Window, including_padding
 from xops._passes.kinds import array_folds, window_gradients
 from xops._passes.kinds.array_folds import Channels
 from xops._passes.kinds.arrays import ArrayNamespace, Shaped

@@ -11,6 +11,7 @@ from xops._ir.dtypes import int8
 from xops._ir.element import by_library, element
 from xops._ir.emitter import Coordinate, Emitter, Index
 from xops._ir.graph import Node
+from xops._ir.loops import FEW_CHANNELS
 from xops._ir.namespace import Namespace, Value
 from xops._ir.program import Instruction
 from xops._ir.scatters import counts_up, followed_axis
@@ -26,8 +27,6 @@ from xops._passes.kinds.base import (
     same_op,
 )
 from xops._passes.kinds.view import viewed_index
-
-_FEW_CHANNELS = 4
 
 
 @rules_of(graph.Take)
@@ -113,7 +112,7 @@ class Take(Kind):
 
 def _has_few_channels(source: Node, axis: int) -> bool:
     is_last = 0 < axis == source.ndim - 1
-    return is_last and 1 < source.shape[axis] <= _FEW_CHANNELS
+    return is_last and 1 < source.shape[axis] <= FEW_CHANNELS
 
 
 def _selected(emitter: Emitter, source: Node, outer: Index, position: int) -> Steps:
