@@ -15,7 +15,7 @@ from xops._ir.functions import call, where
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, NamespaceOf, Own, Value
 from xops._ir.neighbourhoods import Neighbourhoods
-from xops._ir.windows import Window
+from xops._ir.windows import Window, pooled_shape
 
 BLOCK_ENTRIES = 2048  # a run that `drifts` is folded this many at a time
 
@@ -165,7 +165,7 @@ class Folding(NamedTuple):
         moving = tuple(None if w is None or w.is_trivial else w for w in windows)
         if not any(moving):
             return list(channels)
-        shape = tuple(w.outputs if w else size for w, size in zip(moving, channels[0].shape))
+        shape = pooled_shape(channels[0].shape, moving)
         return graph.fold(graph.Windows(self, moving), channels, shape)
 
 

@@ -14,7 +14,7 @@ from xops._ir.graph import Node, Shape
 from xops._ir.movement import joined, with_size
 from xops._ir.symbols import is_symbol, maybe
 from xops._ir.taps import Taps
-from xops._ir.windows import Window, including_padding
+from xops._ir.windows import Window, including_padding, pooled_shape
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
@@ -33,7 +33,7 @@ class Neighbourhoods(NamedTuple):
     outside: Callable[[Node], Node] | None = None
 
     def result_shape(self, shape: Shape) -> Shape:
-        return tuple([window.outputs if window else size for window, size in zip(self.windows, shape)])
+        return pooled_shape(shape, self.windows)
 
     @property
     def over_padded(self) -> tuple[Window | None, ...]:

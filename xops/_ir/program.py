@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xops._ir.dtypes import DType
 from xops._ir.graph import Shape
+from xops._ir.windows import Window, pooled_shape
 
 if TYPE_CHECKING:
     from xops._ir.folds import Folding
     from xops._ir.ranks import Ranking
     from xops._ir.taps import Taps
-    from xops._ir.windows import Window
 
 Opcode = Literal[
     "Load", "BroadcastLoad", "BroadcastMove", "Index", "Constant", "Number", "Fold", "Folded",
@@ -236,6 +236,11 @@ class RankTask(NamedTuple):
     ranking: Ranking
     load: Program
     store: Program
+
+
+def outputs_of(task: WindowTask | StencilTask | RankTask) -> Shape:
+    """The shape that its `store` runs over."""
+    return pooled_shape(task.shape, task.windows)
 
 
 class BagTask(NamedTuple):

@@ -12,7 +12,7 @@ from xops._ir.dtypes import DType, float64, int32, int64
 from xops._ir.graph import Node
 from xops._ir.namespace import Namespace, NamespaceOf, Own, Value
 from xops._ir.symbols import surely
-from xops._ir.windows import Window
+from xops._ir.windows import Window, pooled_shape
 
 Tap = tuple[int, ...]  # its number along each axis that has a window
 # The channels. A mode is both of the first two. In a window with no valid element they are any value.
@@ -55,7 +55,7 @@ class Ranking(NamedTuple):
 
     def over_windows(self, x: Node, valid: Node | None, windows: Sequence[Window | None]) -> list[Node]:
         """The channels. Some axis must have a window."""
-        shape = tuple([w.outputs if w else size for w, size in zip(windows, x.shape)])
+        shape = pooled_shape(x.shape, windows)
         args = [x] if valid is None else [x, graph.broadcast(valid, x.shape)]
         node = Node(graph.Ranks(self, tuple(windows)), tuple(args), shape, x.dtype)
         dtypes = x.dtype, x.dtype, self.count_dtype(windows)

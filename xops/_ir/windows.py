@@ -71,6 +71,10 @@ class Window(NamedTuple):
         return least(self.size, -(-self.length // self.dilation))
 
 
+def pooled_shape(shape: Shape, windows: Sequence[Window | None]) -> Shape:
+    return tuple([window.outputs if window else size for window, size in zip(windows, shape)])
+
+
 def including_padding(window: Window) -> Window:
     return window._replace(length=window.before + window.length + window.after, before=0, after=0)
 

@@ -14,15 +14,17 @@ from xops._ir.program import (
     Instruction,
     MapTask,
     Program,
+    RankTask,
     RowTask,
     ScatterTask,
+    StencilTask,
     Term,
     WindowTask,
 )
 from xops._ir.sizes import is_open, is_short
 from xops._ir.windows import Window
 
-MOST_LOOPS = 12
+_MOST_LOOPS = 12
 _MOST_INTERLEAVED = 16
 _FEW_ENTRIES = 8  # a scatter spends longer on starting such a loop than in it
 
@@ -69,9 +71,16 @@ def _merged(order: Iterable[int], can_merge: Callable[[int, int], bool]) -> Grou
             groups[-1].append(axis)
         else:
             groups.append([axis])
-    if len(groups) > MOST_LOOPS:
-        raise Unsupported(f"the arrays' strides leave more than {MOST_LOOPS} axes to loop over")
+    if len(groups) > _MOST_LOOPS:
+        raise Unsupported(f"the arrays' strides leave more than {_MOST_LOOPS} axes to loop over")
     return groups
+
+
+def merged_unless_pooled(task: StencilTask | RankTask, order: Iterable[int]) -> Groups:
+    accesses, windows = task.load.accesses + task.store.accesses, task.windows
+    return _merged(
+        order, lambda a, b: not (windows[a] or windows[b]) and is_contiguous(accesses, a, b, task.shape[b])
+    )
 
 
 def _in_memory_order(axes: Iterable[int], access: Access) -> list[int]:

@@ -296,6 +296,12 @@ class Builder:
             self.declarations.add(text.replace("@NAME", name))
         return self._defined[text]
 
+    def table(self, values: Sequence[float], dtype: DType) -> str:
+        """The name of a constant array in the module."""
+        items = ", ".join([str(self.constant(value, dtype)) for value in values])
+        kind = f"[{len(values)} x {scalar_type(dtype)}]"
+        return self.define(f"@NAME = private unnamed_addr constant {kind} [{items}], align 64")
+
     def matched(self, *operands: Operand) -> list[Vec]:
         """`operands` with one number of lanes, Python numbers taking the dtype of the values."""
         values = [x for x in operands if type(x) is Vec]

@@ -48,6 +48,5 @@ def entry(b: Builder, values: Sequence[int], number: Vec) -> Vec:
     inner, step = number.builder, values[1] - values[0]
     if all(value == values[0] + i * step for i, value in enumerate(values)):
         return number * step + values[0]
-    entries = ", ".join([f"i64 {value}" for value in values])
-    table = b.define(f"@NAME = private unnamed_addr constant [{len(values)} x i64] [{entries}]")
+    table = b.table(values, int64)
     return inner.value(f"load i64, ptr {inner.emit(f'getelementptr i64, ptr {table}, {number}')}", int64)

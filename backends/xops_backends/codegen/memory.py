@@ -133,6 +133,10 @@ class Memory:
         self.swapped = swapped
         self._reading = _INPUT if is_input else ""
 
+    @staticmethod
+    def on_stack(xp: Vectors, dtype: DType, elements: int) -> Memory:
+        return Memory(xp, xp.builder.stack_slot(f"[{elements * dtype.itemsize} x i8], align 64"), dtype)
+
     def load(self, where: Offsets, site: Site) -> Vec:
         if where.varying is None and not where.loose and not any(where.known):
             value = self.load_run(where.base, 1)

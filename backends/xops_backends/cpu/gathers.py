@@ -133,11 +133,8 @@ class _Block:
     def __init__(self, k: Frame, program: Program, staged: Staging, start: Vec) -> None:
         self._k, self._program, self._staged, self._start = k, program, staged, start
         steps, varying = program.instructions, axes.varying_axes(program)
-        self._buffers: dict[int, Memory] = {}
-        for number in staged.values:
-            dtype = steps[number].dtype
-            slot = k.b.stack_slot(f"[{(_BLOCK + _RULE_LANES + _ROWS_AHEAD) * dtype.itemsize} x i8], align 64")
-            self._buffers[number] = Memory(k.xp, slot, dtype)
+        room = _BLOCK + _RULE_LANES + _ROWS_AHEAD
+        self._buffers = {number: Memory.on_stack(k.xp, steps[number].dtype, room) for number in staged.values}
         self.gathers = [
             number
             for number in program.needed_by(program.results, staged.values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -58,12 +59,16 @@ def tiling(
     return Tiling(tuple(axes)), math.prod(counts)
 
 
+def even_extent(size: int, most: int, multiple: int = 1) -> int:
+    """A tile's extent, of about `most` at most, which leaves no small last tile. It may pass `size`."""
+    return -(-size // (-(-size // most) * multiple)) * multiple
+
+
 def extents_within(shape: Shape, elements: int, multiples: Sequence[int]) -> list[int]:
     """A tile of about that many elements, with whole inner axes, and extents that are `multiples`."""
     extents = []
     for size, multiple in zip(reversed(shape), reversed(multiples)):
-        count = -(-size // greatest(elements, 1))
-        extent = least(size, -(-size // (count * multiple)) * multiple)
+        extent = least(size, even_extent(size, greatest(elements, 1), multiple))
         extents.append(extent)
         elements //= extent
     return extents[::-1]
@@ -232,6 +237,17 @@ class Kernel(Frame):
             b.do(f"ret i64 {NO_MEMORY}\n{b.name('unreached')}:")
         # By way of an integer, or LLVM would treat the slack that vectors read as undefined.
         return b.emit(f"inttoptr {(address + 63) & -64} to ptr")
+
+    def scratch_parts(self, sizes: Sequence[Scalar]) -> list[str]:
+        """`scratch`, cut into consecutive parts of that many bytes."""
+        *starts, total = itertools.accumulate(sizes, initial=0)
+        pointer = self.scratch(self.b.constant(total))
+        return [self.b.emit(f"getelementptr i8, ptr {pointer}, {self.b.constant(at)}") for at in starts]
+
+    def scratch_arrays(self, dtypes: Sequence[DType], elements: Scalar) -> list[Memory]:
+        """An array of that many elements for each value of a fold's state."""
+        pointers = self.scratch_parts([elements * dtype.itemsize for dtype in dtypes])
+        return [Memory(self.xp, pointer, dtype) for pointer, dtype in zip(pointers, dtypes)]
 
     def finish(self) -> str:
         if self._scratch:

@@ -48,9 +48,8 @@ class Room:
     def allocate(self) -> None:
         # A line apart, or they would all compete for the same sets of the cache.
         sizes = [TABLE_LENGTH * table.dtype.itemsize + 64 for table in self._tables]
-        scratch = self._k.scratch(self._k.b.constant(sum(sizes)))
-        for number, table in enumerate(self._tables):
-            table.pointer = self._k.b.emit(f"getelementptr i8, ptr {scratch}, i64 {sum(sizes[:number])}")
+        for table, pointer in zip(self._tables, self._k.scratch_parts(sizes)):
+            table.pointer = pointer
 
 
 class Tables:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from xops._ir.loops import FEW_CHANNELS, SHORT_ROW
 from xops._ir.program import Instruction, Program, Task, WindowTask
 from xops._ir.sizes import is_open, least
-from xops._ir.windows import Window
+from xops._ir.windows import Window, pooled_shape
 from xops_backends.codegen import axes
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.partials import Temporaries
@@ -90,7 +90,7 @@ def _whole_axes(task: WindowTask, temporaries: Temporaries) -> list[Task]:
         later.append(first)
     if not later:
         return [task]
-    middle = tuple([window.outputs if window else n for window, n in zip(cut, shape)])
+    middle = pooled_shape(shape, cut)
     saved, restored = temporaries.partials(middle, folding)
     joined = tuple([Window(n, 1, n) if axis in later else None for axis, n in enumerate(middle)])
     return [

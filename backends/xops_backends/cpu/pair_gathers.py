@@ -179,7 +179,7 @@ def _write_pixels(k: Kernel, program: Program, site: Site, channels: list[dict[i
 
 def _on_stack(k: Frame, dtype: DType, each: int = 1) -> Memory:
     """Room for `each` elements for every point of a block."""
-    return Memory(k.xp, k.b.stack_slot(f"[{_BLOCK * each * dtype.itemsize} x i8], align 64"), dtype)
+    return Memory.on_stack(k.xp, dtype, _BLOCK * each)
 
 
 class _Staged:

@@ -167,9 +167,7 @@ class _Row:
             length = k.b.constant(k.size(s.tiled.axes[s.first][0]))
             elements = length * s.width if s.is_across else length + s.width
             room = (elements * _WIDEST_BYTES + 63) & -64
-            memory = k.scratch(room * len(saved))
-            for place, number in enumerate(saved):
-                start = k.b.emit(f"getelementptr i8, ptr {memory}, {room * place}")
+            for number, start in zip(saved, k.scratch_parts([room] * len(saved))):
                 self._scratch[number] = Memory(k.xp, start, s.program.instructions[number].dtype)
 
     def write(self, row: Site, along: Sequence[Range]) -> None:

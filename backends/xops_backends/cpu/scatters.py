@@ -161,8 +161,7 @@ class _Block:
         self._count = Variable(k.b.constant(0))
 
     def _buffer(self, dtype: DType) -> Memory:
-        slot = self._k.b.stack_slot(f"[{(_BLOCK + LANES) * dtype.itemsize} x i8], align 64")
-        return Memory(self._k.xp, slot, dtype)
+        return Memory.on_stack(self._k.xp, dtype, _BLOCK + LANES)
 
     def move_at_once(self, stop: Vec) -> Vec:
         """Move whole groups of entries, up to one whose index needs the rule. Gives the next entry."""

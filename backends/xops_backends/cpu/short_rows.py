@@ -160,7 +160,7 @@ class _Slot:
 
     def __init__(self, k: Kernel, dtype: DType, lanes: int) -> None:
         self._k, self._dtype = k, dtype
-        self._memory = Memory(k.xp, k.b.stack_slot(f"[{lanes * dtype.itemsize} x i8], align 64"), dtype)
+        self._memory = Memory.on_stack(k.xp, dtype, lanes)
 
     @staticmethod
     def of(k: Kernel, value: Vec) -> _Slot:

@@ -21,6 +21,7 @@ from xops._ir.program import (
     StencilTask,
     Task,
     WindowTask,
+    outputs_of,
 )
 from xops._ir.sizes import greatest, least
 from xops._ir.windows import Window
@@ -64,10 +65,6 @@ class Fold(NamedTuple):
 Pass = MapTask | ScatterTask | sorts.Step | StencilTask | RankTask | Fold
 
 
-def pooled_shape(task: WindowTask) -> Shape:
-    return tuple([window.outputs if window else size for window, size in zip(task.windows, task.shape)])
-
-
 def with_parts(shape: Sequence[_Entry], parts: _Entry) -> tuple[_Entry, ...]:
     """`shape`, or anything else with an entry for each axis, with the axis of parts put in."""
     return (*shape[:-1], parts, shape[-1])
@@ -96,7 +93,7 @@ class Passes:
     def _windows(self, task: WindowTask) -> Iterator[Pass]:
         task = axes.simplify_windows(task)
         pooled = {axis: window for axis, window in enumerate(task.windows) if window}
-        outputs, (line, window) = pooled_shape(task), max(pooled.items())
+        outputs, (line, window) = outputs_of(task), max(pooled.items())
         results, taps = math.prod(outputs), math.prod([window.most for window in pooled.values()])
         rereads = results * taps / math.prod(task.shape)
         few_and_long = results < _ENOUGH and taps > 2 * _LONG
@@ -104,7 +101,7 @@ class Passes:
             yield from self._axis_by_axis(task, pooled)
         elif whole := _chunks(window, rereads):
             first = task._replace(windows=tuple([w and whole for w in task.windows]))
-            store, load = self.temporaries.partials(pooled_shape(first), task.folding)
+            store, load = self.temporaries.partials(outputs_of(first), task.folding)
             yield from self._windows(first._replace(store=store))
             yield Fold(_over_parts(task), 1, load, whole.size)
         else:
@@ -123,7 +120,7 @@ class Passes:
         for axis in order:
             windows = tuple([pooled[axis] if a == axis else None for a in range(len(shape))])
             step = WindowTask(shape, windows, task.folding, load, task.store)
-            shape = pooled_shape(step)
+            shape = outputs_of(step)
             if axis != order[-1]:
                 store, load = self.temporaries.partials(shape, task.folding)
                 step = step._replace(store=store)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from xops._ir.element import Unsupported
-from xops._ir.program import RankTask
+from xops._ir.program import RankTask, outputs_of
 from xops._ir.ranks import Tap
 from xops._ir.sizes import is_short
 from xops._ir.windows import Window
@@ -42,7 +42,7 @@ def schedule(task: RankTask, arguments: AlignedArguments) -> Scheduled[RankSched
     if most > (_MOST_SCANNED_FOR_MODE if ranking.q is None else limit):
         raise Unsupported("one thread of a GPU would take too long over so large a window")
     is_network = not any(window.adaptive for window in pooled) and is_short(most, _MOST_NETWORK_TAPS)
-    grid, blocks = lay_out(arguments, tasks.outputs_of(task), [1] * len(windows))
+    grid, blocks = lay_out(arguments, outputs_of(task), [1] * len(windows))
     bound = RankSchedule(
         Keyed(ranking, arguments.bind(load), arguments.bind(store)),
         grid,

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from xops._ir.dtypes import uint8
 from xops._ir.folds import Folding
-from xops._ir.graph import Shape
-from xops._ir.program import Program, StencilTask
+from xops._ir.program import Program, StencilTask, outputs_of
 from xops._ir.taps import Taps
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Argument
@@ -34,10 +33,6 @@ class StencilSchedule(NamedTuple):
     weights: tuple[Argument, ...]  # a table for each channel
 
 
-def _outputs(task: StencilTask) -> Shape:
-    return tuple([window.outputs if window else size for window, size in zip(task.windows, task.shape)])
-
-
 def axis_by_axis(task: StencilTask, temporaries: Temporaries) -> Iterator[StencilTask]:
     """A later pass would not know what the earlier ones made of constant padding."""
     *first, last = factors = task.taps.factors
@@ -45,10 +40,10 @@ def axis_by_axis(task: StencilTask, temporaries: Temporaries) -> Iterator[Stenci
         for factor in first:
             own = tuple([w if size > 1 else None for w, size in zip(task.windows, factor.shape)])
             step = task._replace(windows=own, taps=Taps([factor]))
-            store, load = temporaries.partials(_outputs(step), task.folding)
+            store, load = temporaries.partials(outputs_of(step), task.folding)
             yield step._replace(store=store)
             rest = tuple([None if done else w for w, done in zip(task.windows, own)])
-            task = task._replace(shape=_outputs(step), windows=rest, taps=Taps([last]), load=load)
+            task = task._replace(shape=outputs_of(step), windows=rest, taps=Taps([last]), load=load)
     yield task
 
 
@@ -56,7 +51,7 @@ def schedule(task: StencilTask, arguments: AlignedArguments) -> Scheduled[Stenci
     written, dense = task.store.data[task.store.results[0]], task.taps.dense
     order = sorted(range(len(task.shape)), key=lambda axis: -abs(written.step(axis)))
     groups, dense = [[axis] for axis in order], dense.transpose(order)
-    grid, blocks = lay_out(arguments, axes.sizes_of(groups, _outputs(task)), [1] * len(order))
+    grid, blocks = lay_out(arguments, axes.sizes_of(groups, outputs_of(task)), [1] * len(order))
     windows = [task.windows[axis] for axis in order]
     bound = StencilSchedule(
         task.folding,

@@ -23,7 +23,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xops._ir.folds import Folding
-from xops._ir.program import Program, WindowTask
+from xops._ir.program import Program, WindowTask, outputs_of
 from xops._ir.sizes import least, may_specialise, plain
 from xops._ir.windows import Window
 from xops_backends.codegen.arguments import Argument
@@ -32,7 +32,7 @@ from xops_backends.codegen.sites import Site
 from xops_backends.cuda.folds import fold_lanes, folded, only_if
 from xops_backends.cuda.grid import Grid, floor_power_of_two, lanes_along, lay_out
 from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled, dividing
-from xops_backends.cuda.passes import MOST_TAPS, pooled_shape, with_parts
+from xops_backends.cuda.passes import MOST_TAPS, with_parts
 
 _MOST_CODE = 512  # taps times instructions: each tap is a copy of the load program, which must be compiled
 _FEW_CHANNELS = 4  # so few make a narrow load, which a thread widens by taking several windows
@@ -99,7 +99,7 @@ def schedule(task: WindowTask, arguments: AlignedArguments) -> Scheduled[TapSche
     else:
         most_lanes = floor_power_of_two(_MOST_ELEMENTS_OF_CHANNELS // taps)
         tile[last] = dividing(min(fold_lanes(load, folding, last), most_lanes), channels)
-    grid, blocks = lay_out(arguments, with_parts(pooled_shape(task), 1), with_parts(tile, 1))
+    grid, blocks = lay_out(arguments, with_parts(outputs_of(task), 1), with_parts(tile, 1))
 
     *outer, line = [_axis_taps(axis, window, tile[axis], arguments) for axis, window in pooled]
     next_thread = tile[line_axis] * line.stride  # the offset at which its run starts

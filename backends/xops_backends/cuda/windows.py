@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xops._ir.folds import Folding
-from xops._ir.program import Program, WindowTask
+from xops._ir.program import Program, WindowTask, outputs_of
 from xops._ir.windows import Window, bounds
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Vec
@@ -16,7 +16,7 @@ from xops_backends.cuda import taps
 from xops_backends.cuda.folds import Totals, fold_lanes, folded
 from xops_backends.cuda.grid import Grid, box, lay_out
 from xops_backends.cuda.kernel import AlignedArguments, Kernel, Scheduled, dividing
-from xops_backends.cuda.passes import Fold, pooled_shape, with_parts
+from xops_backends.cuda.passes import Fold, with_parts
 
 
 class LoopWindow(NamedTuple):
@@ -57,7 +57,7 @@ def schedule(
         starts = window.stride if window.outputs > 1 else 0
         along_line = dividing(fold_lanes(load, folding, line), fold.parts, window.size, starts)
     tile = [*[1] * last, along_line, lanes]
-    grid, blocks = lay_out(arguments, with_parts(pooled_shape(task), fold.parts), tile)
+    grid, blocks = lay_out(arguments, with_parts(outputs_of(task), fold.parts), tile)
     spanned = [line] * (along_line > 1) + [last] * (lanes > 1)
     bound = LoopSchedule(
         folding,

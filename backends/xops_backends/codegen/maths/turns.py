@@ -63,8 +63,7 @@ def reduced(xp: Vectors, x: Vec) -> tuple[Vec, Vec]:
 def _reduced_large(xp: Vectors, x: Vec) -> tuple[Vec, Vec]:
     """Payne and Hanek's reduction: whole turns leave each partial product before they can cost precision."""
     b, pieces = xp.builder, _TWO_OVER_PI.split()
-    values = ", ".join([str(xp.constant(int(piece, 16), float64)) for piece in pieces])
-    table = b.define(f"@NAME = private constant [{len(pieces)} x double] [{values}]")
+    table = b.table([int(piece, 16) for piece in pieces], float64)
     scaled = Variable(x * 0.25)
     count, high, low = (Variable(xp.constant(0, float64).splat(x.lanes)) for _ in range(3))
     with b.loop(0, len(pieces)) as place, b.when((scaled.get() > _NEGLIGIBLE).any()):

@@ -12,7 +12,7 @@ from xops._ir import dtypes
 from xops._ir.dtypes import DType, bool_, int16, int32, int64, uint8
 from xops._ir.ranks import UPPER, Tap
 from xops._ir.windows import Window, bounds
-from xops_backends.codegen.builder import Scalar, Variable, Vec, across, scalar_type
+from xops_backends.codegen.builder import Scalar, Variable, Vec, across
 from xops_backends.codegen.frame import Frame
 from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.ranks.keys import Keyed, Picks
@@ -78,10 +78,7 @@ def _table(k: Frame, footprint: Sequence[Tap], sizes: Sequence[int], slack: int)
 
 
 def table_of(k: Frame, values: Sequence[int], dtype: DType) -> Memory:
-    kind = scalar_type(dtype)
-    items = ", ".join([f"{kind} {value}" for value in values])
-    name = k.b.define(f"@NAME = private constant [{len(values)} x {kind}] [{items}], align 64")
-    return Memory(k.xp, name, dtype)
+    return Memory(k.xp, k.b.table(values, dtype), dtype)
 
 
 def how_many(*masks: Vec) -> Vec:

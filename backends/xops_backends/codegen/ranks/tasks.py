@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from xops._ir.element import Unsupported
-from xops._ir.graph import Shape
 from xops._ir.program import LOADS, RankTask
 from xops._ir.sizes import is_short
 from xops._ir.windows import Window
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.frame import Frame
-
-
-def outputs_of(task: RankTask) -> Shape:
-    return tuple([window.outputs if window else size for window, size in zip(task.windows, task.shape)])
 
 
 def pooled_axes(task: RankTask) -> list[int]:
@@ -45,16 +39,7 @@ def simplified(task: RankTask) -> RankTask:
         if all(access.step(axis) for axis in order):
             order.sort(key=lambda axis: -abs(access.step(axis)))
             break
-    groups: axes.Groups = []
-    for axis in order:
-        is_free = groups and not windows[axis] and not windows[groups[-1][-1]]
-        if is_free and axes.is_contiguous(load.accesses + store.accesses, groups[-1][-1], axis, shape[axis]):
-            groups[-1].append(axis)
-        else:
-            groups.append([axis])
-    if len(groups) > axes.MOST_LOOPS:
-        raise Unsupported(f"the arrays' strides leave more than {axes.MOST_LOOPS} axes to loop over")
-    return regrouped(task, groups)
+    return regrouped(task, axes.merged_unless_pooled(task, order))
 
 
 def as_arguments(window: Window | None, arguments: Arguments, is_unrolled: bool) -> Window | None:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Variable, Vec
-from xops_backends.codegen.memory import Memory
 from xops_backends.codegen.sites import Range
 from xops_backends.cpu.kernel import Kernel, Tiling
 from xops_backends.cpu.pool.lines import FromPaddedLine
@@ -28,7 +27,8 @@ class PoolSchedule(NamedTuple):
 
 def write(k: Kernel, s: PoolSchedule) -> None:
     k.before_folding(s.pool.store)
-    arrays = _allocated(k, s) if s.stashes or s.methods[-1].has_workspace else []
+    has_scratch = s.stashes or s.methods[-1].has_workspace
+    arrays = k.scratch_arrays(s.pool.folding.dtypes, k.size(s.scratch)) if has_scratch else []
     if s.pool.lanes.channels:
         k.stream(s.pool.load, {len(s.pool.windows) - 2})
     padded_for = Variable(k.b.constant(-1))  # where along the line the tile before this one started
@@ -44,16 +44,6 @@ def write(k: Kernel, s: PoolSchedule) -> None:
                 is_flat = (s.flat_scratch if source else s.flat_input) and tile.line not in method.axes
             method.write(tile, Pass(tile, ranges, source, target, is_flat))
             source = target
-
-
-def _allocated(k: Kernel, s: PoolSchedule) -> list[Memory]:
-    """Scratch: an array for each value of the fold's state."""
-    arrays, dtypes, elements = [], s.pool.folding.dtypes, k.size(s.scratch)
-    pointer = k.scratch(elements * sum(dtype.itemsize for dtype in dtypes))
-    for dtype in dtypes:
-        arrays.append(Memory(k.xp, pointer, dtype))
-        pointer = k.b.emit(f"getelementptr i8, ptr {pointer}, {elements * dtype.itemsize}")
-    return arrays
 
 
 def _opened(

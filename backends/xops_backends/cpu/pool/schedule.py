@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xops._ir.program import Program, WindowTask
 from xops._ir.sizes import is_one, is_open, is_short, least
-from xops._ir.windows import Window
+from xops._ir.windows import Window, pooled_shape
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments, Size
 from xops_backends.codegen.machine import Machine
@@ -42,7 +42,7 @@ def schedule(
     shape, windows, folding, load, store = task
     pooled = {axis: window for axis, window in enumerate(windows) if window}
     rank, line, channels = len(shape), max(pooled), shape[-1]
-    outputs = tuple(window.outputs if window else size for window, size in zip(windows, shape))
+    outputs = pooled_shape(shape, windows)
     work = math.prod(shape) * bytes_per_element(load) + math.prod(outputs) * bytes_per_element(store)
 
     lanes, methods = choose(task, pooled, machine, block)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 from xops._ir.dtypes import DType, int64
 from xops_backends.codegen.builder import Operand, Scalar, Vec
 from xops_backends.codegen.memory import Memory
@@ -39,9 +37,4 @@ def allocated(k: Kernel, *wanted: tuple[DType, Scalar]) -> list[Array]:
     """All of a kernel's arrays, from their dtypes and lengths."""
     # An odd number of lines apart, or equal places in them would compete for one set of the cache.
     sizes = [(k.b.constant(length * dtype.itemsize + _SLACK) | 127) + 65 for dtype, length in wanted]
-    *starts, total = itertools.accumulate(sizes, initial=k.b.constant(0))
-    pointer = k.scratch(total)
-    return [
-        Array(k.xp, k.b.emit(f"getelementptr i8, ptr {pointer}, {start}"), dtype)
-        for (dtype, _), start in zip(wanted, starts)
-    ]
+    return [Array(k.xp, pointer, dtype) for (dtype, _), pointer in zip(wanted, k.scratch_parts(sizes))]

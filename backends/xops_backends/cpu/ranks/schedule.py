@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xops._ir.element import Unsupported
-from xops._ir.program import RankTask
+from xops._ir.program import RankTask, outputs_of
 from xops._ir.sizes import greatest, is_open, is_short, least
 from xops._ir.windows import Window
 from xops._runtime import threads
@@ -17,7 +17,15 @@ from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.ranks import tasks
 from xops_backends.codegen.ranks.keys import Keyed
 from xops_backends.codegen.sites import Lanes
-from xops_backends.cpu.kernel import Kernel, Scheduled, bytes_per_element, extents_within, fixed_steps, tiling
+from xops_backends.cpu.kernel import (
+    Kernel,
+    Scheduled,
+    bytes_per_element,
+    even_extent,
+    extents_within,
+    fixed_steps,
+    tiling,
+)
 from xops_backends.cpu.ranks import each, histogram, network, sorting, tree
 from xops_backends.cpu.ranks.tile import RankSchedule
 
@@ -58,7 +66,7 @@ def schedule(task: RankTask, arguments: Arguments, machine: Machine) -> Schedule
     keyed = Keyed(task.ranking, task.load, task.store)
     itemsize, lanes = keyed.dtype.itemsize, machine.vector_bytes // keyed.dtype.itemsize
     choice = _network(task, itemsize, lanes) or _histogram(task, itemsize) or _tree(task) or _each(task)
-    (shape, windows, ranking, load, store), outputs = choice.task, tasks.outputs_of(choice.task)
+    (shape, windows, ranking, load, store), outputs = choice.task, outputs_of(choice.task)
     along = range(len(shape) - 1 - bool(choice.channels), len(shape))
     if choice.write is each.write:
         along = range(line := tasks.pooled_axes(choice.task)[-1], line + 1)
@@ -86,8 +94,7 @@ def _is_regular(window: Window) -> bool:
 
 
 def _evenly(size: int, most: int, multiple: int = 1) -> int:
-    """An extent of about `most` at most, which leaves no small last tile."""
-    return least(size, -(-size // (-(-size // most) * multiple)) * multiple)
+    return least(size, even_extent(size, most, multiple))
 
 
 def _suits_a_network(task: RankTask, lanes: int) -> bool:
@@ -126,7 +133,7 @@ def _network(task: RankTask, itemsize: int, lanes: int) -> _Choice | None:
 
 def _network_extents(task: RankTask, itemsize: int, lanes: int, rows: int, has_pixels: bool) -> list[int]:
     """With `has_pixels`, a tile has all the channels."""
-    outputs, line = tasks.outputs_of(task), tasks.pooled_axes(task)[-1]
+    outputs, line = outputs_of(task), tasks.pooled_axes(task)[-1]
     *outer, last = pooled = [window for window in task.windows if window]
     row = max(min(_ROW_BYTES, _WINDOW_ROWS_BYTES // math.prod([w.size for w in outer])) // itemsize, lanes)
     most_channels = max(row // last.span, lanes)
@@ -183,7 +190,7 @@ def _tree(task: RankTask) -> _Choice | None:
     if keys > tree.MOST_KEYS:
         return None
     # With few tiles, threads would be idle. Shorter ones sort more in all, but finish sooner.
-    share = -(-math.prod(tasks.outputs_of(task)) // (threads.allowed() * math.prod(wanted[:-1])))
+    share = -(-math.prod(outputs_of(task)) // (threads.allowed() * math.prod(wanted[:-1])))
     shortest = max(last.span // (_MOST_PARTS * last.stride), _FEWEST_TREE_KEYS)
     wanted[-1] = least(wanted[-1], greatest(share, shortest))
     extents = [
@@ -195,7 +202,7 @@ def _tree(task: RankTask) -> _Choice | None:
 
 
 def _each(task: RankTask) -> _Choice:
-    outputs = tasks.outputs_of(task)
+    outputs = outputs_of(task)
     taps = math.prod([w.size if task.ranking.pad_mode else w.most for w in task.windows if w])
     if task.ranking.q is None and taps > sorting.MOST_KEYS:
         raise Unsupported("a window has too many elements for a kernel's sort")

@@ -12,12 +12,12 @@ from xops._ir.folds import Folding
 from xops._ir.program import Program, StencilTask
 from xops._ir.sizes import greatest, is_short, least, plain
 from xops._ir.sums import COUNT, SUM
-from xops._ir.windows import Window
+from xops._ir.windows import Window, pooled_shape
 from xops_backends.codegen import axes
 from xops_backends.codegen.arguments import Arguments
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.stencils import Axis
-from xops_backends.cpu.kernel import Scheduled, bytes_per_element, fixed_steps, tiling
+from xops_backends.cpu.kernel import Scheduled, bytes_per_element, even_extent, fixed_steps, tiling
 from xops_backends.cpu.stencils.folding import BoundPass, Group
 from xops_backends.cpu.stencils.passes import MOST_UNROLLED, Pass, Spacing, Term, planned
 from xops_backends.cpu.stencils.rows import Walk
@@ -47,7 +47,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
     subtracts = are_exact and all(reducer in (SUM, COUNT) for reducer in folding.reducers)
     plan = planned(task.taps, pooled, spacings[0], spacings[1], folding.is_idempotent, are_exact, subtracts)
 
-    outputs = tuple([w.outputs if w else size for w, size in zip(windows, shape)])
+    outputs = pooled_shape(shape, windows)
     is_whole = not groups[-1] or shape[-1] <= _WHOLE_CHANNELS
     pixel = plain(shape[-1]) if is_short(shape[-1], _FEW_CHANNELS) else 0
     channels = shape[-1] if is_whole else least(shape[-1], _CHANNELS_IN_A_TILE)
@@ -57,7 +57,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
     )
     cache = _FIRST_CACHE if units * _SHORTEST_ROW <= _FIRST_CACHE else _SECOND_CACHE
     pixels = greatest(max(cache // units, _SHORTEST_ROW) // (nbytes * channels), max(4 * plan.extra, 1))
-    pixels = _evenly(line.outputs, pixels, 16)
+    pixels = even_extent(line.outputs, pixels, 16)
     pitch = ((pixels + plan.extra) * channels + _SLACK + 63) // 128 * 128 + 64  # odd, for the cache's sets
     if pitch * units * nbytes > _MOST_SCRATCH:
         raise Unsupported("the rows of one window would take too much scratch memory")
@@ -66,7 +66,7 @@ def schedule(task: StencilTask, arguments: Arguments, machine: Machine) -> Sched
     height = greatest(
         _TILE_WORK // (pixels * channels * each), _ROWS_PER_REREAD * plan.height // rows.stride + 1
     )
-    extents = [1] * (len(shape) - 3) + [_evenly(rows.outputs, height, plan.together), pixels, channels]
+    extents = [1] * (len(shape) - 3) + [even_extent(rows.outputs, height, plan.together), pixels, channels]
     for axis in range(len(shape) - 3)[-1:]:  # small images go several to a tile
         extents[axis] = least(greatest(height // rows.outputs, 1), outputs[axis])
     tiled, tiles = tiling(arguments, outputs, extents, fixed_last=bool(pixel))
@@ -114,23 +114,10 @@ def _arranged(task: StencilTask) -> axes.Groups:
     """Any other axes, then the planes', the rows' (which need not be pooled), the line and the channels."""
     written = task.store.data[task.store.results[0]]
     kept = [axis for axis, size in enumerate(task.shape) if task.windows[axis] or not is_short(size, 1)]
-    accesses, groups = task.load.accesses + task.store.accesses, axes.Groups()
-    for axis in sorted(kept, key=lambda axis: -abs(written.step(axis))):
-        may_merge = groups and not task.windows[axis] and not task.windows[groups[-1][0]]
-        if may_merge and axes.is_contiguous(accesses, groups[-1][-1], axis, task.shape[axis]):
-            groups[-1].append(axis)
-        else:
-            groups.append([axis])
-    if len(groups) > axes.MOST_LOOPS:
-        raise Unsupported(f"the arrays' strides leave more than {axes.MOST_LOOPS} axes to loop over")
+    groups = axes.merged_unless_pooled(task, sorted(kept, key=lambda axis: -abs(written.step(axis))))
     channels = [] if task.windows[groups[-1][0]] else groups.pop()
     groups.sort(key=lambda group: bool(task.windows[group[0]]))
     return [*[[]] * (len(groups) == 1), *groups, channels]
-
-
-def _evenly(size: int, most: int, multiple: int) -> int:
-    """An extent of about `most` that leaves no short tile."""
-    return -(-size // (-(-size // most) * multiple)) * multiple
 
 
 def _bound(step: Pass, folding: Folding, pixel: int, machine: Machine, arguments: Arguments) -> BoundPass:

@@ -49,10 +49,7 @@ def write(k: Kernel, s: StencilSchedule) -> None:
     k.before_folding(s.store)
     k.stream(s.load, {len(s.axes) - 2})
     elements = (k.size(s.height) * k.size(s.slot) + s.together * k.size(s.spare)) * k.size(s.pitch)
-    arrays, pointer = [], k.scratch(elements * sum(dtype.itemsize for dtype in s.folding.dtypes))
-    for dtype in s.folding.dtypes:
-        arrays.append(Memory(k.xp, pointer, dtype))
-        pointer = k.b.emit(f"getelementptr i8, ptr {pointer}, {elements * dtype.itemsize}")
+    arrays = k.scratch_arrays(s.folding.dtypes, elements)
     with k.tiles(s.tiled) as ranges, loops(k.b, ranges[:-3]) as outer:
         _Tile(k, s, arrays, outer, ranges[-3:]).write()
 
