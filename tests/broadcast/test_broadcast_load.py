@@ -81,7 +81,9 @@ def test_an_ordinary_operand_is_a_vector_read_inside_it(add, shape):
     program, loop, rest = add(shape)
     assert "BroadcastLoad" not in program
     assert re.search(VECTOR_READ, loop)
-    assert not re.search(SCALAR_READ, loop + rest)
+    assert not re.search(SCALAR_READ, loop)
+    # Without masks, the last of a partial vector's pieces is one element.
+    assert len(re.findall(SCALAR_READ, rest)) == (0 if jit.host().masks(2) else 1)
 
 
 @on_the_cpu
