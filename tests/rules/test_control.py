@@ -33,9 +33,10 @@ def test_routes_nest_and_the_portable_one_launches_nothing(backend, op):
 
 @every_op
 def test_a_new_size_compiles_nothing(backend, op):
-    """Rows are too long for a kernel of their own, and adaptive windows all take the same passes on a GPU."""
     rng, compilations = draw.generator(0), set()
-    for shape in [(11, 389), (11, 389), (14, 449)]:
+    # Rows too long for a kernel of their own, which a bag has for the longest.
+    first, second = (259, 389) if op(X).name == "gather_reduce" else (131, 197)
+    for shape in [(8, first), (8, first), (11, second)]:
         op(draw.values(rng, shape, "float32")).check(backend)
         compilations.add(counters.compilations)
     assert len(compilations) == 1
