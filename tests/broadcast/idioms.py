@@ -65,6 +65,12 @@ sum(row for row in x), x.real, np.copy(x), np.broadcast_to(w, x.shape), *np.broa
 np.polyval([1, -2, 0.5], x), np.polyval(w[:3], n), *np.divmod(n, 3), np.choose(n % 3, [x, w, 2]), np.trapezoid(x, dx=0.5, axis=1)
 np.kron(n[0], np.ones((2, 2), "f4")), np.kron(w[:2], img), np.cross(x[..., :3], w[:3]), np.linalg.cross(n[:3], y[:3], axis=0)
 np.diagonal(x, 1, 1, 2), x.diagonal(-2), np.trace(n), np.fft.fftshift(img), np.fft.ifftshift(img, axes=0), np.delete(x, [0, -1], axis=1)
+r, g, b = np.moveaxis(img, -1, 0); np.max([r, g, b], axis=0), np.minimum.reduce((r, g, b)), np.argmax([r, g, b], 0)
+bands = [x, y, n]; np.mean(bands, 0), np.nanstd(bands, axis=0), np.sum([z * z for z in bands]), np.linalg.norm([x, y], axis=0)
+np.any([x > 1, y < 0], axis=0), np.logical_and.reduce([x > 0, n > 1]), np.max([x.max(), 0.25]), np.sum([1, 2]) * n
+np.interp(x, (x.min(), x.max()), (0, 255)), x[..., :2] / [x.min(), 2], np.isin(n, [n.min(), 2]), np.polyval([w[0], 1], x)
+np.array([[w[0], 1], [0, -w[1]]]), np.clip(img, [0, img.min(), 9], 99), w[[w.argmax(), 0]], (w[0], 1, 2) * img
+z = img.copy(); z[0] = [img.max(), 0, img.min()]; z[img[..., 0] > 99] = (1, img.min(), 3); z
 """.strip().splitlines()
 
 TORCH = """

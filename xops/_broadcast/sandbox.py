@@ -155,6 +155,9 @@ class Sandbox:
             self._admitted[key] = value if _is_pure(value) else self.escape()
         return self._admitted[key]
 
+    def is_numpy(self, holder: int, name: str) -> bool:
+        return self._values[holder].get(name) is np
+
     def _note(self, holder: int, get: Callable[[Any, Any], Any], name: object, check: Check) -> int:
         value = get(self._values[holder], name)
         if check is BY_VALUE:
@@ -257,20 +260,9 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> object:
         value = self._sandbox.read_global(self._number, name)
-        if self._is_outermost and constructors.is_for_a_call():
-            return _Constructors(value)
+        if self._is_outermost and self._sandbox.is_numpy(self._number, name) and constructors.is_for_a_call():
+            return constructors.Intercepted(value)
         return value
-
-
-class _Constructors:
-    """For the `np` of ``np.asarray(x)``, or whatever else stands there. See `constructors`."""
-
-    def __init__(self, module: object) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> object:
-        function = getattr(self._module, name)
-        return getattr(constructors.NUMPY, name) if function is getattr(np, name) else function
 
 
 class Sealed:

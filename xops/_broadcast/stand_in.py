@@ -167,7 +167,7 @@ class Traced(Symbolic):
     __array__ = _needs_values(
         "conversion to a NumPy array",
         "np.asarray(x) works only in the fused function itself, so write x.astype(dtype) in its helpers. "
-        "Write xops.gather(lut, x) for lut[x]. "
+        "Join a list of arrays with np.stack. Write xops.gather(lut, x) for lut[x]. "
         f"To assign to elements, {MAKE_A_LOCAL}",
     )
 
@@ -191,6 +191,14 @@ def traced(trace: Trace, step: Step, shape: Shape, sharing: Sharing | None = Non
     x._shape = shape
     x._sharing = sharing
     return x
+
+
+def holds_stand_in(x: object) -> bool:
+    """Whether `x` is a list or a tuple with a stand-in at some depth."""
+    if not isinstance(x, list | tuple):
+        return False
+    kinds = set(map(type, x))
+    return Traced in kinds or (not kinds.isdisjoint((list, tuple)) and any(map(holds_stand_in, x)))
 
 
 def _operator(function: Function, reflected: bool = False) -> Callable[..., Traced]:

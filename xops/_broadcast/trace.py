@@ -19,7 +19,7 @@ from xops._broadcast import sharing, steps
 from xops._broadcast.captured import SMALL_BYTES, Captured
 from xops._broadcast.refusals import MAKE_A_LOCAL, NotTraceable, unknown
 from xops._broadcast.sharing import ARGUMENT
-from xops._broadcast.stand_in import Traced, spellings, traced
+from xops._broadcast.stand_in import Traced, holds_stand_in, spellings, traced
 from xops._broadcast.steps import Recorded, Step
 from xops._cast.qarray import QArray
 from xops._ir import dtypes, symbols
@@ -214,6 +214,8 @@ class Trace:
             return traced(self, _operand_step(len(self.operands) - 1, x, x), ())  # it serves no other number
         if type(x) is HostData:
             return self.argument(x)
+        if holds_stand_in(x):
+            return spellings().stacked(x)
         if isinstance(x, list | tuple):
             with naming("broadcast"):
                 return self.argument(HostData(x))

@@ -10,7 +10,7 @@ import numpy as np
 from xops._broadcast import sharing
 from xops._broadcast.definitions import BroadcastLike
 from xops._broadcast.refusals import MAKE_A_LOCAL, NotTraceable
-from xops._broadcast.stand_in import Traced, traced
+from xops._broadcast.stand_in import Traced, holds_stand_in, traced
 from xops._broadcast.trace import Trace, current_trace
 from xops._ir import arguments, dtypes, functions, graph, symbols
 from xops._ir.dtypes import DType
@@ -41,14 +41,12 @@ def call(name: str, *args: Given) -> Traced:
 def array(x: Given) -> Traced:
     """A stand-in for `x`, which is not to be changed unless `x` is one."""
     trace = current()
-    if type(x) is Traced:
+    if type(x) is Traced or holds_stand_in(x):
         return trace.value_of(x)
     if library_of(x):
         return trace.settled_argument(x)
     if isinstance(x, np.generic):
         return trace.converted(x, x.dtype, True)
-    if isinstance(x, list | tuple) and any(type(item) is Traced for item in x):
-        raise NotTraceable("a list of arrays in place of one array", "join them with stack")
     if not isinstance(x, list | tuple | range | int | float) and not symbols.is_symbol(x):
         return trace.value_of(x)  # which says what is wrong with it
     x = list(x) if isinstance(x, range) else x
@@ -64,7 +62,7 @@ def is_captured(x: object) -> TypeGuard[HasDType]:
 
 def on_host(values: Given) -> np.ndarray | None:
     """The numbers of a list or of a captured NumPy array, which can be read at once."""
-    if isinstance(values, list | tuple) and any(type(x) is Traced or library_of(x) for x in values):
+    if holds_stand_in(values) or (isinstance(values, list | tuple) and any(map(library_of, values))):
         return None
     is_known = isinstance(values, list | tuple | range | int | float | np.generic | np.ndarray)
     return np.asarray(symbols.pinned(values)) if is_known else None

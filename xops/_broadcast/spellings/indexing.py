@@ -17,7 +17,7 @@ from xops._broadcast.spellings.basics import Given, along, array, axis_of, call,
 from xops._broadcast.spellings.masks import Selected
 from xops._broadcast.spellings.repeats import remembered
 from xops._broadcast.spellings.sizes import with_sizes
-from xops._broadcast.stand_in import Traced
+from xops._broadcast.stand_in import Traced, holds_stand_in
 from xops._gather.api import gather, gather_elements
 from xops._gather.rule import locate
 from xops._ir import dtypes, graph, symbols
@@ -45,6 +45,7 @@ def _item(item: Given) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return operator.index(item)
+    item = array(item) if holds_stand_in(item) else item
     is_short = type(item) is np.ndarray and item.ndim == 1 and len(item) <= _MOST_ASSIGNED
     if (is_short or isinstance(item, list | tuple | range)) and (known := basics.on_host(item)) is not None:
         if known.dtype == bool and known.ndim == 1:

@@ -32,6 +32,7 @@ __all__ = [
     "namespace",
     "numpy_call",
     "set_item",
+    "stacked",
     "torch_call",
     "ufunc_call",
 ]
@@ -95,12 +96,18 @@ def numpy_call(function: Callable[..., object], args: Sequence[Given], kwargs: K
     return entry(*args, **kwargs)
 
 
-def constructor_call(name: str, x: Given, *args: Given, **kwargs: Given) -> Traced:
+def constructor_call(name: str, x: Traced, *args: Given, **kwargs: Given) -> Traced:
     """``np.asarray(x)``, ``np.float32(x)`` or the like, which `constructors` hands over."""
     if current().own_dialect.xp is not np:
         raise NotTraceable(f"numpy.{name} of another library's array", "use array_namespace(x).asarray")
-    x = x if type(x) is Traced else TABLE["np", "stack"](x)
     return TABLE["np", name](x, *args, **kwargs)
+
+
+def stacked(arrays: Sequence[Given]) -> Traced:
+    """A list that holds stand-ins, in place of one array. Only NumPy reads it so."""
+    if current().own_dialect.xp is not np:
+        raise NotTraceable("a list of arrays in place of one array", "join them with stack")
+    return TABLE["np", "stack"](arrays)
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: Sequence[Given], kwargs: Kwargs) -> Any:
