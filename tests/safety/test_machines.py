@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import xops
@@ -99,3 +100,13 @@ def compile_for_arm(first_seed, count):
 
 def test_every_family_compiles_for_aarch64(seeds):
     isolated(compile_for_arm, seeds[0], len(seeds) // 5, seconds=8 * len(seeds))
+
+
+@pytest.mark.system
+@pytest.mark.rows("numpy-kernel")
+@pytest.mark.parametrize("dtype", ["int64", "float64"])
+def test_pixels_of_three_bytes_from_wide_values(backend, dtype):
+    """LLVM's back end for Arm has a fault of its own for this one store."""
+    colours, numbers = np.asarray([[-5, 7, 300], [1, 2, 3]], dtype), np.arange(5000) % 2
+    pixels = xops.broadcast(lambda table, at: xops.cast(table[at], "uint8"), colours, numbers)
+    assert pixels.tolist() == [[0, 7, 255], [1, 2, 3]] * 2500

@@ -217,7 +217,11 @@ class Memory:
             return
         word = self._word_for(value.lanes)
         stored = f"{word} {self.b.emit(f'bitcast {value} to {word}')}" if word else value
-        self.b.do(f"store {stored}, {self.address(offset)}, align 1{WRITTEN}")
+        self.b.do(f"store {self._volatile(value)}{stored}, {self.address(offset)}, align 1{WRITTEN}")
+
+    def _volatile(self, value: Vec) -> str:
+        """For Arm, LLVM 22 ends the process at any other store of three bytes that were cut from 64 bits."""
+        return "volatile " if self.b.machine.is_arm and value.type == "<3 x i8>" else ""
 
     def gather(self, where: Offsets, site: Site) -> Vec:
         if not self._affords(self._scattered_moves(site)):
@@ -366,7 +370,7 @@ class Memory:
 
     def _store_in_loop(self, where: Offsets, site: Site, value: Vec) -> None:
         slot = self.b.stack_slot(value.type)
-        self.b.do(f"store {value}, ptr {slot}")
+        self.b.do(f"store {self._volatile(value)}{value}, ptr {slot}")
         self._move_live(where, site, slot, to_array=True)
 
     def _move_live(self, where: Offsets, site: Site, slot: str, to_array: bool) -> None:
