@@ -178,6 +178,8 @@ REFUSED = {
     "x[x > 0] + y[y > 0]": "same mask",
     "z = x * 2; z[z > 0] = y[y > 1]; z": "same mask",
     "np.where(x > 0)": "where(condition, a, b)",
+    "np.abs([x, y])": "np.stack",
+    "np.median([x, y], axis=0)": "sorting",
     "np.arange(9)[n]": "xops.gather(lut, x)",
     "z = np.zeros(x.shape); z[0] = x[0]; z": "zeros_like",
     "z = np.zeros(x.shape); z += x; z": "zeros_like",
@@ -202,6 +204,13 @@ REFUSED = {
 def test_a_refusal_says_what_to_write(backend, idiom):
     with refused(TypeError, REFUSED[idiom]):
         xops.broadcast(function_of(idiom), *inputs())
+
+
+@on_torch
+@pytest.mark.no_kernel
+def test_a_list_of_tensors_is_not_one_tensor(backend):
+    with refused(TypeError, "stack"):
+        xops.broadcast(function_of("x[..., :2] * [x.min(), x.max()]"), *map(backend.asarray, inputs()))
 
 
 @on_torch

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from xops._broadcast.refusals import NotTraceable
-from xops._broadcast.spellings.basics import Given, call, current, dtype_of
-from xops._broadcast.stand_in import OPERATOR_METHODS, Traced, spellings
+from xops._broadcast.spellings.basics import Given, array, call, current, dtype_of
+from xops._broadcast.stand_in import OPERATOR_METHODS, Traced, holds_stand_in, spellings
 from xops._broadcast.steps import Step
 from xops._cast.straight_through import is_differentiated
 from xops._ir import symbols
@@ -45,6 +45,7 @@ class Selected:
     def laid_over(self, other: Given) -> Given:
         """`other` as an operand beside `values`."""
         if type(other) is not Selected:
+            other = array(other) if holds_stand_in(other) else other
             if (other.ndim if hasattr(other, "ndim") else np.ndim(other)) > self.tail:
                 raise _refusal()
             return other
