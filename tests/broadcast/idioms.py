@@ -104,7 +104,7 @@ F.interpolate(x, 5, mode="linear"), F.interpolate(x[None], scale_factor=2), F.in
 F.interpolate(x[None], (3, 5), mode="bilinear", antialias=True), F.interpolate(x, 11, mode="nearest-exact")
 x[..., [2, 0]], x[0, :, [1, 2]], x[[0, 1], :, [1, 2]], w[n], x.gather(2, n), x.index_select(1, n[0, 0])
 F.embedding(n, x[0]), F.embedding(n, x[0], padding_idx=1), F.one_hot(n, 5), x.take_along_dim(n[:1] % x.shape[2], 2)
-x.take(n - 2), x.take_along_dim(n % 3 - 1, 2)
+x.take(n - 2), x.take_along_dim(n % (2 * x.shape[2]) - x.shape[2], 2)
 x.masked_fill(y > 0, float("-inf")).softmax(1).nan_to_num().detach(), torch.where(x > 0, x, 0.1 * y), x.where(y > 0, y)
 z = x.clone(); z[z > 1] = 0; z[..., 0] = 1; z[y < 0] += 1; z[:, 1:] *= 2; z
 z = x * 2; z.clamp_(min=0).add_(1).masked_fill_(y > 1, 3); z.view(-1)[::2] = 0; z[0].zero_(); z[1].copy_(w); z
