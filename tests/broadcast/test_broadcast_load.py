@@ -7,9 +7,10 @@ import pytest
 from array_api_compat import array_namespace
 
 import xops
+from xops import _forks
 from xops._ir.dtypes import int16
 from xops._ir.program import Access, Instruction, Program, Term
-from xops._runtime import dispatch, forks, replays
+from xops._runtime import dispatch, replays
 from xops_backends.codegen import axes, targets
 from xops_backends.codegen.arguments import Argument
 from xops_backends.codegen.builder import Builder
@@ -50,7 +51,7 @@ def add(backend, monkeypatch):
             patch.setattr(launch, "schedule", recorded)
             backend.check(xops.broadcast(*call), operand + matrix)
         (source,) = sources
-        with forks.lock:
+        with _forks.lock:
             code = str(targets.optimised(source, jit.host()))
         loop = inner_loop(code)
         return xops.explain(xops.broadcast, *call), loop, code.replace(loop, "")

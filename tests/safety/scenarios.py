@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -104,13 +105,50 @@ def fork_after_threaded_calls():
     assert threads_started_by(check) == 0
 
 
-def fork_during_the_first_call():
-    thread = threading.Thread(target=check)
+def fork_during_the_first_call(number, module):
+    """While that call imports `module`."""
+    sys.setswitchinterval(1e-5)
+    thread = threading.Thread(target=check, args=[number])
     thread.start()
-    while "xops_backends.cpu" not in sys.modules:
+    while module not in sys.modules:
         time.sleep(0)
-    in_child(check)
+    in_child(functools.partial(check, number))
     thread.join()
+
+
+def first_uses_of_a_dtype_while_planning():
+    """One thread waits to import `ml_dtypes`, while the thread that it waits for needs a dtype too."""
+    from xops import _forks
+    from xops._ir import dtypes
+
+    thread = threading.Thread(target=lambda: dtypes.bfloat16.numpy)
+    with _forks.lock:
+        thread.start()
+        time.sleep(0.05)
+        assert dtypes.BY_NAME["float8_e5m2"].numpy.itemsize == 1
+    thread.join()
+
+
+def imports_on_demand_hold_up_a_fork():
+    from xops import _forks
+
+    unguarded = []
+
+    class Watcher:
+        def find_spec(self, name, path, target):
+            if name.startswith(("xops", "llvmlite", "ml_dtypes")) and not _forks.lock._is_owned():
+                unguarded.append(name)
+
+    sys.meta_path.insert(0, Watcher())
+    with tempfile.TemporaryDirectory() as folder:
+        xops.Tensor.parse("tensor(user{}):{ann:1.0}").save(f"{folder}/table")
+    with xops.route("portable"):
+        check(2)
+    check(3)
+    xops.QType("float8_e4m3fn", 1.0), xops.cast(np.ma.ones(3), "bfloat16")
+    q = xops.cast(X, "q8_0")
+    q[:1].to_gguf(), q.to_arrays(), xops.QArray.concat([q, q])
+    assert not unguarded, unguarded
 
 
 def shrink_caches():

@@ -23,7 +23,10 @@ def case(scenario, *args, marks=()):
     [
         case(scenarios.first_calls_from_eight_threads),
         case(scenarios.fork_after_threaded_calls),
-        case(scenarios.fork_during_the_first_call),
+        case(scenarios.fork_during_the_first_call, 0, "xops_backends.cpu"),
+        case(scenarios.fork_during_the_first_call, 3, "xops._broadcast.spellings.table"),
+        case(scenarios.first_uses_of_a_dtype_while_planning),
+        case(scenarios.imports_on_demand_hold_up_a_fork),
         case(scenarios.fork_and_evict_during_threaded_calls, 4),
         case(scenarios.fork_while_another_thread_uses_llvmlite),
         case(scenarios.eviction_of_a_running_kernel),

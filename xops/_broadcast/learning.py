@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from xops import _forks
 from xops._broadcast.memos import UNKNOWN, History, Memo, Memos, Variant
 from xops._broadcast.reads import ARRAY, BY_EQUALITY, BY_VALUE, Check, Read, arrays_found
 from xops._broadcast.returns import Returned
@@ -16,7 +17,6 @@ from xops._broadcast.trace import Trace
 from xops._cast.qarray import data_of
 from xops._ir.graph import Shape
 from xops._ir.sizes import plain
-from xops._runtime import forks
 from xops._runtime.adapters import library_of_plain
 from xops._runtime.cache import BoundedCache
 from xops._runtime.dispatch import identify
@@ -189,7 +189,7 @@ def _remember(history: History, call: _Call, run: _Run, constants: Sequence[Any]
 
     if memos.exact and memos.attempts < _MOST_TAPES:
         memos.attempts += 1
-        with forks.lock:
+        with _forks.lock:
             memos.tapes.add(sizes, on_tape)
     memos.exact.put(sizes, (memo,))
 

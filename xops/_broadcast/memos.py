@@ -7,10 +7,10 @@ which then serves other sizes.
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from xops import _forks
 from xops._broadcast.reads import Read, arrays_found
 from xops._broadcast.returns import Returned
 from xops._cast.qarray import data_of
@@ -96,6 +96,6 @@ def remembered_call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], out: o
                 break
             if any(map(wrapper_of, (*args, *kwargs.values()))):  # an attempt would end all later ones
                 break
-            learning = importlib.import_module("xops._broadcast.learning")  # it would slow ``import xops``
+            learning = _forks.imported("xops._broadcast.learning")  # it would slow ``import xops``
             return learning.learned_call(history, own, fn, args, kwargs, out, by_numpy)
     return UNKNOWN

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xops import _forks
 from xops._broadcast import refusals
 from xops._broadcast.spellings import basics, making
 from xops._broadcast.spellings.basics import current
@@ -50,7 +50,7 @@ def _moving(entry: Entry) -> Callable[..., Any]:
 
 def finfo(x: object, /) -> object:
     xp, dtype = current().dialect.xp, making.native(x)
-    return (importlib.import_module("ml_dtypes") if xp is np and dtype.isbuiltin != 1 else xp).finfo(dtype)
+    return (_forks.imported("ml_dtypes") if xp is np and dtype.isbuiltin != 1 else xp).finfo(dtype)
 
 
 def iinfo(x: object, /) -> object:

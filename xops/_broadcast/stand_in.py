@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from xops import _forks
 from xops._broadcast.disguise import is_isinstance_of_user
 from xops._broadcast.refusals import MAKE_A_LOCAL, NotTraceable, unknown
 from xops._broadcast.sharing import Sharing
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @functools.cache
 def spellings() -> ModuleType:
     """`spellings.overrides`, which gives `Traced` its libraries' methods. It would slow ``import xops``."""
-    return importlib.import_module("xops._broadcast.spellings.overrides")
+    return _forks.imported("xops._broadcast.spellings.overrides")
 
 
 def _needs_values(what: str, instead: str) -> Callable[..., NoReturn]:

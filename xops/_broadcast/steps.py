@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from xops import _forks
 from xops._ir import graph
 from xops._ir.dtypes import DType
 from xops._ir.graph import Node, Shape
@@ -38,7 +39,7 @@ class Step:
         else:
             self.parts = [Step(operator.itemgetter(n), [self], node) for n, node in enumerate(built)]
 
-    @functools.cached_property
+    @_forks.cached_property
     def shapes(self) -> ForAnyShapes[tuple[Shape, ...]]:
         """Those of its results, given those of its args. It raises if their sizes do not suit it."""
         return ForAnyShapes(functools.partial(_shapes_given, self.build, self.args))

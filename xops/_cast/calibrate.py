@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
+from xops import _forks
 from xops._cast.qtype import QType, assembled, keeps_arrays
 from xops._cast.quantized import Axes, Form, bits_dtype, checked_form
 from xops._cast.scales import narrowed, zero_point_rule
@@ -92,11 +92,11 @@ class _Covering(Op):
     block: object
     symmetric: object
 
-    @functools.cached_property
+    @_forks.cached_property
     def form(self) -> Form:
         return checked_form(self.storage, self.axis, self.block, self.scale_dtype)
 
-    @functools.cached_property
+    @_forks.cached_property
     def is_symmetric(self) -> bool:
         dtype = self.form.format.dtype
         symmetric = arguments.flag(self.symmetric, "symmetric") or dtype.is_float

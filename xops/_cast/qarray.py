@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import array_api_compat
 import numpy as np
 
+from xops import _forks
 from xops._cast.definitions import TO_FLOAT32, Cast, TakesQArray
 from xops._cast.qtype import QType, assembled, numbers_of
 from xops._cast.straight_through import WithGradient
@@ -133,9 +134,7 @@ class QArray:
         >>> xops.QArray.concat([old, new]).qtype.scale
         array([0.5, 2. ], dtype=float32)
         """
-        from xops._cast import joining
-
-        return joining.joined(qs, axis)
+        return _forks.imported("xops._cast.joining").joined(qs, axis)
 
     def to_arrays(self) -> dict[str, Any]:
         """A flat dict of plain arrays, for safetensors, ``np.savez`` or ``torch.save``.
@@ -151,9 +150,7 @@ class QArray:
         >>> list(arrays), xops.QArray.from_arrays(arrays).shape
         (['version', 'header', 'data', 'scale'], (2, 32))
         """
-        from xops._cast import saving
-
-        return saving.to_arrays(self)
+        return _forks.imported("xops._cast.saving").to_arrays(self)
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, Any]) -> QArray:
@@ -173,9 +170,7 @@ class QArray:
         ValueError
             If an entry is missing, unknown or does not fit the others, or the version is a later one.
         """
-        from xops._cast import saving
-
-        return saving.from_arrays(arrays)
+        return _forks.imported("xops._cast.saving").from_arrays(arrays)
 
     def to_gguf(self) -> Any:
         """GGUF's blocks, for an array in the format q8_0, q4_0 or mxfp4.
@@ -196,9 +191,7 @@ class QArray:
         >>> blocks.shape, xops.QArray.from_gguf(blocks, "q4_0").shape
         ((3, 36), (3, 64))
         """
-        from xops._cast import gguf
-
-        return gguf.to_gguf(self)
+        return _forks.imported("xops._cast.gguf").to_gguf(self)
 
     @staticmethod
     def from_gguf(blocks: object, name: Literal["q8_0", "q4_0", "mxfp4"]) -> QArray:
@@ -214,9 +207,7 @@ class QArray:
         -------
         QArray
         """
-        from xops._cast import gguf
-
-        return gguf.from_gguf(blocks, name)
+        return _forks.imported("xops._cast.gguf").from_gguf(blocks, name)
 
     def to_device(self, device: object) -> QArray:
         """The same array on another device of its library, with its scales and any gradient.
@@ -238,9 +229,7 @@ class QArray:
         return unflattened(moved(self._data), qtype, self._length, changed_real(self, moved))
 
     def __getitem__(self, key: object) -> Any:
-        from xops._gather import slices
-
-        return slices.indexed(self, key)
+        return _forks.imported("xops._gather.slices").indexed(self, key)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 from typing import Any
 
 import numpy as np
+
+from xops import _forks
 
 
 class DType:
@@ -38,12 +38,12 @@ class DType:
         """The dtype that holds one unpacked element."""
         return self if not self.is_packed else int8 if self.kind == "i" else uint8
 
-    @functools.cached_property
+    @_forks.cached_property
     def numpy(self) -> np.dtype[Any]:
         # Importing ml_dtypes takes longer than all of xops, so only those who use its types wait for it.
         if self.name in np.sctypeDict:
             return np.dtype(self.name)
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), self.name))
+        return np.dtype(getattr(_forks.imported("ml_dtypes"), self.name))
 
     def __repr__(self) -> str:
         return self.name

@@ -9,6 +9,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+from xops import _forks
 from xops._ir import graph, movement
 from xops._ir.conversions import constant, convert
 from xops._ir.dtypes import DType, bool_, float32, float64, int64, uint8
@@ -79,7 +80,7 @@ class Entries:
         self.addressed = scatter.shape[self.axis : self.axis + len(self.positions)]
         self.numbers = graph.positions_in(self.shape, range(len(self.shape)))
 
-    @functools.cached_property
+    @_forks.cached_property
     def kept(self) -> Node:
         """Whether each has a place."""
         sizes = map(graph.constant, self.addressed)

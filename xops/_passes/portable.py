@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from xops import _forks
 from xops._ir import cast_rules, graph, shortcuts
 from xops._ir.dtypes import float32, float64
 from xops._ir.functions import FUNCTIONS
@@ -45,7 +45,7 @@ class Evaluation:
     def _resolved(self, node: Node) -> Node | None:
         return self._way(node) if type(node.op) is graph.Shortcut else None
 
-    @functools.cached_property
+    @_forks.cached_property
     def _steps(self) -> list[_Step]:
         last_user = {arg: node for node in self.nodes for arg in node.args if arg not in self.results}
         viewed = {arg for node in self.nodes if node.element not in _NEVER_VIEWS for arg in node.args}

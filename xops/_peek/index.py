@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from xops import _forks
 from xops._peek.arrays import Place
 from xops._peek.definitions import FindPairs
 from xops._peek.labels import Column, Labels
@@ -62,7 +62,7 @@ class Grouping:
         order, starts = self._members
         return order[starts[group] : starts[group + 1]]
 
-    @cached_property
+    @_forks.cached_property
     def _members(self) -> tuple[Positions, Positions]:
         assert self.groups is not None
         return np.argsort(self.groups, kind="stable"), np.append(0, np.bincount(self.groups).cumsum())
@@ -81,7 +81,7 @@ class BlockIndex:
     def columns(self) -> dict[str, Labels]:
         return self._columns
 
-    @cached_property
+    @_forks.cached_property
     def arrays(self) -> dict[str, Column]:
         """The columns as read-only NumPy arrays."""
         arrays = {

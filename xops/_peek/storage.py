@@ -8,11 +8,11 @@ from __future__ import annotations
 import os
 import struct
 import zipfile
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from xops import _forks
 from xops._ir import dtypes
 from xops._ir.dtypes import int64, uint64
 from xops._peek import archive
@@ -125,7 +125,7 @@ class _LoadedIndex(BlockIndex):
         self._vocabularies = vocabularies
         self._groupings[tuple(vocabularies)] = Grouping(list(vocabularies.values()), pairings, None)
 
-    @cached_property
+    @_forks.cached_property
     def columns(self) -> dict[str, Labels]:
         for vocabulary in self._vocabularies.values():
             if vocabulary.codes is not None and self.blocks:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xops import _forks
 from xops._ir import arguments, dtypes
 from xops._peek import lookup
 from xops._peek.address import Address, Encoded, Pattern, code_of, names_of
@@ -138,8 +139,7 @@ class Tensor:
         ...     xops.Tensor.load(path)
         Tensor.parse('tensor(user{}):{ann:1.0}')
         """
-        from xops._peek import storage  # `zipfile` would slow the import of xops
-
+        storage = _forks.imported("xops._peek.storage")  # `zipfile` would slow the import of xops
         with naming("Tensor.load"):
             # Other libraries have no read-only arrays, so a write must find a private page.
             access = "read" if like is None or isinstance(like, np.ndarray) else "copy"
@@ -149,8 +149,7 @@ class Tensor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the cells, labels and index to one file, for `load`. It replaces `path` atomically."""
-        from xops._peek import storage
-
+        storage = _forks.imported("xops._peek.storage")
         with naming("Tensor.save"):
             blocks = self._merged()
             storage.save(path, self._type, blocks.index, blocks.host_cells())

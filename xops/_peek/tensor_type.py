@@ -5,8 +5,9 @@ import re
 import reprlib
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
+from xops import _forks
 from xops._peek.decoding import as_text
 from xops._peek.scanner import Scanner
 
@@ -28,19 +29,19 @@ class TensorType:
     cell: str
     dimensions: tuple[tuple[str, int | None], ...]
 
-    @cached_property
+    @_forks.cached_property
     def mapped(self) -> tuple[str, ...]:
         return tuple(name for name, size in self.dimensions if size is None)
 
-    @cached_property
+    @_forks.cached_property
     def indexed(self) -> dict[str, int]:
         return {name: size for name, size in self.dimensions if size is not None}
 
-    @cached_property
+    @_forks.cached_property
     def block_shape(self) -> tuple[int, ...]:
         return tuple(self.indexed.values())
 
-    @cached_property
+    @_forks.cached_property
     def block_cells(self) -> int:
         return math.prod(self.block_shape)
 
@@ -48,7 +49,7 @@ class TensorType:
     def dtype(self) -> str:
         return CELL_DTYPES[self.cell]
 
-    @cached_property
+    @_forks.cached_property
     def by_name(self) -> "TensorType":
         """The same type in Vespa's order, which JSON follows."""
         return TensorType(self.cell, tuple(sorted(self.dimensions)))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-
+from xops import _forks
 from xops._cast.definitions import QuantizedResult, TakesQArray
 from xops._cast.quantized import Form, Quantized
 from xops._ir import arguments, boundaries, graph
@@ -88,7 +87,7 @@ class _Reducing(_Op):
     def reduction(self) -> Reduction:
         return REDUCTIONS[arguments.choice(self.op, "op", list(REDUCTIONS))]
 
-    @functools.cached_property
+    @_forks.cached_property
     def keeps_codes(self) -> bool:
         is_valid = isinstance(self.op, str) and self.op in REDUCTIONS
         unused = self.dtype, self.weights, self.nodata, self.min_count, self.fill_value
@@ -195,7 +194,7 @@ class _AdaptiveOp(_Adaptive, _Op):
 class Pool(_Reducing, _SlidingOp):
     name = "pool"
 
-    @functools.cached_property
+    @_forks.cached_property
     def _given(self) -> stencils.Given | None:
         options = {"window": self.window, "footprint": self.footprint, "weights": self.weights}
         named = [name for name, option in options.items() if option is not None]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import NamedTuple
 
+from xops import _forks
 from xops._ir import arguments, graph, scatters
 from xops._ir.conversions import convert
 from xops._ir.dtypes import bool_, int64
@@ -32,7 +32,7 @@ class Unpool(Op):
 
     sizes = ("shape",)
 
-    @functools.cached_property
+    @_forks.cached_property
     def arrangement(self) -> Arrangement:
         return self._arranged()
 

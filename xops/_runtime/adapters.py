@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xops._runtime import forks
+from xops import _forks
 from xops._runtime.library import Library
 from xops._runtime.symbolic import Symbolic
 
@@ -23,8 +22,7 @@ class Adapter(NamedTuple):
 
 
 def backend_module(name: str) -> Any:
-    with forks.lock:
-        return importlib.import_module(f"xops_backends.{name}")
+    return _forks.imported(f"xops_backends.{name}")
 
 
 _NUMPY = Adapter("numpy", "ndarray", "numpy")

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from xops import _forks
 from xops._ir import dtypes, graph
 from xops._ir.conversions import convert
 from xops._ir.dtypes import DType, bool_, float16, float32
@@ -97,14 +98,14 @@ class Dialect:
         """The library's own function for a name of the array API."""
         return getattr(self.xp, name)
 
-    @functools.cached_property
+    @_forks.cached_property
     def has_views(self) -> bool:
         """Whether a slice sees later changes of its array. It does where ``+=`` works in place."""
         sample = Operand(graph.ramp((1,), (0,), float32))
         outcome = self.outcome(spelled("add", "in place"), [sample, sample])
         return outcome is not None and outcome.is_first_operand
 
-    @functools.cached_property
+    @_forks.cached_property
     def indexes_integers_first(self) -> bool:
         """Whether ``x[0, :, [1, 2]]`` is ``x[0][:, [1, 2]]``. In NumPy it is the transpose of that."""
         try:

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xops._runtime import forks, replays
+from xops import _forks
+from xops._runtime import replays
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import RepeatCache
 from xops._runtime.control import Explanation, current_route
@@ -110,7 +111,7 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
         kinds, sizes = identify(library, operands, outs, words)
         key = (definition, kinds, sizes)
         if isinstance(route, Explanation):
-            with forks.lock:
+            with _forks.lock:
                 made = make_plan(definition, library, operands, outs, route.route)
             route.parts.append(made.describe())
             plan, outs = (made.portable if outs and isinstance(made, KernelPlan) else made).run, ()
@@ -118,7 +119,7 @@ def _plan_and_run(definition: Definition, operands: Sequence[object], outs: Sequ
             plan = known
         else:
             exactly = functools.partial(make_plan, definition, library, operands, outs, route)
-            with forks.lock:
+            with _forks.lock:
                 if kinds is None:
                     plan = exactly().run
                 else:

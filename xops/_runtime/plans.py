@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Sequence
 from types import MethodType
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xops import _forks
 from xops._ir import arguments, dtypes, graph, shortcuts, sizes
 from xops._ir.element import Unsupported
 from xops._ir.emitter import Buffer
@@ -32,7 +32,7 @@ from xops._passes.forms import Forms
 from xops._passes.kinds.arrays import Shaped
 from xops._passes.portable import Evaluation
 from xops._passes.stages import Stages
-from xops._runtime import forks, overlap
+from xops._runtime import overlap
 from xops._runtime.definitions import Definition
 from xops._runtime.in_place import InPlace
 from xops._runtime.library import Dense, Device, Library, Words
@@ -110,11 +110,11 @@ class PortablePlan:
             self._evaluations[key] = Evaluation(results, way, forms)
         return self._evaluations[key]
 
-    @functools.cached_property
+    @_forks.cached_property
     def _in_place(self) -> InPlace | None:
         return InPlace.of(self.results)
 
-    @functools.cached_property
+    @_forks.cached_property
     def has_checked_shortcuts(self) -> bool:
         return any(type(node.op) is graph.Shortcut and node.op.holds == "if checked" for node in self.nodes)
 
@@ -245,7 +245,7 @@ def _without_shortcuts(portable: PortablePlan, device: Device) -> Run:
     def run(operands: Sequence[object], words: Words, outs: Sequence[object]) -> object:
         nonlocal careful
         if careful is None:
-            with forks.lock:
+            with _forks.lock:
                 careful = KernelPlan(portable, device, operands, outs, takes_shortcuts=False)
         return careful.run(operands, words, outs)
 

@@ -6,10 +6,10 @@ It costs an eager call nothing, and does not import torch. Dynamo traces a funct
 
 from __future__ import annotations
 
-import importlib
-import sys
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
+
+from xops import _forks
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -28,17 +28,9 @@ def public(results: int = 1, stand_in: str = "call") -> Callable[[Function], Fun
         entry = Public(f"{function.__module__}:{function.__qualname__}", results)
 
         def traced(*args: object, **kwargs: object) -> object:
-            _load_backend()
-            return getattr(sys.modules[_BACKEND], stand_in)(entry, *args, **kwargs)
+            return getattr(_forks.imported(_BACKEND), stand_in)(entry, *args, **kwargs)
 
         vars(function)["_torchdynamo_inline"] = traced
         return function
 
     return register
-
-
-def _load_backend() -> None:
-    importlib.import_module(_BACKEND)
-
-
-vars(_load_backend)["_dynamo_marked_constant"] = True  # so Dynamo runs it for real

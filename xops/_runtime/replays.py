@@ -18,9 +18,9 @@ from time import perf_counter
 from types import MethodType
 from typing import Any, NamedTuple
 
+from xops import _forks
 from xops._ir.emitter import Buffer
 from xops._ir.graph import Node
-from xops._runtime import forks
 from xops._runtime.cache import BoundedCache
 from xops._runtime.definitions import Definition, FinishedGraph
 from xops._runtime.library import Sizes, Words
@@ -153,7 +153,7 @@ class Family:
         key = (self, *[None if is_plain(x) else portable.library.inspect(x)[:2] for x in (*operands, *outs)])
         plan = _exact_plans.get(key)
         if plan is None:
-            with forks.lock:
+            with _forks.lock:
                 plan = make_plan(portable.definition, portable.library, operands, outs, "kernel")
             _exact_plans.put(key, plan)
         return plan.run(operands, words, outs)

@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from xops import _forks
 from xops._ir import sizes, symbols
 from xops._ir.element import Unsupported
 from xops._ir.graph import Shape
-from xops._runtime import forks
 from xops._runtime.cache import BoundedCache
 
 Result = TypeVar("Result")
@@ -103,7 +103,7 @@ class ForAnyShapes(Generic[Result]):
             return result
         if self._exact and self._attempts < MOST_TAPES:  # beyond that many, its tapes serve few sizes
             self._attempts += 1
-            with forks.lock:
+            with _forks.lock:
                 self._tapes = self._tapes or Tapes(range(len(numbers)))
                 self._tapes.add(numbers, lambda free: self._function(_split(free, ranks)))
         return self._exact.put(shapes, (result,))[0]

@@ -6,7 +6,7 @@ A public function looks the types of its operands up in two sets, and on a miss 
 from __future__ import annotations
 
 import enum
-import importlib
+import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from xops._runtime import forks
+from xops import _forks
 from xops._runtime.adapters import library_of
 from xops._runtime.symbolic import Symbolic
 
@@ -90,12 +90,7 @@ def _called_again(function: Callable[..., object], arguments: dict[str, Any]) ->
 vars(unwrapped)["_torchdynamo_inline"] = _called_again
 
 
+@functools.cache
 def loaded(name: str) -> ModuleType:
     """A module of `xops._inputs`, which would slow ``import xops``."""
-    if name not in _loaded:
-        with forks.lock:
-            _loaded[name] = importlib.import_module(f"xops._inputs.{name}")
-    return _loaded[name]
-
-
-_loaded: dict[str, ModuleType] = {}
+    return _forks.imported(f"xops._inputs.{name}")

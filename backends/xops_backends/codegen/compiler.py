@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import importlib
 
+from xops import _forks
 from xops._ir.element import Unsupported
 
 
@@ -12,7 +12,7 @@ from xops._ir.element import Unsupported
 def why_missing() -> str | None:
     """Why there is no compiler, or None if there is one."""
     try:
-        importlib.import_module("llvmlite.binding")
+        _forks.imported("llvmlite.binding")
     except (ImportError, OSError) as failure:  # the latter if its shared library does not load
         return f"llvmlite cannot be imported: {type(failure).__name__}: {' '.join(str(failure).split())}"
     return None

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import llvmlite.binding as llvm
 
-from xops._runtime.forks import lock as lock
+from xops._forks import lock as lock
 from xops_backends import counters
 from xops_backends.codegen.machine import Machine
 from xops_backends.codegen.targets import links_in_one_block, optimised, target_machine

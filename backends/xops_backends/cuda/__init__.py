@@ -1,9 +1,9 @@
 """Kernels for NVIDIA GPUs. docs/cuda.md says how they work and what has been checked."""
 
 import functools
-import importlib
 from types import ModuleType
 
+from xops import _forks
 from xops._ir.element import Unsupported
 
 # Whether CUDA arrays take the kernels without `route("kernel")`. Turn it on in the commit that
@@ -14,7 +14,7 @@ KERNELS_BY_DEFAULT = False
 @functools.cache
 def launches() -> ModuleType:
     """`launch`, which loads LLVM. An import statement would cost each new size a microsecond."""
-    return importlib.import_module("xops_backends.cuda.launch")
+    return _forks.imported("xops_backends.cuda.launch")
 
 
 def check_route(forced: bool) -> None:

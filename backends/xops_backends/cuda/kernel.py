@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from xops import _forks
 from xops._ir.dtypes import DType, uint32
 from xops._ir.program import LOADS, Access, Instruction, Program, Term
 from xops._ir.sizes import gcd, is_open, may_specialise, plain
-from xops._runtime import forks
 from xops_backends.codegen import targets
 from xops_backends.codegen.arguments import Argument, Arguments
 from xops_backends.codegen.builder import Builder, Vec
@@ -144,5 +144,5 @@ def machine_for(capability: int) -> Machine:
 
 
 def ptx(source: str, machine: Machine) -> str:
-    with forks.lock:
+    with _forks.lock:
         return targets.target_machine(machine).emit_assembly(targets.optimised(source, machine))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import mmap
 import sys
 from collections.abc import Hashable, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xops import _forks
 from xops._runtime.dialects import NumPyDialect
 from xops._runtime.elements import Elements
 from xops._runtime.library import Allocate, Launch, Sizes, Words
@@ -40,11 +40,9 @@ _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.ma
 class NumPyElements(Elements[np.ndarray]):
     overwrites = True
 
-    @functools.cached_property
-    def forms(self) -> Forms:  # type: ignore[override]
-        from xops_backends.libraries.numpy_forms import FORMS  # which the kernel route does without
-
-        return FORMS
+    @_forks.cached_property
+    def forms(self) -> Forms:
+        return _forks.imported("xops_backends.libraries.numpy_forms").FORMS  # the kernel route does without
 
     def has(self, dtype: DType) -> bool:
         return not dtype.is_packed

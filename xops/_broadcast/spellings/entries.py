@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import enum
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xops import _forks
 from xops._broadcast.refusals import OUTSIDE, NotTraceable
 from xops._broadcast.spellings import basics, making, masks
 from xops._broadcast.spellings.basics import Given
@@ -103,7 +103,7 @@ class Entry:
         returned = self.operation.__annotations__["return"]
         return any(kind in returned for kind in ("tuple", "list", "Extremes", "Range"))
 
-    @functools.cached_property
+    @_forks.cached_property
     def _signature(self) -> _Signature:
         own = list(inspect.signature(self.operation).parameters)
         if self.parameters is None:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
 
+from xops import _forks
 from xops._broadcast.sharing import ARGUMENT, Sharing
 from xops._broadcast.stand_in import Traced, traced
 from xops._broadcast.steps import Step
 from xops._broadcast.trace import MOST_OPERATIONS, Trace, current_trace
 from xops._ir.graph import Shape
 from xops._ir.sizes import is_recording
-from xops._runtime import forks
 from xops._runtime.adapters import LIBRARY_BY_TYPE
 from xops._runtime.cache import BoundedCache, RepeatCache
 from xops._runtime.operands import is_plain
@@ -105,7 +105,7 @@ def _learned(
 
     if known.exact and known.attempts < _MOST_TAPES and not effect.beside:
         known.attempts += 1
-        with forks.lock:
+        with _forks.lock:
             known.tapes.add(sizes, on_tape)
     known.exact.put(sizes, effect)
     return result

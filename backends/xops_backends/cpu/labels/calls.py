@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xops import _forks
 from xops._cast.api import cast
 from xops._ir import arguments, dtypes
 from xops._ir.element import Unsupported
@@ -104,7 +105,7 @@ class _Search:
         self._options = (labels, size * (size <= _MOST_FIXED_BYTES) if size else None)
         self._launch, self._work = launcher, _WORK_PER_STRING + 2 * size
 
-    @functools.cached_property
+    @_forks.cached_property
     def _for_lists(self) -> launch.Loaded:
         return _kernel(finding.write_finding, finding.objects, *self._options)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from xops import _forks
 from xops._ir import symbols
 from xops._ir.dtypes import bfloat16
 from xops._ir.element import Unsupported
@@ -188,9 +189,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def fixed_integer(self, x: torch.Tensor) -> int:
         value = super().fixed_integer(x)
         if torch.jit.is_tracing():
-            from xops_backends.libraries.torch.tracing import guard_integer
-
-            guard_integer(x, value)
+            _forks.imported("xops_backends.libraries.torch.tracing").guard_integer(x, value)
         return value
 
     def is_learned(self, x: torch.Tensor) -> bool:
@@ -199,9 +198,7 @@ class Torch(CompiledLibrary[torch.Tensor]):
     def is_recorded(self) -> bool:
         if not is_transforming() or _is_only_compiling():
             return False
-        from xops_backends.libraries.torch.tracing import is_recording
-
-        return is_recording()
+        return _forks.imported("xops_backends.libraries.torch.tracing").is_recording()
 
     def elements(self, arrays: Sequence[torch.Tensor]) -> Elements[torch.Tensor]:
         hidden = not all(map(self.is_concrete, arrays))
@@ -387,7 +384,8 @@ def _allocate_large(shape: Shape, strides: Shape, dtype: torch.dtype, nbytes: in
 @functools.cache
 def _cpu_launcher() -> Launch:
     """torch's OpenMP threads spin after each of its ops, so using them beats competing with them."""
-    from xops_backends.cpu import launch, team
+    with _forks.lock:
+        from xops_backends.cpu import launch, team
 
     return launch.launcher(team.openmp_team(ctypes.CDLL(torch._C.__file__), torch.get_num_threads))
 

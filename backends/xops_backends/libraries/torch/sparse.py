@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xops import _forks
 from xops._runtime.library import Launch
 from xops_backends.libraries.torch.private import after_backward, plain_apply
 
@@ -20,8 +21,7 @@ def probe_of(table: Tensor, rows: Tensor, launcher: Launch | None) -> tuple[Tens
 
 
 def _by_kernel(rows: Tensor, size: int, launcher: Launch) -> tuple[Tensor, Tensor]:
-    from xops_backends.cpu.distinct import number
-
+    number = _forks.imported("xops_backends.cpu.distinct").number
     numbers, found = torch.empty_like(rows), rows.new_empty(len(rows) + 1)
     number(launcher, rows.data_ptr(), numbers.data_ptr(), found.data_ptr(), len(rows), size)
     return found[1 : 1 + int(found[0])], numbers
