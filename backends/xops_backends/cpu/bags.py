@@ -30,6 +30,7 @@ from xops_backends.cpu.kernel import (
 )
 
 _REGISTERS = 8
+_REGISTERS_IF_SPACED = 2  # shuffles bound such rows, so more would only take longer to compile
 _TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
 # Fewer would not cover the wait for memory, and more would slow a table that is in the cache.
 _ELEMENTS_AHEAD, _ENTRIES_AHEAD = 2560, (16, 48)
@@ -52,10 +53,11 @@ class BagSchedule(NamedTuple):
 
 def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled[BagSchedule]:
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
-    most = _REGISTERS * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
+    registers = _REGISTERS_IF_SPACED if _has_spaced_bytes(load, len(shape) - 1) else _REGISTERS
+    most = registers * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
     fits = is_short(shape[-1], most * (2 if machine.vector_bytes == 64 else 1))  # it has twice the registers
-    widths = _widths(plain(shape[-1]), most // _REGISTERS or 1) if fits else (most,)
+    widths = _widths(plain(shape[-1]), most // registers or 1) if fits else (most,)
     per_bag = greatest(entries // math.prod(shape[:bag_rank]), 1) if bounds else entries
     work = per_bag * (bytes_per_element(load) + 64 // shape[-1]) + bytes_per_element(store)
     if fits:
@@ -79,6 +81,16 @@ def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled
         arguments.integer(-(-_LEAST_ENTRIES_AHEAD // entries)),
     )
     return Scheduled(write, bound, tiles, work * math.prod(shape))
+
+
+def _has_spaced_bytes(load: Program, axis: int) -> bool:
+    """Whether the rows that it gathers are of bytes that lie apart along `axis`, as one channel's do."""
+    return any(
+        term.axis == axis and term.repeat == 1 and term.step != 1
+        for step, access in zip(load.instructions, load.data)
+        if step.kind in LOADS and step.args and step.dtype.itemsize == 1
+        for term in access.terms
+    )
 
 
 def _widths(length: int, register: int) -> tuple[int, ...]:
