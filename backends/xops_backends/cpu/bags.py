@@ -30,7 +30,8 @@ from xops_backends.cpu.kernel import (
 )
 
 _REGISTERS = 8
-_REGISTERS_IF_SPACED = 2  # shuffles bound such rows, so more would only take longer to compile
+# By the bytes of a register. Shuffles bound such rows, so more would only take longer to compile.
+_REGISTERS_IF_SPACED = {16: 2, 32: 2, 64: 1}
 _TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
 # Fewer would not cover the wait for memory, and more would slow a table that is in the cache.
 _ELEMENTS_AHEAD, _ENTRIES_AHEAD = 2560, (16, 48)
@@ -53,7 +54,8 @@ class BagSchedule(NamedTuple):
 
 def schedule(task: BagTask, arguments: Arguments, machine: Machine) -> Scheduled[BagSchedule]:
     shape, bag_rank, entries, folding, bounds, load, store = axes.simplify_bags(task)
-    registers = _REGISTERS_IF_SPACED if _has_spaced_bytes(load, len(shape) - 1) else _REGISTERS
+    is_spaced = _has_spaced_bytes(load, len(shape) - 1)
+    registers = _REGISTERS_IF_SPACED[machine.vector_bytes] if is_spaced else _REGISTERS
     most = registers * machine.vector_bytes // sum(dtype.itemsize for dtype in folding.dtypes)
     most = 1 << most.bit_length() - 1
     fits = is_short(shape[-1], most * (2 if machine.vector_bytes == 64 else 1))  # it has twice the registers
