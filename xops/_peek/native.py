@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from xops import _forks
 from xops._ir.element import Unsupported
-from xops._runtime.adapters import backend_module
 from xops._runtime.control import current_route
 from xops._runtime.operands import library_for
 
@@ -50,4 +50,4 @@ def _loaded() -> Kernels | None:
         library_for(host).kernels_for([host], forced=False)
     except Unsupported:
         return None
-    return backend_module("cpu.labels.calls")
+    return _forks.imported("xops_backends.cpu.labels.calls")

@@ -18,11 +18,7 @@ class Adapter(NamedTuple):
     backend: str  # the module of `xops_backends.libraries` that holds its `LIBRARY`
 
     def load(self) -> Library:
-        return backend_module(f"libraries.{self.backend}").LIBRARY
-
-
-def backend_module(name: str) -> Any:
-    return _forks.imported(f"xops_backends.{name}")
+        return _forks.imported(f"xops_backends.libraries.{self.backend}").LIBRARY
 
 
 _NUMPY = Adapter("numpy", "ndarray", "numpy")

@@ -30,9 +30,9 @@ from xops_backends.cpu.kernel import (
 )
 
 _REGISTERS = 8
+_TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
 # By the bytes of a register. Shuffles bound such rows, so more would only take longer to compile.
 _REGISTERS_IF_SPACED = {16: 2, 32: 2, 64: 1}
-_TAIL_PARTS = (1, 2, 4)  # of those registers, for the end of a row; each is more code
 # Fewer would not cover the wait for memory, and more would slow a table that is in the cache.
 _ELEMENTS_AHEAD, _ENTRIES_AHEAD = 2560, (16, 48)
 _LEAST_ENTRIES_AHEAD = 20  # where bags have one length, and whole bags are fetched ahead
